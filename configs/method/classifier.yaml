@@ -1,0 +1,3 @@
+model:
+  method: classifier
+  lr: 1.0e-2

@@ -1,0 +1,4 @@
+extends: method/prefix
+model:
+  method:
+    length: 2

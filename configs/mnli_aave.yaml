@@ -1,0 +1,4 @@
+extends: mnli
+data:
+  dialect: mnli_aave
+  dialect_hub: SALT-NLP/mnli_VALUE

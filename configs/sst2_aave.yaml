@@ -1,0 +1,4 @@
+extends: sst2
+data:
+  dialect: sst2_aave
+  dialect_hub: SALT-NLP/sst2_VALUE

@@ -1,0 +1,20 @@
+"""Mixture of Virtual Prompts. `__all__` is the public Python surface; names load on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mvp_lightning.errors import MVPError
+    from mvp_lightning.model.method import Branches, Method
+    from mvp_lightning.packs.predictor import Predictor
+
+__version__ = "0.1.0"
+__all__ = ["Branches", "MVPError", "Method", "Predictor"]
+
+_HOMES = {"Branches": "model.method", "MVPError": "errors", "Method": "model.method", "Predictor": "packs.predictor"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,4 @@
+from mvp_lightning.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+"""The methods that MVP is compared with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model import equations
+from mvp_lightning.model.attention import Attention, Context
+from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.method import Branches, Method
+from mvp_lightning.model.mixture import MOST_PROMPT_TOKENS, MVP
+from mvp_lightning.model.prompts import common_tokens
+from mvp_lightning.tokens import Tokens
+
+
+def _checked(option: str, value: int) -> int:
+    if not 1 <= value <= MOST_PROMPT_TOKENS:
+        raise MVPError(f"--model.method.{option} must be from 1 to {MOST_PROMPT_TOKENS}, not {value}.")
+    return value
+
+
+class Classifier(Method):
+    """The head alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+class Full(Classifier):
+    """Every weight of the encoder."""
+
+    alters_backbone = True
+
+    def attach(self, backbone: Backbone) -> None:
+        backbone.encoder.requires_grad_(True)
+
+
+class BitFit(Classifier):
+    """The encoder's biases (Ben Zaken et al. 2022)."""
+
+    alters_backbone = True
+
+    def attach(self, backbone: Backbone) -> None:
+        for name, weight in backbone.encoder.named_parameters():
+            weight.requires_grad_(name.endswith(".bias"))
+
+
+class LoRA(Method):
+    """Low-rank updates of the query and value projections (Hu et al. 2021), through peft.
+
+    Args:
+        rank: Rank of each update.
+        alpha: Updates are scaled by alpha / rank.
+    """
+
+    alters_backbone = True
+
+    def __init__(self, rank: int = 8, alpha: int = 16) -> None:
+        super().__init__()
+        self.rank, self.alpha = _checked("rank", rank), _checked("alpha", alpha)
+
+    def attach(self, backbone: Backbone) -> None:
+        from peft import LoraConfig, inject_adapter_in_model  # Slow to import, and no other method needs it.
+
+        config = LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=list(backbone.family.query_and_value))
+        inject_adapter_in_model(config, backbone.encoder)
+
+
+class Bottleneck(nn.Module):
+    """A residual bottleneck that starts as the identity."""
+
+    def __init__(self, dim: int, width: int) -> None:
+        super().__init__()
+        self.down, self.up = nn.Linear(dim, width), nn.Linear(width, dim)
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states + self.up(nn.functional.gelu(self.down(states)))
+
+    def follow(self, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+        return self(output)
+
+
+class Adapter(Method):
+    """A bottleneck after each layer's attention and after its feed-forward block (Houlsby et al. 2019).
+
+    Args:
+        width: Size of each bottleneck.
+    """
+
+    alters_backbone = True
+
+    def __init__(self, width: int = 136) -> None:
+        super().__init__()
+        self.width = _checked("width", width)
+
+    def attach(self, backbone: Backbone) -> None:
+        self.adapters = nn.ModuleList()
+        for layer in backbone.layers:
+            for path in backbone.family.block_outputs:
+                self.adapters.append(adapter := Bottleneck(backbone.dim, self.width))
+                layer.get_submodule(path).register_forward_hook(adapter.follow)
+
+
+class Prefix(Method):
+    """Learned keys and values at every layer (Li and Liang 2021). They take no positions from the text.
+
+    Args:
+        length: Keys and values for each layer.
+    """
+
+    def __init__(self, length: int = 4) -> None:
+        super().__init__()
+        self.length = _checked("length", length)
+
+    def attach(self, backbone: Backbone) -> None:
+        self.prefix = nn.Parameter(torch.zeros(backbone.depth, 2, self.length, backbone.dim))
+
+    @torch.no_grad()
+    def initialise(self, backbone: Backbone) -> None:
+        """Start from the keys and values of real words, as Li and Liang advise."""
+        states, rows = backbone.embed(common_tokens(backbone, self.length))
+        projections: list[Tensor] = []
+        for layer in range(backbone.depth):
+            states = backbone.layer(layer, states, Attention(rows), keep=projections)
+        self.prefix.copy_(torch.stack([rows.pad(tensor)[:, -1] for tensor in projections]).view_as(self.prefix))
+
+    def contexts(self, layer: int, rows: int) -> Sequence[Context]:
+        keys, values = self.prefix[layer, :, None].expand(-1, rows, -1, -1)
+        return [Context(keys, values, keys.new_ones(rows, self.length, dtype=torch.bool))]
+
+
+class Prompt(MVP):
+    """One virtual prompt (Section 3.1). Label words read the mask token, as in the other baselines.
+
+    Args:
+        length: Tokens in the prompt.
+    """
+
+    def __init__(self, length: int = 50) -> None:
+        super().__init__(lengths=[_checked("length", length)])
+
+    def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
+        first, mask, prompt = equations.encode(backbone, batch, self.bank)
+        return Branches.single(first[:, 0] + prompt.mean(1), mask[:, 0])

@@ -1,0 +1,120 @@
+"""Equations 4 to 14 of the paper, in order. `mixture.MVP` and the task kinds put them together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.attention import Attention
+from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.method import Penalty
+from mvp_lightning.model.pool import Pool
+from mvp_lightning.model.prompts import PromptBank
+from mvp_lightning.model.ragged import Ragged, send
+from mvp_lightning.tokens import Tokens
+
+
+class Encoded(NamedTuple):
+    first: Tensor  # (batch, K, dim), the first token in each branch
+    mask: Tensor  # (batch, K, dim), the template's mask token in each branch
+    prompts: Tensor  # (batch, prompt tokens, dim), the K prompts end to end
+
+
+def encode(backbone: Backbone, batch: Sequence[Tokens], bank: PromptBank) -> Encoded:
+    """Eq. 4: [H; V_i] through the frozen layers, for all K prompts in one pass."""
+    device = backbone.device
+    text, rows = backbone.embed(batch)
+    for layer in range(bank.layers.start):
+        text = backbone.layer(layer, text, Attention(rows))
+    mask_at = torch.tensor([row.mask_at for row in batch])
+    prompts = bank.enter(text[send(rows.starts + mask_at, device)])
+
+    # One sequence for each row and prompt, as indices into the text's tokens followed by the prompts'.
+    of_text = torch.arange(len(text)).split(rows.lengths.tolist())
+    of_prompts = len(text) + torch.arange(prompts.shape[:2].numel()).view(prompts.shape[:2])
+    sequences = [torch.cat([h, v]) for h, row in zip(of_text, of_prompts, strict=True) for v in row.split(bank.lengths)]
+    order, branches = torch.cat(sequences), Ragged([len(sequence) for sequence in sequences], device)
+    prompt_at = (order >= len(text)).nonzero()[:, 0]
+    states = torch.cat([text, prompts.flatten(0, 1)]).index_select(0, send(order, device))
+
+    for layer in bank.layers:
+        if (offset := bank.offset(layer)) is not None:
+            states = states.index_add(0, send(prompt_at, device), offset.repeat(len(batch), 1).to(states.dtype))
+        if layer < backbone.depth - 1:
+            states = backbone.layer(layer, states, Attention(branches))
+    first_at = branches.starts.view(len(batch), -1)
+    wanted = [first_at, first_at + mask_at[:, None], prompt_at.view(len(batch), -1)]
+    final = backbone.last_layer(states, branches, torch.cat(wanted, 1))
+    return Encoded(*final.split([part.shape[1] for part in wanted], 1))
+
+
+def classify(head: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    """Eq. 5: one classifier scores every branch. Returns log-probabilities, `(batch, K, classes)`."""
+    return head(features).log_softmax(-1)
+
+
+def mix(log_probabilities: Tensor, log_weights: Tensor) -> Tensor:
+    """Eq. 6: the gate's weighted sum of the branches' probabilities, in logarithms, `(batch, classes)`."""
+    return (log_weights[..., None] + log_probabilities).logsumexp(1)
+
+
+def supervised_loss(mixed: Tensor, labels: Tensor) -> Tensor:
+    """Eq. 7, for each row."""
+    return F.nll_loss(mixed, labels, reduction="none")
+
+
+def average(prompts: Tensor, lengths: list[int]) -> Tensor:
+    """Eq. 8: each prompt's mean state v_i, `(batch, K, dim)`."""
+    return torch.stack([prompt.mean(1) for prompt in prompts.split(lengths, 1)], 1)
+
+
+class AttentionGate(nn.Module):
+    """The paper's gate.
+
+    Args:
+        width: Size of u_i. A square W_V alone would have ten times the prompts' weights.
+    """
+
+    def __init__(self, dim: int, prompts: int, width: int = 16) -> None:
+        super().__init__()
+        if width < 1:
+            raise MVPError(f"--model.method.gate.width must be at least 1, not {width}.")
+        self.project = nn.Linear(dim, width)  # W_V and b_V
+        self.query = nn.Parameter(torch.randn(width) / width**0.5)  # u_g
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        """Eq. 9, and the exponents of Eq. 10."""
+        return torch.tanh(self.project(pooled)) @ self.query
+
+
+def weigh(gate: nn.Module, pooled: Tensor) -> Tensor:
+    """Eq. 10: the logarithm of each prompt's weight, `(batch, K)`."""
+    scores = gate(pooled)
+    if scores.shape != pooled.shape[:2]:
+        raise MVPError(f"A gate must return (batch, K) = {tuple(pooled.shape[:2])} scores, not {tuple(scores.shape)}.")
+    return scores.log_softmax(-1)
+
+
+def similarity_loss(pooled: Tensor, pool: Pool, normalised: bool) -> Tensor:
+    """Eq. 11: the cosines of all pairs i != j, summed (averaged if `normalised`), then averaged over rows."""
+    unit, k = F.normalize(pooled, dim=-1), pooled.shape[1]
+    cosines = (unit @ unit.mT).triu(1).sum((1, 2)) * 2
+    return pool.mean(cosines) / (k * (k - 1) if normalised else 1)
+
+
+def importance(weights: Tensor, pool: Pool, normalised: bool) -> Tensor:
+    """Eq. 12: each prompt's weight, summed (averaged if `normalised`) over the rows on all ranks."""
+    return pool.mean(weights) if normalised else pool.sum(weights)
+
+
+def importance_loss(importances: Tensor) -> Tensor:
+    """Eq. 13: the population variance over prompts."""
+    return importances.var(correction=0)
+
+
+def objective(supervised: Tensor, penalties: Iterable[Penalty]) -> Tensor:
+    """Eq. 14: L + gamma L_c + beta L_v."""
+    return sum((weight * value for weight, value in penalties), supervised)

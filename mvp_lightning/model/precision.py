@@ -1,0 +1,31 @@
+"""The fastest number format that a device really has."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def best_precision(device_type: str) -> str:
+    """In Lightning's words. Emulated bf16 is up to a hundred times slower than fp32, so only native support counts."""
+    if device_type == "cuda":
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if device_type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return "bf16-mixed"
+    return "32-true"
+
+
+def lower_frozen_weights(model: nn.Module, dtype: torch.dtype) -> Callable[[], None]:
+    """Round frozen matrices once, which autocast would do at every step. Returns the way back to the exact ones."""
+    matrices = [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)]
+    exact = [(weight, weight.data.cpu()) for weight in matrices if not weight.requires_grad and weight.dtype != dtype]
+    for weight, _ in exact:
+        weight.data = weight.data.to(dtype)
+
+    def restore() -> None:
+        for weight, values in exact:
+            weight.data = values.to(weight.device)
+
+    return restore

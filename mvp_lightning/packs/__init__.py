@@ -1,0 +1,1 @@
+"""Trained tasks on disk, and prediction from them. Nothing here imports Lightning."""

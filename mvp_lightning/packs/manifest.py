@@ -1,0 +1,65 @@
+"""`pack.json`: what a pack is, and what it needs."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from mvp_lightning.errors import MVPError, first_line
+
+FORMAT = 1
+MANIFEST, WEIGHTS, CARD = "pack.json", "weights.safetensors", "README.md"
+OWN_BACKBONE = "backbone"
+"""A pack of `full` keeps its model's config and tokenizer in this folder, and needs nothing from outside."""
+
+
+class BackboneId(BaseModel):
+    name: str
+    """A hub name, or an absolute path."""
+    revision: str | None
+    fingerprint: str
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    name: str
+    task: Literal["classification"]
+    method: dict[str, Any]
+    fields: list[list[str]] = Field(min_length=1, max_length=2)
+    label_field: str
+    template: str | None
+    max_length: int
+    labels: list[str] = Field(min_length=2)
+    label_words: list[str] | None
+    backbone: BackboneId
+    weights_digest: str = ""
+
+
+def pack_folder(path: str | Path) -> Path:
+    """A run directory stands for its pack."""
+    folder = Path(path)
+    return folder / "pack" if (folder / "pack" / MANIFEST).is_file() else folder
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise MVPError(f"{folder} is not a pack: it has no {MANIFEST}. A finished run keeps its pack in pack/.")
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+        if (version := content["format"]) > FORMAT:
+            raise MVPError(
+                f"The pack {folder} has format {version}, newer than this release's {FORMAT}. Upgrade mvp-lightning."
+            )
+        return Manifest.model_validate(content)
+    except MVPError:
+        raise
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise damaged(folder, f"{MANIFEST}, {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(folder, f"{MANIFEST} cannot be read ({first_line(error)})") from error
+
+
+def damaged(folder: Path, cause: str) -> MVPError:
+    return MVPError(f"The pack {folder} is damaged: {cause}. Copy it again, or train it again.")

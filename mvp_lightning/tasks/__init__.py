@@ -1,0 +1,1 @@
+"""Task kinds: what is put on top of a method's branches."""

@@ -1,0 +1,83 @@
+"""The LightningCLI behind `mvp fit`, `validate`, `test` and `prepare`."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import yaml
+from jsonargparse import set_parsing_settings
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.catalog import gate_class, method_class
+from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
+from mvp_lightning.training.stacking import GATE, METHOD, Stack
+
+Settings = dict[str, Any]
+TRAINER_DEFAULTS = {"max_epochs": 10, "log_every_n_steps": 10, "num_sanity_val_steps": 0, "enable_model_summary": False}
+
+set_parsing_settings(docstring_parse_attribute_docstrings=True)
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        one_line = re.sub(r"\s+", " ", message.split("Subtype errors")[0]).strip()
+        raise MVPError(f"{one_line.rstrip('.')}. `{self.prog} --help` lists the flags.") from ex
+
+
+class CommandLine(LightningCLI):
+    """Parses and seeds. Objects are made later, from `settings`, in the order that finds bad input soonest."""
+
+    def __init__(self, command: str, args: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
+        self.stack = Stack.of(args, base)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+            super().__init__(
+                args=self.stack.arguments(),
+                run=False,
+                parser_class=_Parser,
+                parser_kwargs={"prog": f"mvp {command}", "allow_abbrev": False, "usage": "%(prog)s --config NAME ..."},
+                seed_everything_default=0,
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
+        self.settings: Settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False, skip_validation=True))
+        self.run_dir: str | None = self.settings.pop("run_dir")
+        self.ckpt_path: str | None = self.settings.pop("ckpt_path")
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--name", type=str | None, help="The pack's name. Default: the benchmark's.")
+        parser.add_argument("--run_dir", type=str | None, help="Where the run goes. Default: a new folder in runs/.")
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint, or 'last' for that in --run_dir, if any.")
+        parser.add_argument("--checkpoint_steps", type=int, default=500, help="Steps between checkpoints.")
+        parser.add_class_arguments(ModelOptions, "model", instantiate=False)
+        self._add_method(parser)
+        parser.add_class_arguments(DataOptions, "data", instantiate=False)
+        parser.add_class_arguments(CacheOptions, "cache", instantiate=False)
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+
+    def _add_method(self, parser: LightningArgumentParser) -> None:
+        method = method_class(str(self.stack.method[f"{METHOD}.name"]))
+        parser.add_class_arguments(method, METHOD, skip={"gate"}, instantiate=False, fail_untyped=False)
+        parser.add_argument(f"--{METHOD}.name", type=str, help=f"A short name, or module.Class. Also --{METHOD}.")
+        if "gate" in inspect.signature(method).parameters:
+            gate = gate_class(str(self.stack.method.get(f"{GATE}.name", "attention")))
+            given = set(list(inspect.signature(gate).parameters)[:2])
+            parser.add_class_arguments(gate, GATE, skip=given, instantiate=False, fail_untyped=False)
+            parser.add_argument(
+                f"--{GATE}.name", type=str, default="attention", help=f"'average', or module.Class. Also --{GATE}."
+            )
+
+    def instantiate_classes(self) -> None:
+        """Nothing yet: a sweep parses many command lines that it never runs."""
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """The trainer's arguments, with a user's callbacks, loggers and plugins as objects."""
+        parser = _Parser()
+        parser.add_lightning_class_args(Trainer, "trainer")
+        return dict(parser.instantiate(parser.parse_object({"trainer": self.settings["trainer"]})).trainer.items())

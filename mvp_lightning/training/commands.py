@@ -1,0 +1,159 @@
+"""`mvp fit`, `validate`, `test` and `prepare`."""
+
+import json
+import logging
+import shlex
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.utilities import rank_zero_only
+
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.catalog import modules_needed
+from mvp_lightning.training.checkpoints import KEY, Interrupted, read_checkpoint, require_same_run
+from mvp_lightning.training.command_line import CommandLine
+from mvp_lightning.training.module import SELECTION
+from mvp_lightning.training.run import Run
+from mvp_lightning.training.run_dir import RunDir
+from mvp_lightning.training.stacking import flag_value
+
+log = logging.getLogger(__name__)
+LAST = "last"
+_EXPECTED_WARNINGS = (
+    r"Found \d+ module\(s\) in eval mode",  # A frozen backbone, on purpose.
+    r"You're resuming from a checkpoint that ended before the epoch ended",  # `TrainingLoader` handles that.
+    r"The number of training batches",  # `Curves` also logs at the end of an epoch.
+    r"It is recommended to use `self.log",  # `Scores` has summed over the ranks already.
+    r"Using `DistributedSampler` with the dataloaders",  # There is none.
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Between Lightning and torch.
+)
+
+
+def fit(args: Sequence[str]) -> None:
+    cli, path, checkpoint = _parse("fit", args)
+    run_dir = _run_dir(cli, path)
+    run = Run(cli, run_dir)
+    writes = run.trainer.is_global_zero
+    continuing = run_dir.holds(path) or cli.ckpt_path == LAST
+    if continuing and run_dir.finished and run_dir.has_settings(cli.settings):
+        log.info("The run in %s has finished already.", run_dir.path)
+        return
+    if writes:
+        run_dir.require_free(cli.settings, path)
+    else:
+        logging.getLogger("mvp_lightning").setLevel(logging.ERROR)
+    if checkpoint and (passes := checkpoint[KEY]["passes"]) != run.trainer.accumulate_grad_batches:
+        raise MVPError(
+            f"The checkpoint took {passes} forward passes a step and this run would take "
+            f"{run.trainer.accumulate_grad_batches}. Use the devices and --data.micro_batch_size that it had."
+        )
+    run.load(checkpoint)
+    try:
+        with run_dir.claimed(cli.settings, path) if writes else nullcontext():
+            results = run.fit(path, checkpoint["global_step"] if checkpoint else 0)
+    except Interrupted:
+        log.warning("Stopped by SIGTERM. Continue with: mvp fit --ckpt_path %s", shlex.quote(str(run_dir.checkpoint)))
+        sys.exit(128 + signal.SIGTERM if writes else 0)  # Launchers kill all ranks as soon as one fails.
+    if writes:
+        print(_summary(run, results))
+
+
+def validate(args: Sequence[str]) -> None:
+    run = _loaded("validate", args)
+    with redirect_stdout(sys.stderr):
+        run.trainer.validate(run.module, run.data, verbose=False)
+    rank_zero_only(print)(json.dumps(run.scores([SELECTION])))
+
+
+def test(args: Sequence[str]) -> None:
+    run = _loaded("test", args)
+    with redirect_stdout(sys.stderr):
+        run.trainer.test(run.module, run.data, verbose=False)
+    rank_zero_only(print)(json.dumps(run.scores(run.module.splits)))
+
+
+def prepare(args: Sequence[str]) -> None:
+    cli, _, checkpoint = _parse("prepare", args)
+    Run(cli, RunDir(".")).load(checkpoint)
+    print("Model and data are cached. On nodes with no network, set HF_HUB_OFFLINE=1 and the same HF_HOME.")
+
+
+def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:
+    """A checkpoint's own settings lie under the command line's, so `--ckpt_path` alone is enough."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in _EXPECTED_WARNINGS:
+        warnings.filterwarnings("ignore", message)
+    named = flag_value(args, "--ckpt_path")
+    cli = CommandLine(command, args)
+    if not named and not cli.run_dir and (trial := RunDir.of_sweep_trial()):
+        cli.ckpt_path, cli.run_dir = LAST, str(trial.path)
+    if cli.ckpt_path == LAST:
+        if not cli.run_dir:
+            raise MVPError("--ckpt_path last needs --run_dir.")
+        if not (path := RunDir(cli.run_dir).checkpoint).is_file():
+            return cli, None, None
+    elif cli.ckpt_path:
+        path = Path(cli.ckpt_path)
+    else:
+        return cli, None, None
+    checkpoint = read_checkpoint(path)
+    if unnamed := modules_needed(checkpoint[KEY]["settings"]["model"]["method"]) - modules_needed(cli.settings["model"]["method"]):
+        raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add the run's --config.")
+    if cli.settings["data"]["name"] is None:
+        where = [f"--ckpt_path={path}", *([f"--run_dir={cli.run_dir}"] if cli.run_dir else [])]
+        cli = CommandLine(command, [*args, *where], _without_classes(checkpoint[KEY]["settings"]))
+    require_same_run(checkpoint, cli.settings)
+    return cli, path, checkpoint
+
+
+def _without_classes(settings: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint, like a pack, causes no import."""
+    trainer = {key: value for key, value in settings["trainer"].items() if "class_path" not in json.dumps(value)}
+    return settings | {"trainer": trainer}
+
+
+def _run_dir(cli: CommandLine, checkpoint: Path | None) -> RunDir:
+    """Unless told otherwise, a resumed run stays where it was."""
+    if cli.run_dir:
+        return RunDir(cli.run_dir)
+    if checkpoint and (home := RunDir(checkpoint.parent.parent)).holds(checkpoint) and home.has_settings(cli.settings):
+        return home
+    data = cli.settings["data"]
+    return RunDir.new(str(cli.settings["name"] or data["dialect"] or data["name"]))
+
+
+def _loaded(command: str, args: Sequence[str]) -> Run:
+    cli, _, checkpoint = _parse(command, args)
+    if not checkpoint:
+        raise MVPError(f"`mvp {command}` scores a run's best weights: pass --ckpt_path RUN/checkpoints/last.ckpt.")
+    run = Run(cli, RunDir("."))
+    run.load(checkpoint)
+    run.module.load_best()
+    return run
+
+
+def _summary(run: Run, results: dict[str, Any]) -> str:
+    train, parameters = results["train"], results["parameters"]
+    share = parameters["trainable"] / parameters["backbone"]
+    lines = {
+        "trained": f"{parameters['trainable']:,} weights ({share:.3%} of the backbone) on {train['rows']:,} rows "
+        f"in {train['seconds']:.0f} s",
+    }
+    if best := results[SELECTION]:
+        lines["kept"] = f"epoch {best['epoch']}, the best on {best['rows']:,} rows held out of the training split"
+    for split, scores in results["metrics"].items():
+        figures = ", ".join(f"{name} {value:.2%}" for name, value in scores.items() if name != "rows")
+        lines[split] = f"{figures} on {scores['rows']:,} rows"
+    if (cache := run.shortcuts.cache) and cache.disk.budget:
+        lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
+    plugins = [word for module in sorted(modules_needed(run.description)) for word in ("--plugin", module)]
+    lines["run"], lines["pack"] = str(run.run_dir.path), str(run.run_dir.pack)
+    lines["next"] = shlex.join(["mvp", "predict", "--pack", str(run.run_dir.pack), *plugins, "--input", "FILE"])
+    width = max(map(len, lines))
+    return "\n" + "\n".join(f"{name:>{width}}  {text}" for name, text in lines.items())

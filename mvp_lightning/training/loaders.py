@@ -1,0 +1,81 @@
+"""Batches for one rank. Rows are tokenised already and are never padded, so worker processes would gain nothing."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from datasets import Dataset
+from lightning import Trainer
+from torch import Tensor
+
+from mvp_lightning.data.batching import Indices, Share, passes_per_step, shares, shuffled_batches, sorted_batches
+from mvp_lightning.model.pool import Pool
+from mvp_lightning.tokens import Tokens
+from mvp_lightning.training.options import DataOptions
+
+
+class Rows:
+    """Tokenised rows on disk. Memory holds one number a row, its length."""
+
+    def __init__(self, table: Dataset, split_size: int) -> None:
+        self.table, self.split_size = table, split_size
+        self.lengths: Indices = table.data["length"].to_numpy()
+        self.cut = int(table.data["cut"].to_numpy().sum())
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, indices: Indices) -> tuple[list[Tokens], Tensor]:
+        rows = self.table[indices.tolist()]
+        return list(map(Tokens, rows["ids"], rows["mask_at"], rows["second_at"])), torch.tensor(rows["label"])
+
+
+@dataclass
+class Batch:
+    """One rank's rows for one forward pass."""
+
+    tokens: list[Tokens]
+    labels: Tensor
+    pool: Pool
+    step_rows: int
+    """Rows in the optimiser step that this pass belongs to."""
+
+
+class Loader:
+    """Yields each row once over all ranks, and equally many batches on every rank."""
+
+    def __init__(self, rows: Rows, options: DataOptions, trainer: Trainer) -> None:
+        self.rows, self.batch_size, self.trainer = rows, options.batch_size, trainer
+        self.passes = passes_per_step(options.batch_size, options.micro_batch_size, trainer.world_size)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.batch_size) * self.passes
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._batches(sorted_batches(self.rows.lengths, self.batch_size))
+
+    def _batches(self, steps: list[Indices], done: int = 0) -> Iterator[Batch]:
+        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        plan = ((share, len(step)) for step in steps for share in shares(step, self.passes, rank, ranks))
+        return (self._batch(share, step_rows) for share, step_rows in islice(plan, done, None))
+
+    def _batch(self, share: Share, step_rows: int) -> Batch:
+        indices = share.rows if len(share.rows) else np.zeros(1, np.int64)
+        return Batch(*self.rows.take(indices), Pool(len(share.rows), share.pass_rows), step_rows)
+
+
+class TrainingLoader(Loader):
+    """The order follows from seed and epoch, and the place in it from the trainer, so a resumed run needs no more."""
+
+    def __init__(self, rows: Rows, options: DataOptions, trainer: Trainer, seed: int) -> None:
+        super().__init__(rows, options, trainer)
+        self.seed = seed
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator, because Lightning makes the iterator before it has settled where a resumed run stands.
+        loop = self.trainer.fit_loop
+        steps = shuffled_batches(self.rows.lengths, self.batch_size, self.seed, loop.epoch_progress.current.processed)
+        yield from self._batches(steps, done=loop.epoch_loop.batch_progress.current.ready)

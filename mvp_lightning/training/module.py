@@ -1,0 +1,163 @@
+"""The one LightningModule, for every method."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+from torchmetrics import MetricCollection, SumMetric
+
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model import equations
+from mvp_lightning.model.ragged import send
+from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.training.loaders import Batch
+from mvp_lightning.training.options import ModelOptions
+
+SELECTION = "selection"
+
+
+class Scores(nn.Module):
+    """The task's metrics and loss over one split, on all ranks."""
+
+    def __init__(self, metrics: MetricCollection) -> None:
+        super().__init__()
+        self.metrics = metrics
+        self.sums = nn.ModuleDict({name: SumMetric(nan_strategy="disable") for name in ("loss", "rows")})
+
+    def update(self, outputs: Tensor, labels: Tensor, losses: Tensor) -> None:
+        self.metrics.update(outputs, labels)
+        self.sums["loss"].update(losses.sum())
+        self.sums["rows"].update(torch.ones_like(losses).sum())
+
+    def finish(self) -> dict[str, float]:
+        scores = {name: float(metric.compute()) for name, metric in (*self.metrics.items(), *self.sums.items())}
+        for metric in (self.metrics, *self.sums.values()):
+            metric.reset()
+        return scores | {"loss": scores["loss"] / max(scores["rows"], 1), "rows": int(scores["rows"])}
+
+
+class MVPModule(LightningModule):
+    """Trains a `TaskModel`, and remembers its weights from the epoch that did best on the selection rows."""
+
+    def __init__(self, model: TaskModel, options: ModelOptions, splits: list[str], seed: int) -> None:
+        super().__init__()
+        self.model, self.options, self.splits, self.seed = model, options, splits, seed
+        self.train_metrics = model.task.metrics()
+        self.selection_scores = Scores(model.task.metrics())
+        self.split_scores = nn.ModuleList(Scores(model.task.metrics()) for _ in splits)
+        self.best: dict[str, Any] = {}
+        self.results: dict[str, dict[str, float]] = {}
+        self.gate_weights: list[Tensor] = []
+        """This rank's `(rows, K)` weights on the first reported split."""
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return replace(batch, labels=send(batch.labels, device))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        # Dropout then depends on the step alone, so a resumed run draws what the unbroken run would have.
+        torch.default_generator.manual_seed(seed := hash((self.seed, self.global_step, batch_idx, self.global_rank)))
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        (outputs, branches), pool = self.model(batch.tokens), batch.pool
+        with torch.autocast(self.device.type, enabled=False):
+            supervised = pool.mean(self.model.task.loss(outputs, batch.labels))
+            penalties = self.model.method.penalties(branches, pool)
+            loss = equations.objective(supervised, penalties.values())
+        self.train_metrics.update(outputs[: pool.here].detach(), batch.labels[: pool.here])
+        terms = {"loss": loss, "supervised_loss": supervised}
+        terms |= {f"{name}_loss": penalty.value for name, penalty in penalties.items()}
+        # Lightning weighs the passes of a step equally; they should count by their rows.
+        share = self.trainer.accumulate_grad_batches * pool.everywhere / batch.step_rows
+        return {
+            "loss": loss * share,
+            "terms": {name: value.detach() for name, value in terms.items()},
+            "gate": branches.log_weights[: pool.here].detach().exp(),
+        }
+
+    def validation_step(self, batch: Batch) -> None:
+        self._score(batch, self.selection_scores)
+
+    def on_validation_epoch_end(self) -> None:
+        scores = self.selection_scores.finish()
+        if self.trainer.sanity_checking:
+            return
+        self._record(SELECTION, scores)
+        rank = [scores[self.model.task.main_metric], -scores["loss"]]
+        if self.trainer.state.fn == "fit" and (not self.best or rank > self.best["rank"]):
+            weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.trained_state().items()}
+            self.best = {"rank": rank, "epoch": self.current_epoch + 1, "scores": scores, "weights": weights}
+
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        with torch.autocast(self.device.type, enabled=False):  # In fp32, as a pack predicts.
+            weights = self._score(batch, self.split_scores[dataloader_idx])
+        if dataloader_idx == 0:
+            self.gate_weights.append(weights)
+
+    def on_test_epoch_end(self) -> None:
+        for split, scores in zip(self.splits, self.split_scores, strict=True):
+            self._record(split, scores.finish())
+
+    def _score(self, batch: Batch, scores: Scores) -> Tensor:
+        outputs, branches = self.model(batch.tokens)
+        outputs, labels = outputs[: batch.pool.here], batch.labels[: batch.pool.here]
+        scores.update(outputs, labels, self.model.task.loss(outputs, labels))
+        return branches.log_weights[: batch.pool.here].exp()
+
+    def _record(self, split: str, scores: dict[str, float]) -> None:
+        require_finite(scores["loss"], self.global_step)
+        self.results[split] = scores
+        logged = {f"{split}/{name}": float(value) for name, value in scores.items()}
+        self.log_dict(logged, logger=False)  # For callbacks such as EarlyStopping.
+        for logger in self.loggers:
+            logger.log_metrics(logged, self.global_step)
+
+    def load_best(self) -> None:
+        if self.best:
+            self.model.load_trained_state(self.best["weights"])
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        options = self.options
+        groups: dict[str, dict[str, Any]] = {
+            "matrices": {"lr": options.lr, "weight_decay": options.weight_decay},
+            "vectors": {"lr": options.lr},
+            "head": {"lr": options.lr if options.head_lr is None else options.head_lr},
+        }
+        for name, weight in self.model.named_parameters():
+            group = "head" if name.startswith(("task.", "method.gate.")) else "matrices" if weight.ndim > 1 else "vectors"
+            groups[group].setdefault("params", []).extend([weight] if weight.requires_grad else [])
+        # Lightning cannot clip under loss scaling with a fused optimiser.
+        fused = self.trainer.precision != "16-mixed"
+        optimizer = torch.optim.AdamW([{"params": [], **group} for group in groups.values()], weight_decay=0, fused=fused)
+        steps = int(self.trainer.estimated_stepping_batches)
+        factor = partial(linear_schedule, warmup=math.ceil(options.warmup * steps), steps=steps)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))  # A lambda is not saved.
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["state_dict"] = {f"model.{name}": tensor for name, tensor in self.model.trained_state().items()}
+        checkpoint["best"] = self.best
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.load_trained(checkpoint)
+        checkpoint["state_dict"] = self.state_dict()
+
+    def load_trained(self, checkpoint: Mapping[str, Any]) -> None:
+        state = checkpoint["state_dict"]
+        self.model.load_trained_state({name.removeprefix("model."): tensor for name, tensor in state.items()})
+        self.best = checkpoint["best"]
+
+
+def linear_schedule(step: int, warmup: int, steps: int) -> float:
+    """Share of the peak rate at a step from 0. Neither the first step nor the last is wasted on a rate of zero."""
+    return (step + 1) / warmup if step < warmup else max(0, steps - step) / max(1, steps - warmup)
+
+
+def require_finite(value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise MVPError(f"The loss is no longer finite at step {step}, so no pack was written. Lower --model.lr.")

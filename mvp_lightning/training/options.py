@@ -1,0 +1,124 @@
+"""The flags of `mvp fit`, apart from Lightning's and the method's own. Each docstring is a line of `--help`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mvp_lightning.errors import MVPError
+
+AUTO = "auto"
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise MVPError(message)
+
+
+@dataclass
+class ModelOptions:
+    """The backbone and the optimiser."""
+
+    backbone: str = "FacebookAI/roberta-base"
+    """A hub name, a folder, or the run directory of a `full` run."""
+    lr: float = 2e-3
+    """The method's peak learning rate."""
+    head_lr: float | None = None
+    """The rate of head and gate. Default: the method's."""
+    weight_decay: float = 0.0
+    """AdamW's decay, on the matrices of the method."""
+    warmup: float = 0.06
+    """Share of the steps over which the rate rises, before it falls linearly to zero."""
+    dropout: bool = False
+    """Use the backbone's own dropout while training."""
+    start_from_head: bool = False
+    """Start from the head of the `full` run that serves as the backbone."""
+
+    def __post_init__(self) -> None:
+        _require(self.lr >= 0 and (self.head_lr or 0) >= 0, "--model.lr and --model.head_lr cannot be negative.")
+        _require(self.weight_decay >= 0, "--model.weight_decay cannot be negative.")
+        _require(0 <= self.warmup <= 1, f"--model.warmup is a share from 0 to 1, not {self.warmup}.")
+
+
+@dataclass
+class DataOptions:
+    """The benchmark, and how its rows become batches."""
+
+    name: str | None = None
+    """The benchmark's name, and its folder under MVP_DATA_DIR."""
+    hub: str | None = None
+    """Where it is on the hub: namespace/name, or namespace/name:subset."""
+    folder: str | None = None
+    """Read <split>.parquet or <split>.jsonl from this folder, not from the hub or MVP_DATA_DIR."""
+    splits: list[str] = field(default_factory=lambda: ["validation"])
+    """The splits to report."""
+    text: str | list[str] = "text"
+    """The text's column, or several to join."""
+    text_pair: str | list[str] | None = None
+    """The second text's column, in a task on pairs."""
+    label: str = "label"
+    """The label's column."""
+    labels: list[str] = field(default_factory=list)
+    """The labels' names, in the order of their numbers."""
+    template: str | None = None
+    """Words around the text, such as '{text} It was <mask>.', or 'auto' for the benchmark's."""
+    label_words: str | list[str] | None = None
+    """A word for each label to start the head from, or 'auto' for the benchmark's."""
+    auto_template: str | None = None
+    """What 'auto' stands for as a template."""
+    auto_label_words: list[str] | None = None
+    """What 'auto' stands for as label words."""
+    dialect: str | None = None
+    """A dialect's folder under MVP_DATA_DIR. It is trained on, and both its splits and the standard ones reported."""
+    dialect_hub: str | None = None
+    """Where the dialect is on the hub."""
+    dialect_columns: dict[str, str] = field(default_factory=dict)
+    """The dialect's name for a column, where it differs: {sentence: its_name}."""
+    max_length: int | None = None
+    """Most tokens in a row, template included. Default: 256, or the backbone's limit if that is lower."""
+    batch_size: int = 64
+    """Rows in one optimiser step, over all ranks."""
+    micro_batch_size: int | None = None
+    """Most rows on one device at once; gradients accumulate up to the batch size."""
+    train_rows: int | None = None
+    """Train on a random sample of this size."""
+    eval_rows: int | None = None
+    """Score a random sample of this size from each reported split."""
+    selection_rows: int | None = None
+    """Rows held out of the training split to choose the best epoch. Default: a tenth, at most 2,000."""
+    sample_seed: int = 0
+    """Seeds those samples, so that runs with different --seed_everything see the same rows."""
+
+    def __post_init__(self) -> None:
+        _require(bool(self.name), "No benchmark is named. Pass one, such as --config sst2.")
+        _require(len(self.labels) == len(set(self.labels)) > 1, "--data.labels must list two or more different names.")
+        _require(bool(self.splits), "--data.splits must name at least one split to report.")
+        _require(bool(self.text), "--data.text must name a column.")
+        _require(self.sample_seed >= 0, "--data.sample_seed cannot be negative.")
+        for name in ("max_length", "batch_size", "micro_batch_size", "train_rows", "eval_rows", "selection_rows"):
+            value = getattr(self, name)
+            _require(value is None or value >= 1, f"--data.{name} must be at least 1, not {value}.")
+        self.template, self.label_words = self._resolved("template"), self._resolved("label_words")
+        if (words := self.label_words) is not None:
+            _require(
+                isinstance(words, list) and len(words) == len(self.labels) and all(word.strip() for word in words),
+                f"--data.label_words must be a list with a word for each of {', '.join(self.labels)}, not {words!r}.",
+            )
+
+    def _resolved(self, name: str) -> Any:
+        if getattr(self, name) != AUTO:
+            return getattr(self, name)
+        suggestion = getattr(self, f"auto_{name}")
+        _require(suggestion is not None, f"The benchmark '{self.name}' suggests no {name}. Set --data.{name}.")
+        return suggestion
+
+
+@dataclass
+class CacheOptions:
+    """Budgets for what read-only prompts read of each text. 0 turns a store off."""
+
+    memory_gb: float = 4.0
+    """Kept on the training device, by each rank."""
+    disk_gb: float | None = None
+    """Kept under MVP_CACHE_DIR, by all runs together. Default: 10 on a CPU, 0 on a GPU."""
+
+    def __post_init__(self) -> None:
+        _require(self.memory_gb >= 0 and (self.disk_gb or 0) >= 0, "The cache's budgets cannot be negative.")

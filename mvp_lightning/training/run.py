@@ -1,0 +1,173 @@
+"""One run: its parts, built in the order that finds bad input soonest, and its course from fit to pack."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
+from lightning.pytorch.loggers import CSVLogger
+
+from mvp_lightning import __version__, atomic
+from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.data.template import MASK, parse_template
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.catalog import build_method
+from mvp_lightning.packs.backbones import BackboneSource
+from mvp_lightning.packs.manifest import Manifest, read_manifest
+from mvp_lightning.packs.pack import write_pack
+from mvp_lightning.packs.weights import read_weights
+from mvp_lightning.tasks.classification import Classification
+from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.training import checkpoints
+from mvp_lightning.training.command_line import CommandLine
+from mvp_lightning.training.curves import Curves
+from mvp_lightning.training.datamodule import BenchmarkData
+from mvp_lightning.training.module import SELECTION, MVPModule
+from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
+from mvp_lightning.training.placement import device_name, listed, make_trainer
+from mvp_lightning.training.run_dir import RunDir
+from mvp_lightning.training.shortcuts import Shortcuts
+from mvp_lightning.training.tracking import Tracker, wandb_mode
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """The constructor checks the settings, which is quick. `load` reads the data and the backbone."""
+
+    def __init__(self, cli: CommandLine, run_dir: RunDir, callbacks: Sequence[Callback] = ()) -> None:
+        self.settings, self.run_dir = cli.settings, run_dir
+        model = dict(self.settings["model"])
+        self.description = model.pop("method")
+        self.options, self.method = ModelOptions(**model), build_method(self.description)
+        self.data_options, self.cache_options = DataOptions(**self.settings["data"]), CacheOptions(**self.settings["cache"])
+        self.name = self.settings["name"] or self.data_options.dialect or self.data_options.name
+        self._check()
+        given = cli.trainer_arguments()
+        self._loggers, given["callbacks"] = listed(given["logger"]), [*listed(given["callbacks"]), *callbacks]
+        if given["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in given["callbacks"]):
+            given["callbacks"].append(_ProgressBar())
+        self.trainer: Trainer = make_trainer(given, self.data_options, run_dir.path)
+
+    def _check(self) -> None:
+        data = self.data_options
+        parts = parse_template(data.template, Inputs.of(data.text, data.text_pair)) if data.template is not None else []
+        if self.method.needs_mask and MASK not in parts:
+            raise MVPError(
+                f"Prompts that start from the mask token need a template with {MASK}. "
+                "Set --data.template ('auto' is the benchmark's), or --model.method.start tokens."
+            )
+        if self.settings["checkpoint_steps"] < 1:
+            raise MVPError("--checkpoint_steps must be at least 1.")
+
+    def load(self, checkpoint: dict[str, Any] | None = None) -> None:
+        seed, data = int(self.settings["seed_everything"]), self.data_options
+        source = BackboneSource(self.options.backbone, checkpoint and checkpoint[checkpoints.KEY]["revision"])
+        head = self._earlier_head(source) if self.options.start_from_head else None
+        self.data = BenchmarkData(data, source, seed)
+        self.data.prepare_data()
+        backbone, self.backbone_id = source.load()
+        if checkpoint and checkpoint[checkpoints.KEY]["fingerprint"] != self.backbone_id.fingerprint:
+            raise MVPError(f"The checkpoint was trained on other backbone weights than those in '{source.name}'.")
+        if data.label_words and not backbone.has_head:
+            log.warning("The backbone has no language-model head, so label words start from their input embeddings.")
+
+        torch.manual_seed(seed)  # Loading may or may not have drawn random numbers.
+        task = Classification(backbone.dim, data.labels, data.label_words)
+        self.model = TaskModel(backbone, self.method, task, self.options.dropout).initialise().train()
+        if head:
+            task.load_state_dict(head)
+        self.module = MVPModule(self.model, self.options, list(self.data.reported), seed)
+        if checkpoint:
+            self.module.load_trained(checkpoint)
+
+    def _earlier_head(self, source: BackboneSource) -> dict[str, torch.Tensor]:
+        if not source.pack:
+            raise MVPError("--model.start_from_head needs the directory of a `full` run as --model.backbone.")
+        earlier, data = read_manifest(source.pack), self.data_options
+        if (earlier.labels, bool(earlier.label_words)) != (data.labels, bool(data.label_words)):
+            raise MVPError(
+                f"The head of {self.options.backbone} has the labels {earlier.labels} and the label words "
+                f"{earlier.label_words}; this run has {data.labels} and {data.label_words}."
+            )
+        weights = read_weights(source.pack, earlier)
+        return {name.removeprefix("task."): tensor for name, tensor in weights.items() if name.startswith("task.")}
+
+    def fit(self, ckpt_path: Path | None, resumed_from_step: int) -> dict[str, Any]:
+        """Train, score the best weights, and write the pack and then `metrics.json`. Only rank 0 writes."""
+        trainer = self.trainer
+        self.curves = Curves(self.module)
+        self.shortcuts = Shortcuts(self.model, self.cache_options, self.backbone_id.fingerprint)
+        about = {"settings": self.settings, **self.backbone_id.model_dump(exclude={"name"})}
+        saver = checkpoints.LastCheckpoint(self.run_dir.checkpoint, self.settings["checkpoint_steps"], self.curves, about)
+        trainer.callbacks += [self.shortcuts, self.curves, saver]  # type: ignore[attr-defined]
+        mode = wandb_mode() if trainer.is_global_zero else None
+        tracker = Tracker(self.run_dir, self.settings, mode) if mode else None
+        trainer.loggers = [CSVLogger(self.run_dir.path, "logs", flush_logs_every_n_steps=1), *self._loggers]
+        trainer.loggers += [tracker.logger] if tracker else []
+        try:
+            trainer.fit(self.module, self.data, ckpt_path=ckpt_path, weights_only=True)
+            self.module.load_best()
+            trainer.test(self.module, self.data, verbose=False)
+            results = self._results(resumed_from_step)
+            if trainer.is_global_zero:
+                write_pack(self.run_dir.pack, self._manifest(), self.model, results)
+                if tracker:
+                    tracker.publish(results, torch.cat(self.module.gate_weights), self.run_dir.pack)
+                atomic.write_json(self.run_dir.metrics, results)
+        except BaseException as error:
+            if tracker:
+                tracker.close(1, preempted=isinstance(error, checkpoints.Interrupted))
+            raise
+        if tracker:
+            tracker.close(0, preempted=False)
+        return results
+
+    def scores(self, splits: Sequence[str]) -> dict[str, dict[str, float]]:
+        return {split: {k: v for k, v in self.module.results[split].items() if k != "loss"} for split in splits}
+
+    def _results(self, resumed_from_step: int) -> dict[str, Any]:
+        trainer, best = self.trainer, self.module.best
+        trainable = sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad)
+        rows = {"train": self.data.train, SELECTION: self.data.selection, **self.data.reported}
+        return {
+            "metrics": self.scores(list(self.data.reported)),
+            "parameters": {"trainable": trainable, "backbone": self.model.backbone.size},
+            "train": {
+                "rows": len(self.data.train),
+                "steps": trainer.global_step,
+                "resumed_from_step": resumed_from_step,
+                "seconds": round(self.curves.seconds, 3),
+            },
+            SELECTION: {"epoch": best["epoch"], **best["scores"]} if best else {},
+            "splits": {name: {"size": split.split_size, "cut": split.cut} for name, split in rows.items()},
+            "hardware": {
+                "device": device_name(trainer.strategy.root_device),
+                "ranks": trainer.world_size,
+                "precision": trainer.precision,
+            },
+            "version": __version__,
+        }
+
+    def _manifest(self) -> Manifest:
+        data = self.data_options
+        return Manifest(
+            name=self.name,
+            task=self.model.task.kind,
+            method=self.description,
+            fields=self.data.inputs.fields,
+            label_field=data.label,
+            template=data.template,
+            max_length=self.data.encoder.max_length,
+            labels=data.labels,
+            label_words=data.label_words,
+            backbone=self.backbone_id,
+        )
+
+
+class _ProgressBar(TQDMProgressBar):
+    def get_metrics(self, trainer: Trainer, pl_module: Any) -> dict[str, Any]:
+        return dict(trainer.progress_bar_metrics)

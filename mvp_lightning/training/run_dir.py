@@ -1,0 +1,94 @@
+"""A run's directory. It belongs to one run, and `metrics.json` marks that run as finished."""
+
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from mvp_lightning import atomic, configs
+from mvp_lightning.errors import MVPError
+
+RUNS = Path("runs")
+_PLACEMENT = (
+    *("checkpoint_steps", "cache.", "data.micro_batch_size"),
+    *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")),
+)
+
+
+def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those that only say where and how a run is carried out."""
+    return {key: value for key, value in configs.flatten(settings).items() if not key.startswith(_PLACEMENT)}
+
+
+class RunDir:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config, self.metrics = self.path / "config.yaml", self.path / "metrics.json"
+        self.checkpoint, self.pack = self.path / "checkpoints" / "last.ckpt", self.path / "pack"
+
+    @classmethod
+    def new(cls, name: str) -> "RunDir":
+        stem = "".join(letter if letter.isalnum() else "_" for letter in name)[:60]
+        return cls(RUNS / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+
+    @classmethod
+    def of_sweep_trial(cls) -> "RunDir | None":
+        """Under `wandb agent`, a folder that all ranks and all attempts of the trial agree on."""
+        sweep, run = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
+        return cls(Path(os.environ.get("MVP_SWEEP_DIR") or RUNS / sweep) / run) if sweep and run else None
+
+    @property
+    def finished(self) -> bool:
+        return self.metrics.is_file()
+
+    def holds(self, checkpoint: Path | None) -> bool:
+        return checkpoint is not None and checkpoint.resolve() == self.checkpoint.resolve()
+
+    def has_settings(self, settings: Mapping[str, Any]) -> bool:
+        return self.config.is_file() and result_settings(configs.read_yaml(self.config)) == result_settings(settings)
+
+    def require_free(self, settings: Mapping[str, Any], checkpoint: Path | None) -> None:
+        """A run may continue in its own directory, or start again there if it had saved nothing."""
+        if self.path.exists() and not self.path.is_dir():
+            raise MVPError(f"--run_dir {self.path} is a file.")
+        saved = self.checkpoint.exists() or self.pack.exists()
+        if not self.metrics.exists():
+            if self.holds(checkpoint) or (not saved and (not self.config.exists() or self.has_settings(settings))):
+                return
+            if self.checkpoint.exists() and self.has_settings(settings):
+                raise MVPError(
+                    f"{self.path} already holds this run, unfinished. Continue it with --ckpt_path {self.checkpoint}."
+                )
+        raise MVPError(f"{self.path} already holds another run. Choose a new --run_dir.")
+
+    @contextmanager
+    def claimed(self, settings: Mapping[str, Any], checkpoint: Path | None) -> Iterator[None]:
+        """Keeps other processes out. The lock dies with this one."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout as error:
+            raise MVPError(f"{self.path} already holds another run, which is running. Choose a new --run_dir.") from error
+        except OSError as error:
+            raise MVPError(f"Cannot write in {self.path}: {error.strerror}.") from error
+        try:
+            self.require_free(settings, checkpoint)
+            self._clear_leftovers()
+            atomic.write_text(self.config, yaml.safe_dump(dict(settings), sort_keys=False, allow_unicode=True))
+            yield
+        finally:
+            lock.release()
+
+    def _clear_leftovers(self) -> None:
+        """What a kill cut short: drafts, and a pack whose run had not yet been marked finished."""
+        drafts = [*self.path.glob(".*.partial"), *self.checkpoint.parent.glob(".*.partial")]
+        for leftover in filter(Path.exists, [*drafts, self.pack]):
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()

@@ -1,0 +1,66 @@
+"""A benchmark's splits as `datasets` tables, from the hub or from local files. They stay on disk, memory-mapped."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import datasets
+from datasets import ClassLabel, Dataset
+
+from mvp_lightning.errors import MVPError, first_line
+
+DATA_DIR = "MVP_DATA_DIR"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    hub: str | None
+    folder: str | None = None
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """This source's name for a column, where it is not the task's."""
+
+    def load(self, split: str, columns: Sequence[str]) -> Dataset:
+        """Just `columns`, under the task's names."""
+        table = self._local(split) if self.folder or os.environ.get(DATA_DIR) else self._from_hub(split)
+        names = {self.renamed.get(column, column): column for column in columns}
+        if missing := [name for name in names if name not in table.column_names]:
+            raise MVPError(
+                f"{self.name}/{split} has no column '{missing[0]}', only: {', '.join(table.column_names)}. "
+                "Name the right ones with --data.text, --data.text_pair and --data.label, or --data.dialect_columns."
+            )
+        if not len(table):
+            raise MVPError(f"{self.name}/{split} has no rows.")
+        return table.select_columns(list(names)).rename_columns(names)
+
+    def _local(self, split: str) -> Dataset:
+        folder = Path(self.folder or Path(os.environ[DATA_DIR], self.name)).expanduser().resolve()
+        for suffix, read in ((".parquet", Dataset.from_parquet), (".jsonl", Dataset.from_json)):
+            if (path := folder / f"{split}{suffix}").is_file():
+                try:
+                    return read(str(path))
+                except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
+                    raise MVPError(f"Cannot read {path}: {first_line(error.__cause__ or error)}") from error
+        setting = "--data.folder" if self.folder else f"{DATA_DIR}, or unset it to read from the hub"
+        raise MVPError(f"There is no {folder / split}.parquet. Check {setting}.")
+
+    def _from_hub(self, split: str) -> Dataset:
+        cure = f"Set {DATA_DIR} to a folder that holds {self.name}/{split}.parquet."
+        if not self.hub:
+            raise MVPError(f"The data set '{self.name}' has no place on the hub. {cure}")
+        path, _, subset = self.hub.partition(":")
+        try:
+            return datasets.load_dataset(path, subset or None, split=split)
+        except Exception as error:  # The hub's client raises many kinds, with no common base.
+            raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
+
+
+def class_names(table: Dataset, column: str, expected: Sequence[str]) -> list[str] | None:
+    """The names that a table gives its label numbers. Their order may differ from the task's, but not their set."""
+    feature = table.features[column]
+    if not isinstance(feature, ClassLabel):
+        return None
+    if {name.casefold() for name in feature.names} != {name.casefold() for name in expected}:
+        raise MVPError(f"The data's labels are {feature.names}, but --data.labels is {list(expected)}.")
+    return feature.names
