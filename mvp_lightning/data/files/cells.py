@@ -1,0 +1,44 @@
+"""What a cell or a column's name says, whichever format it came from."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_ZERO_FRACTION = re.compile(r"(?<=\d)[.,]0{1,2}$")
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if value is None or value != value:
+        return ""
+    # One missing value turns a column of whole numbers into floats.
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def folded(text: str) -> str:
+    """The same for spellings that differ only by case, spaces or Unicode form, and for `1` and `1.0`."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return _ZERO_FRACTION.sub("", text) if NUMBER.fullmatch(text) else text
+
+
+def unnamed(position: int) -> str:
+    """What a column with no name is called. Positions start at 0."""
+    return f"column {position + 1}"
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """The first to use a name keeps it. Later ones get `_2`, `_3` and so on."""
+    taken: dict[str, None] = {}
+    for position, wanted in enumerate(names):
+        name = wanted = wanted.strip() or unnamed(position)
+        copy = 1
+        while name in taken:
+            name = f"{wanted}_{(copy := copy + 1)}"
+        taken[name] = None
+    return list(taken)

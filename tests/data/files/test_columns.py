@@ -1,0 +1,99 @@
+import pandas as pd
+import pytest
+
+from mvp_lightning.data.files import choose_columns, open_table, trained_inputs, trained_label
+from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.errors import MVPError
+
+ROWS = range(40)
+KINDS = {
+    "prose": [f"this is the text of row {row}" for row in ROWS],
+    "reply": [f"and here is a reply to row {row}" for row in ROWS],
+    "third": [f"one more remark about row {row}" for row in ROWS],
+    "chinese": [f"这部电影非常好看{chr(0x4E00 + row)}" for row in ROWS],
+    "stock": ["good film", "bad film", "great show", "poor show"] * 10,
+    "mood": ["up"] * 20 + ["down"] * 20,
+    "stars": [row % 5 for row in ROWS],
+    "long_class": ["credit reports and credit repair", "a bank account or service"] * 20,
+    "number": list(ROWS),
+    "code": [f"ticket-{row}" for row in ROWS],
+    "author": [f"Ann B{'o' * row}" for row in ROWS],
+    "day": [f"2024-03-0{row % 3 + 1}" for row in ROWS],
+    "stray": ["ask Bo about this one", "check this one again", *[None] * 38],
+    "constant": ["web"] * 40,
+}
+
+
+def table(*kinds, **named):
+    return open_table(
+        pd.DataFrame({name: KINDS[kind] for name, kind in [*zip(kinds, kinds, strict=True), *named.items()]})
+    )
+
+
+@pytest.mark.parametrize(
+    ("kinds", "texts", "label"),
+    [
+        ("mood prose", "prose", "mood"),
+        ("number code author day stray constant prose stars", "prose", "stars"),
+        ("prose mood reply", "prose reply", "mood"),
+        ("chinese mood", "chinese", "mood"),
+        ("mood stock", "stock", "mood"),
+        ("long_class prose", "prose", "long_class"),
+    ],
+)
+def test_columns_are_found_by_their_contents(kinds, texts, label, caplog):
+    caplog.set_level("INFO")
+    columns = choose_columns(table(*kinds.split()))
+    assert (columns.inputs, columns.labels) == (Inputs.of(*texts.split()), [label])
+    assert f"label '{label}'" in caplog.text
+
+
+def test_labels_are_found_in_a_long_sorted_table():
+    frame = pd.DataFrame({"a": KINDS["prose"] * 150, "b": "web", "c": ["up"] * 3000 + ["down"] * 3000})
+    assert choose_columns(open_table(frame)).labels == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "message"),
+    [
+        ("prose mood stars", "label could be any of 'mood', 'stars'.*'prose'.*--data.label"),
+        ("prose reply third mood", "text could be any of.*--data.text"),
+        ("prose number", "no column looks like the label"),
+        ("number stars", "no column looks like the text"),
+    ],
+)
+def test_an_unclear_table_lists_its_columns_and_the_flag(kinds, message):
+    with pytest.raises(MVPError, match=message):
+        choose_columns(table(*kinds.split()))
+
+
+def test_usual_names_settle_a_tie():
+    columns = choose_columns(table("stars", text_pair="reply", text="prose", Label="mood"))
+    assert (columns.inputs, columns.labels) == (Inputs.of("text", "text_pair"), ["Label"])
+
+
+def test_columns_are_named_by_name_or_number():
+    wide = table("prose", "reply", "third", "mood", "stars")
+    columns = choose_columns(wide, [" PROSE", 2], "3", ["stars", "mood"])
+    assert (columns.inputs.fields, columns.labels) == ([["prose", "reply"], ["third"]], ["stars", "mood"])
+    for missing in ("body", 0, "6"):
+        with pytest.raises(MVPError, match=f"no column '{missing}'.*'third'"):
+            choose_columns(wide, missing, label="mood")
+    with pytest.raises(MVPError, match="both text and label"):
+        choose_columns(wide, "prose", label=1)
+
+
+def test_a_trained_task_finds_its_columns():
+    pair = Inputs.of("premise", "hypothesis")
+    assert trained_inputs(table(Hypothesis="reply", Premise="prose"), pair) == Inputs.of("Premise", "Hypothesis")
+    assert trained_inputs(table("number", "prose", "reply"), pair) == Inputs.of("prose", "reply")
+    with pytest.raises(MVPError, match="no column 'premise'"):
+        trained_inputs(table(hypothesis="reply", context="prose"), pair)
+    with pytest.raises(MVPError, match="reads a pair"):
+        trained_inputs(table("prose", "reply"), pair, "prose")
+
+
+def test_positions_from_a_file_with_no_header_are_not_trusted():
+    moved = table(**{"column 1": "prose", "column 2": "mood"})
+    inputs = trained_inputs(moved, Inputs.of("column 2"))
+    assert (inputs, trained_label(moved, "column 1", inputs)) == (Inputs.of("column 1"), "column 2")
