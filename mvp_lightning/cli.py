@@ -14,8 +14,12 @@ COMMANDS = {
     "validate": ("training.commands", "Score a checkpoint on the rows held out of the training split."),
     "test": ("training.commands", "Score a checkpoint on the reported splits."),
     "prepare": ("training.commands", "Fetch a config's model and data, for nodes with no network."),
+    "inspect": ("data.files.inspection", "Show what would be read from a file, without loading a model."),
     "predict": ("packs.commands", "Label a file with one pack or many."),
     "evaluate": ("packs.commands", "Score a pack on a labelled file."),
+    "sweep": ("experiments.sweep", "Run the grids of W&B sweep files, with no server."),
+    "report": ("experiments.report", "Draw the paper's tables and figures from finished runs."),
+    "analyze": ("experiments.analysis", "Show which rows a pack's gate gives to which prompt."),
     "cache": ("disk_cache", "Show the text cache on disk, or clear it."),
 }
 

@@ -13,7 +13,7 @@ _PACKAGE = Path(__file__).parent
 
 
 def shipped(folder: str) -> Path:
-    """`configs` or `sweeps`: inside the package when it came from a wheel, beside it in a checkout."""
+    """`configs`, `sweeps` or `slurm`: inside the package when it came from a wheel, beside it in a checkout."""
     installed = _PACKAGE / "shipped" / folder
     return installed if installed.is_dir() else _PACKAGE.parent / folder
 

@@ -17,6 +17,10 @@ GB = 10**9
 _CHECKSUM_BYTES = 8
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("MVP_CACHE_DIR") or user_cache_path("mvp-lightning")).expanduser()
+
+
 class DiskCache:
     """Fills once and never evicts, since shuffling defeats eviction by age.
 
@@ -24,7 +28,7 @@ class DiskCache:
     """
 
     def __init__(self, budget: int = 0) -> None:
-        root = Path(os.environ.get("MVP_CACHE_DIR") or user_cache_path("mvp-lightning")).expanduser()
+        root = cache_root()
         self.folder, self.budget = root / "readings", budget
         self._ledger, self._lock = self.folder / "bytes", FileLock(root / "readings.lock")
         self.filling = budget > 0

@@ -17,7 +17,10 @@ class LabelIndex:
 
     def __call__(self, label: Any) -> int:
         text = "" if label is None else str(label).strip()
-        for index in (self._exact.get(text), *(self._index.get(key.casefold()) for key in (text, text.removesuffix(".0")))):
+        for index in (
+            self._exact.get(text),
+            *(self._index.get(key.casefold()) for key in (text, text.removesuffix(".0"))),
+        ):
             if index is not None:
                 return index
         problem = f"The label {text!r:.60} is unknown" if text else "A row has no label"

@@ -15,6 +15,7 @@ from transformers import AttentionInterface
 from mvp_lightning.model.ragged import Ragged
 
 IMPLEMENTATION = "mvp_lightning"
+TUNED_DEVICES = ("cpu",)
 
 
 class Context(NamedTuple):
@@ -39,25 +40,50 @@ class Attention:
     """`(longest, longest)`: narrows which tokens of its own row a token sees."""
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, dropout: float) -> Tensor:
-        """`query` is `(tokens, heads, head dim)`, `keys` and `values` are `(tokens, dim)`."""
+        """`query` is `(tokens, heads, head dim)`, `keys` and `values` are `(tokens, dim)`.
+
+        `_fused` is the general form. The other two give the same result, faster on a CPU.
+        """
+        if query.device.type in TUNED_DEVICES and not self.contexts and self.within is None:
+            return self._row_by_row(query, keys, values, scale, dropout)
         parts = [Context.of(keys, values, self.rows), *self.contexts]
         masks = [part.mask[:, None] for part in parts]
         if self.within is not None:
             masks[0] = masks[0] & self.within
-
-        def joined(tensors: list[Tensor]) -> Tensor:
-            whole = torch.cat([tensor.to(query.dtype) for tensor in tensors], 1) if self.contexts else tensors[0]
-            return whole.unflatten(-1, query.shape[1:]).transpose(1, 2)
-
-        attended = F.scaled_dot_product_attention(
-            self.rows.pad(query).transpose(1, 2),
-            joined([part.keys for part in parts]),
-            joined([part.values for part in parts]),
-            attn_mask=torch.cat([mask.expand(-1, masks[0].shape[1], -1) for mask in masks], -1)[:, None],
-            dropout_p=dropout,
-            scale=scale,
+        mask = torch.cat([mask.expand(-1, masks[0].shape[1], -1) for mask in masks], -1)[:, None]
+        few_queries = query.device.type in TUNED_DEVICES and self.within is not None
+        attend = _part_by_part if few_queries else _fused
+        return self.rows.unpad(
+            attend(self.rows.pad(query).transpose(1, 2), parts, mask, scale, dropout).transpose(1, 2)
         )
-        return self.rows.unpad(attended.transpose(1, 2))
+
+    def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scale: float, dropout: float) -> Tensor:
+        """No padding and no mask, so not even rounding depends on the other rows."""
+        lengths = self.rows.lengths.tolist()
+        split = (tensor.reshape_as(query).split(lengths) for tensor in (query, keys, values))
+        rows = ([tensor.transpose(0, 1)[None] for tensor in row] for row in zip(*split, strict=True))
+        attended = (F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, scale=scale) for q, k, v in rows)
+        return torch.cat([row[0].transpose(0, 1) for row in attended])
+
+
+def _heads(tensor: Tensor, query: Tensor) -> Tensor:
+    """From `(rows, tokens, dim)` to the query's `(rows, heads, tokens, head dim)` and number format."""
+    by_head = tensor.unflatten(-1, (query.shape[1], -1)).transpose(1, 2)
+    return by_head.to(query.dtype, memory_format=torch.contiguous_format)
+
+
+def _fused(query: Tensor, parts: list[Context], mask: Tensor, scale: float, dropout: float) -> Tensor:
+    keys, values = [_heads(part.keys, query) for part in parts], [_heads(part.values, query) for part in parts]
+    joined = (torch.cat(tensors, 2) if len(parts) > 1 else tensors[0] for tensors in (keys, values))
+    return F.scaled_dot_product_attention(query, *joined, attn_mask=mask, dropout_p=dropout, scale=scale)
+
+
+def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scale: float, dropout: float) -> Tensor:
+    """Neither copies a frozen text's keys and values beside the prompts' nor takes their gradients."""
+    scores = torch.cat([(query * scale) @ _heads(part.keys, query).mT for part in parts], -1)
+    weights = F.dropout(scores.masked_fill(~mask, -torch.inf).softmax(-1), dropout)
+    shares = weights.split([part.keys.shape[1] for part in parts], -1)
+    return torch.stack([share @ _heads(part.values, query) for share, part in zip(shares, parts, strict=True)]).sum(0)
 
 
 class Projected(Exception):  # noqa: N818 (control flow, not an error)

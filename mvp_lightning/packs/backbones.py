@@ -15,6 +15,7 @@ from mvp_lightning.model.attention import IMPLEMENTATION
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.families import family_of
 from mvp_lightning.packs.manifest import MANIFEST, OWN_BACKBONE, BackboneId, pack_folder, read_manifest
+from mvp_lightning.packs.tiny import TINY, tiny_backbone
 from mvp_lightning.packs.weights import read_weights
 
 
@@ -22,7 +23,7 @@ class BackboneSource:
     """Reads a backbone's config and tokenizer at once, which is quick, and its weights on `load`."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        folder = pack_folder(Path(name).expanduser())
+        folder = tiny_backbone() if name == TINY and not Path(name).is_dir() else pack_folder(Path(name).expanduser())
         self.pack = folder if (folder / MANIFEST).is_file() else None
         self.name = str(folder.resolve()) if folder.is_dir() else name
         if self.pack and (method := read_manifest(self.pack).method["name"]) != "full":

@@ -1,13 +1,17 @@
 """A pack: a trained task without its backbone."""
 
 import json
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 import yaml
 
 from mvp_lightning.atomic import staged
+from mvp_lightning.data.batching import Indices, sorted_batches
 from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.errors import MVPError, first_line
@@ -16,7 +20,9 @@ from mvp_lightning.model.catalog import build_method, modules_needed
 from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, Manifest, damaged, pack_folder, read_manifest
 from mvp_lightning.packs.weights import read_weights, write_weights
 from mvp_lightning.tasks.classification import Classification
-from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.tasks.task_model import Output, TaskModel
+
+log = logging.getLogger(__name__)
 
 
 class Pack:
@@ -41,8 +47,8 @@ class Pack:
     def is_own_backbone(self) -> bool:
         return self.manifest.method["name"] == "full"
 
-    def attach(self, backbone: Backbone) -> None:
-        manifest = self.manifest
+    def attach(self, backbone: Backbone, dtype: torch.dtype) -> None:
+        manifest, self._dtype = self.manifest, dtype
         task = Classification(backbone.dim, manifest.labels, manifest.label_words)
         self.model = TaskModel(backbone, self.method, task).eval()
         self.encoder = Encoder(backbone.tokenizer, self.inputs, manifest.template, manifest.max_length)
@@ -51,6 +57,19 @@ class Pack:
         except RuntimeError as error:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
         del self._state
+
+    def run(self, rows: Sequence[Any], batch_size: int) -> Iterator[tuple[Indices, Output]]:
+        """Outputs in batches of similar length, each with its rows' places in `rows`."""
+        if batch_size < 1:
+            raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
+        tokens, cut = self.encoder([self.inputs.texts(row) for row in rows])
+        if any(cut):
+            log.warning("%d of %d texts were cut to fit %d tokens.", sum(cut), len(cut), self.manifest.max_length)
+        device_type = self.model.backbone.device.type
+        for batch in sorted_batches(np.array([len(row.ids) for row in tokens]), batch_size):
+            with torch.inference_mode(), torch.autocast(device_type, self._dtype, self._dtype != torch.float32):
+                output = self.model([tokens[index] for index in batch])
+            yield batch, output
 
 
 def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapping[str, Any]) -> None:

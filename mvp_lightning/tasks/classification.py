@@ -49,6 +49,9 @@ class Classification(nn.Module):
         accuracy = MulticlassAccuracy(len(self.labels), average="micro", validate_args=False)
         return MetricCollection({"accuracy": accuracy}, compute_groups=False)
 
-    def decode(self, outputs: Tensor) -> list[dict[str, Any]]:
-        scores = (dict(zip(self.labels, row, strict=True)) for row in outputs.exp().clamp(max=1).tolist())
-        return [{"label": max(row, key=row.__getitem__), "scores": row} for row in scores]
+    def decode(self, outputs: Tensor, min_confidence: float = 0.0) -> list[dict[str, Any]]:
+        rows = (dict(zip(self.labels, row, strict=True)) for row in outputs.exp().clamp(max=1).tolist())
+        return [
+            {"label": max(row, key=row.__getitem__) if max(row.values()) >= min_confidence else None, "scores": row}
+            for row in rows
+        ]

@@ -13,14 +13,12 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from mvp_lightning.atomic import staged
-from mvp_lightning.configs import differences
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.training.curves import Curves, ends_step
 from mvp_lightning.training.module import require_finite
 
 FORMAT = 1
 KEY = "mvp_lightning"
-_FREE_TO_CHANGE = ("model.backbone", "data.folder", "data.micro_batch_size", "data.eval_rows", "data.splits")
 
 
 class Interrupted(BaseException):
@@ -89,10 +87,3 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if version > FORMAT:
         raise MVPError(f"{path} has format {version}, newer than this release's {FORMAT}. Upgrade mvp-lightning.")
     return checkpoint
-
-
-def require_same_run(checkpoint: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-    """Lightning would silently keep the checkpoint's rates, whatever the flags say."""
-    then, now = ({key: of[key] for key in ("seed_everything", "model", "data")} for of in (checkpoint[KEY]["settings"], settings))
-    if changed := [change for change in differences(then, now) if not change.startswith(_FREE_TO_CHANGE)]:
-        raise MVPError(f"The checkpoint is from a run with other settings: its {changed[0]}.")

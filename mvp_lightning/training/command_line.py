@@ -19,7 +19,8 @@ from mvp_lightning.training.stacking import GATE, METHOD, Stack
 Settings = dict[str, Any]
 TRAINER_DEFAULTS = {"max_epochs": 10, "log_every_n_steps": 10, "num_sanity_val_steps": 0, "enable_model_summary": False}
 
-set_parsing_settings(docstring_parse_attribute_docstrings=True)
+_parsers: dict[tuple[Any, ...], LightningArgumentParser] = {}
+"""Making one takes far longer than using it, and a sweep parses hundreds of command lines."""
 
 
 class _Parser(LightningArgumentParser):
@@ -33,6 +34,8 @@ class CommandLine(LightningCLI):
 
     def __init__(self, command: str, args: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
         self.stack = Stack.of(args, base)
+        # Reading each field's docstring is slow, and only the help needs it.
+        set_parsing_settings(docstring_parse_attribute_docstrings="--help" in args or "-h" in args)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "LightningCLI's args parameter")
             super().__init__(
@@ -45,15 +48,27 @@ class CommandLine(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
             )
-        self.settings: Settings = yaml.safe_load(self.parser.dump(self.config, skip_none=False, skip_validation=True))
+        self.settings: Settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_validation=True))
         self.run_dir: str | None = self.settings.pop("run_dir")
         self.ckpt_path: str | None = self.settings.pop("ckpt_path")
+
+    def setup_parser(
+        self, add_subcommands: bool, main_kwargs: dict[str, Any], subparser_kwargs: dict[str, Any]
+    ) -> None:
+        key = (main_kwargs["prog"], *(str(self.stack.method.get(f"{group}.name")) for group in (METHOD, GATE)))
+        if key not in _parsers:
+            super().setup_parser(add_subcommands, main_kwargs, subparser_kwargs)
+        self.parser = _parsers[key] = _parsers.get(key) or self.parser
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--name", type=str | None, help="The pack's name. Default: the benchmark's.")
         parser.add_argument("--run_dir", type=str | None, help="Where the run goes. Default: a new folder in runs/.")
-        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint, or 'last' for that in --run_dir, if any.")
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help="A checkpoint, or 'last' for that in --run_dir, if any."
+        )
         parser.add_argument("--checkpoint_steps", type=int, default=500, help="Steps between checkpoints.")
+        parser.add_argument("--protocol", type=str | None, help="The budget's name, for reports.")
+        parser.add_argument("--tuning", type=bool, default=False, help="This run tries a rate; no table reports it.")
         parser.add_class_arguments(ModelOptions, "model", instantiate=False)
         self._add_method(parser)
         parser.add_class_arguments(DataOptions, "data", instantiate=False)
@@ -78,6 +93,4 @@ class CommandLine(LightningCLI):
 
     def trainer_arguments(self) -> dict[str, Any]:
         """The trainer's arguments, with a user's callbacks, loggers and plugins as objects."""
-        parser = _Parser()
-        parser.add_lightning_class_args(Trainer, "trainer")
-        return dict(parser.instantiate(parser.parse_object({"trainer": self.settings["trainer"]})).trainer.items())
+        return dict(self.parser.instantiate(self.config).trainer.items())

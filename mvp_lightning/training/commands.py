@@ -15,12 +15,13 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import modules_needed
-from mvp_lightning.training.checkpoints import KEY, Interrupted, read_checkpoint, require_same_run
+from mvp_lightning.training.checkpoints import KEY, Interrupted, read_checkpoint
 from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.module import SELECTION
+from mvp_lightning.training.records import with_standard_run
 from mvp_lightning.training.run import Run
-from mvp_lightning.training.run_dir import RunDir
-from mvp_lightning.training.stacking import flag_value
+from mvp_lightning.training.run_dir import RunDir, changes, runs_root
+from mvp_lightning.training.setup import Setup
 
 log = logging.getLogger(__name__)
 LAST = "last"
@@ -29,6 +30,7 @@ _EXPECTED_WARNINGS = (
     r"You're resuming from a checkpoint that ended before the epoch ended",  # `TrainingLoader` handles that.
     r"The number of training batches",  # `Curves` also logs at the end of an epoch.
     r"It is recommended to use `self.log",  # `Scores` has summed over the ranks already.
+    r"The ``compute`` method of metric",  # A rank with no rows still takes part in the sum.
     r"Using `DistributedSampler` with the dataloaders",  # There is none.
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Between Lightning and torch.
 )
@@ -89,9 +91,9 @@ def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None,
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
-    named = flag_value(args, "--ckpt_path")
     cli = CommandLine(command, args)
-    if not named and not cli.run_dir and (trial := RunDir.of_sweep_trial()):
+    cli.settings = with_standard_run(cli.settings, runs_root())
+    if not cli.ckpt_path and not cli.run_dir and (trial := RunDir.of_sweep_trial()):
         cli.ckpt_path, cli.run_dir = LAST, str(trial.path)
     if cli.ckpt_path == LAST:
         if not cli.run_dir:
@@ -103,12 +105,15 @@ def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None,
     else:
         return cli, None, None
     checkpoint = read_checkpoint(path)
-    if unnamed := modules_needed(checkpoint[KEY]["settings"]["model"]["method"]) - modules_needed(cli.settings["model"]["method"]):
+    if unnamed := modules_needed(checkpoint[KEY]["settings"]["model"]["method"]) - modules_needed(
+        cli.settings["model"]["method"]
+    ):
         raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add the run's --config.")
     if cli.settings["data"]["name"] is None:
         where = [f"--ckpt_path={path}", *([f"--run_dir={cli.run_dir}"] if cli.run_dir else [])]
         cli = CommandLine(command, [*args, *where], _without_classes(checkpoint[KEY]["settings"]))
-    require_same_run(checkpoint, cli.settings)
+    if changed := changes(checkpoint[KEY]["settings"], cli.settings):  # Lightning would silently keep its rates.
+        raise MVPError(f"The checkpoint is from a run with other settings: its {changed[0]}.")
     return cli, path, checkpoint
 
 
@@ -122,10 +127,10 @@ def _run_dir(cli: CommandLine, checkpoint: Path | None) -> RunDir:
     """Unless told otherwise, a resumed run stays where it was."""
     if cli.run_dir:
         return RunDir(cli.run_dir)
-    if checkpoint and (home := RunDir(checkpoint.parent.parent)).holds(checkpoint) and home.has_settings(cli.settings):
+    home = RunDir(checkpoint.parent.parent) if checkpoint else None
+    if home and home.holds(checkpoint) and (not home.finished or home.has_settings(cli.settings)):
         return home
-    data = cli.settings["data"]
-    return RunDir.new(str(cli.settings["name"] or data["dialect"] or data["name"]))
+    return RunDir.new(Setup(cli.settings).name)
 
 
 def _loaded(command: str, args: Sequence[str]) -> Run:
@@ -152,7 +157,7 @@ def _summary(run: Run, results: dict[str, Any]) -> str:
         lines[split] = f"{figures} on {scores['rows']:,} rows"
     if (cache := run.shortcuts.cache) and cache.disk.budget:
         lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
-    plugins = [word for module in sorted(modules_needed(run.description)) for word in ("--plugin", module)]
+    plugins = [word for module in sorted(modules_needed(run.setup.description)) for word in ("--plugin", module)]
     lines["run"], lines["pack"] = str(run.run_dir.path), str(run.run_dir.pack)
     lines["next"] = shlex.join(["mvp", "predict", "--pack", str(run.run_dir.pack), *plugins, "--input", "FILE"])
     width = max(map(len, lines))

@@ -68,6 +68,7 @@ class Curves(Callback):
             values |= {f"gate/mean_{prompt}": weight, f"gate/std_{prompt}": max(variance, 0) ** 0.5}
         groups = trainer.optimizers[0].param_groups
         values |= {"lr": groups[0]["lr"], "head_lr": groups[-1]["lr"], "epoch": trainer.current_epoch}
+        values["progress"] = trainer.global_step / trainer.estimated_stepping_batches
 
         now = time.perf_counter()
         values["train/rows_per_second"] = self._rows / (now - self._since)

@@ -1,25 +1,27 @@
 """A benchmark as Lightning sees it: rows to train on, rows to choose the epoch on, and splits to report."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
+import torch
 from datasets import Dataset, Features, List, Value
 from datasets.fingerprint import Hasher
 from filelock import FileLock
 from lightning import LightningDataModule, Trainer
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.labels import LabelIndex
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.errors import MVPError
+from mvp_lightning.model.ragged import send
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.training.loaders import Loader, Rows, TrainingLoader
+from mvp_lightning.training.loaders import Batch, Loader, Rows, TrainingLoader
 from mvp_lightning.training.options import DataOptions
-from mvp_lightning.training.sources import Source, class_names
+from mvp_lightning.training.sources import class_names, sample_order, sources_of
 
 log = logging.getLogger(__name__)
 DEFAULT_MAX_LENGTH = 256
@@ -37,7 +39,7 @@ class BenchmarkData(LightningDataModule):
         max_length = options.max_length or min(DEFAULT_MAX_LENGTH, backbone.positions)
         if max_length > backbone.positions:
             raise MVPError(f"--data.max_length is {max_length}, but the backbone has {backbone.positions} positions.")
-        self.inputs = Inputs.of(options.text, options.text_pair)
+        self.inputs = options.inputs
         self.encoder = Encoder(backbone.tokenizer, self.inputs, options.template, max_length)
         self.reported: dict[str, Rows] = {}
 
@@ -53,23 +55,17 @@ class BenchmarkData(LightningDataModule):
     def _prepare(self) -> None:
         options = self.options
         columns = [*self.inputs.columns, options.label]
-        main = standard = Source(str(options.name), options.hub, options.folder)
-        sources = {"": standard}
-        if options.dialect:
-            main = Source(options.dialect, options.dialect_hub, renamed=options.dialect_columns)
-            sources = {"": main, "standard_": standard}
-        train = main.load("train", columns)
+        sources = sources_of(options)
+        train = sources[""].load("train", columns)
         tables = {f"{tag}{split}": sources[tag].load(split, columns) for tag in sources for split in options.splits}
 
-        order = self._shuffled(len(train))
+        order = sample_order(len(train), options.sample_seed)
         held_out, trained = self._sizes(len(train))
         self.selection = self._encode("selection", train, order[:held_out])
         self.train = self._encode("train", train, order[held_out : held_out + trained])
         for split, table in tables.items():
-            self.reported[split] = self._encode(split, table, self._shuffled(len(table))[: options.eval_rows])
-
-    def _shuffled(self, rows: int) -> Indices:
-        return np.random.default_rng(self.options.sample_seed).permutation(rows)
+            chosen = sample_order(len(table), options.sample_seed)[: options.eval_rows]
+            self.reported[split] = self._encode(split, table, chosen)
 
     def _sizes(self, rows: int) -> tuple[int, int]:
         """How many rows to hold out, and how many to train on."""
@@ -80,7 +76,9 @@ class BenchmarkData(LightningDataModule):
         if held_out >= rows:
             raise MVPError(f"The training split has {rows} rows, too few to hold {held_out} out and train on the rest.")
         if self.options.train_rows:
-            log.warning("The training split has %d rows: %d are trained on, and the rest held out.", rows, rows - held_out)
+            log.warning(
+                "The training split has %d rows: %d are trained on, and the rest held out.", rows, rows - held_out
+            )
         return held_out, rows - held_out
 
     def _encode(self, name: str, table: Dataset, chosen: Indices) -> Rows:
@@ -110,6 +108,9 @@ class BenchmarkData(LightningDataModule):
         rows = Rows(encoded, len(table))
         log.info("%s: %d rows, %d cut to %d tokens", name, len(encoded), rows.cut, self.encoder.max_length)
         return rows
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return replace(batch, labels=send(batch.labels, device))
 
     def train_dataloader(self) -> Loader:
         return TrainingLoader(self.train, self.options, self.trainer, self.seed)

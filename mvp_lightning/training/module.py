@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,16 +9,21 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torchmetrics import MetricCollection, SumMetric
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
-from mvp_lightning.model.ragged import send
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.options import ModelOptions
 
 SELECTION = "selection"
+
+
+def update_metrics(metrics: MetricCollection, outputs: Tensor, labels: Tensor) -> None:
+    if len(labels):  # The last batch can leave a rank with no rows.
+        metrics.update(outputs, labels)
 
 
 class Scores(nn.Module):
@@ -31,7 +35,7 @@ class Scores(nn.Module):
         self.sums = nn.ModuleDict({name: SumMetric(nan_strategy="disable") for name in ("loss", "rows")})
 
     def update(self, outputs: Tensor, labels: Tensor, losses: Tensor) -> None:
-        self.metrics.update(outputs, labels)
+        update_metrics(self.metrics, outputs, labels)
         self.sums["loss"].update(losses.sum())
         self.sums["rows"].update(torch.ones_like(losses).sum())
 
@@ -56,9 +60,6 @@ class MVPModule(LightningModule):
         self.gate_weights: list[Tensor] = []
         """This rank's `(rows, K)` weights on the first reported split."""
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return replace(batch, labels=send(batch.labels, device))
-
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         # Dropout then depends on the step alone, so a resumed run draws what the unbroken run would have.
         torch.default_generator.manual_seed(seed := hash((self.seed, self.global_step, batch_idx, self.global_rank)))
@@ -69,7 +70,7 @@ class MVPModule(LightningModule):
             supervised = pool.mean(self.model.task.loss(outputs, batch.labels))
             penalties = self.model.method.penalties(branches, pool)
             loss = equations.objective(supervised, penalties.values())
-        self.train_metrics.update(outputs[: pool.here].detach(), batch.labels[: pool.here])
+        update_metrics(self.train_metrics, outputs[: pool.here].detach(), batch.labels[: pool.here])
         terms = {"loss": loss, "supervised_loss": supervised}
         terms |= {f"{name}_loss": penalty.value for name, penalty in penalties.items()}
         # Lightning weighs the passes of a step equally; they should count by their rows.
@@ -129,15 +130,27 @@ class MVPModule(LightningModule):
             "head": {"lr": options.lr if options.head_lr is None else options.head_lr},
         }
         for name, weight in self.model.named_parameters():
-            group = "head" if name.startswith(("task.", "method.gate.")) else "matrices" if weight.ndim > 1 else "vectors"
+            group = (
+                "head" if name.startswith(("task.", "method.gate.")) else "matrices" if weight.ndim > 1 else "vectors"
+            )
             groups[group].setdefault("params", []).extend([weight] if weight.requires_grad else [])
-        # Lightning cannot clip under loss scaling with a fused optimiser.
+        # Under loss scaling, a fused optimiser leaves the gradients scaled, so they could not be clipped.
         fused = self.trainer.precision != "16-mixed"
-        optimizer = torch.optim.AdamW([{"params": [], **group} for group in groups.values()], weight_decay=0, fused=fused)
+        optimizer = torch.optim.AdamW(
+            [{"params": [], **group} for group in groups.values()], weight_decay=0, fused=fused
+        )
         steps = int(self.trainer.estimated_stepping_batches)
         factor = partial(linear_schedule, warmup=math.ceil(options.warmup * steps), steps=steps)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))  # A lambda is not saved.
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def configure_gradient_clipping(
+        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Lightning's own refuses a fused optimiser in bf16, although nothing is scaled there."""
+        if gradient_clip_val:
+            clip = nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else nn.utils.clip_grad_norm_
+            clip([weight for group in optimizer.param_groups for weight in group["params"]], gradient_clip_val)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = {f"model.{name}": tensor for name, tensor in self.model.trained_state().items()}

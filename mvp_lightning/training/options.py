@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.errors import MVPError
 
 AUTO = "auto"
@@ -31,6 +32,8 @@ class ModelOptions:
     """Use the backbone's own dropout while training."""
     start_from_head: bool = False
     """Start from the head of the `full` run that serves as the backbone."""
+    on_standard_run: bool = False
+    """Find this benchmark's finished `full` run under MVP_RUNS_DIR, and start from its weights and head."""
 
     def __post_init__(self) -> None:
         _require(self.lr >= 0 and (self.head_lr or 0) >= 0, "--model.lr and --model.head_lr cannot be negative.")
@@ -102,6 +105,10 @@ class DataOptions:
                 isinstance(words, list) and len(words) == len(self.labels) and all(word.strip() for word in words),
                 f"--data.label_words must be a list with a word for each of {', '.join(self.labels)}, not {words!r}.",
             )
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs.of(self.text, self.text_pair)
 
     def _resolved(self, name: str) -> Any:
         if getattr(self, name) != AUTO:

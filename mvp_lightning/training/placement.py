@@ -56,7 +56,9 @@ def make_trainer(given: dict[str, Any], data: DataOptions, root: Path) -> Traine
         raise MVPError(f"The --trainer flags do not work here: {first_line(error)}") from error
     if trainer.precision not in DTYPES:
         raise MVPError(f"--trainer.precision must be one of {', '.join(DTYPES)}, not {trainer.precision}.")
-    passes = trainer.accumulate_grad_batches = passes_per_step(data.batch_size, data.micro_batch_size, trainer.world_size)
+    passes = trainer.accumulate_grad_batches = passes_per_step(
+        data.batch_size, data.micro_batch_size, trainer.world_size
+    )
     if passes > 1 and given["limit_train_batches"] is not None:
         raise MVPError("With --data.micro_batch_size, shorten a run with --data.train_rows, not limit_train_batches.")
     return trainer

@@ -11,10 +11,7 @@ from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 from lightning.pytorch.loggers import CSVLogger
 
 from mvp_lightning import __version__, atomic
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.template import MASK, parse_template
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.catalog import build_method
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.manifest import Manifest, read_manifest
 from mvp_lightning.packs.pack import write_pack
@@ -26,9 +23,9 @@ from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.curves import Curves
 from mvp_lightning.training.datamodule import BenchmarkData
 from mvp_lightning.training.module import SELECTION, MVPModule
-from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
 from mvp_lightning.training.placement import device_name, listed, make_trainer
 from mvp_lightning.training.run_dir import RunDir
+from mvp_lightning.training.setup import Setup
 from mvp_lightning.training.shortcuts import Shortcuts
 from mvp_lightning.training.tracking import Tracker, wandb_mode
 
@@ -40,33 +37,19 @@ class Run:
 
     def __init__(self, cli: CommandLine, run_dir: RunDir, callbacks: Sequence[Callback] = ()) -> None:
         self.settings, self.run_dir = cli.settings, run_dir
-        model = dict(self.settings["model"])
-        self.description = model.pop("method")
-        self.options, self.method = ModelOptions(**model), build_method(self.description)
-        self.data_options, self.cache_options = DataOptions(**self.settings["data"]), CacheOptions(**self.settings["cache"])
-        self.name = self.settings["name"] or self.data_options.dialect or self.data_options.name
-        self._check()
+        self.setup = Setup(self.settings)
         given = cli.trainer_arguments()
         self._loggers, given["callbacks"] = listed(given["logger"]), [*listed(given["callbacks"]), *callbacks]
-        if given["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in given["callbacks"]):
+        if given["enable_progress_bar"] is not False and not any(
+            isinstance(c, ProgressBar) for c in given["callbacks"]
+        ):
             given["callbacks"].append(_ProgressBar())
-        self.trainer: Trainer = make_trainer(given, self.data_options, run_dir.path)
-
-    def _check(self) -> None:
-        data = self.data_options
-        parts = parse_template(data.template, Inputs.of(data.text, data.text_pair)) if data.template is not None else []
-        if self.method.needs_mask and MASK not in parts:
-            raise MVPError(
-                f"Prompts that start from the mask token need a template with {MASK}. "
-                "Set --data.template ('auto' is the benchmark's), or --model.method.start tokens."
-            )
-        if self.settings["checkpoint_steps"] < 1:
-            raise MVPError("--checkpoint_steps must be at least 1.")
+        self.trainer: Trainer = make_trainer(given, self.setup.data, run_dir.path)
 
     def load(self, checkpoint: dict[str, Any] | None = None) -> None:
-        seed, data = int(self.settings["seed_everything"]), self.data_options
-        source = BackboneSource(self.options.backbone, checkpoint and checkpoint[checkpoints.KEY]["revision"])
-        head = self._earlier_head(source) if self.options.start_from_head else None
+        seed, data = int(self.settings["seed_everything"]), self.setup.data
+        source = BackboneSource(self.setup.model.backbone, checkpoint and checkpoint[checkpoints.KEY]["revision"])
+        head = self._earlier_head(source) if self.setup.model.start_from_head else None
         self.data = BenchmarkData(data, source, seed)
         self.data.prepare_data()
         backbone, self.backbone_id = source.load()
@@ -77,20 +60,20 @@ class Run:
 
         torch.manual_seed(seed)  # Loading may or may not have drawn random numbers.
         task = Classification(backbone.dim, data.labels, data.label_words)
-        self.model = TaskModel(backbone, self.method, task, self.options.dropout).initialise().train()
+        self.model = TaskModel(backbone, self.setup.method, task, self.setup.model.dropout).initialise().train()
         if head:
             task.load_state_dict(head)
-        self.module = MVPModule(self.model, self.options, list(self.data.reported), seed)
+        self.module = MVPModule(self.model, self.setup.model, list(self.data.reported), seed)
         if checkpoint:
             self.module.load_trained(checkpoint)
 
     def _earlier_head(self, source: BackboneSource) -> dict[str, torch.Tensor]:
         if not source.pack:
             raise MVPError("--model.start_from_head needs the directory of a `full` run as --model.backbone.")
-        earlier, data = read_manifest(source.pack), self.data_options
+        earlier, data = read_manifest(source.pack), self.setup.data
         if (earlier.labels, bool(earlier.label_words)) != (data.labels, bool(data.label_words)):
             raise MVPError(
-                f"The head of {self.options.backbone} has the labels {earlier.labels} and the label words "
+                f"The head of {self.setup.model.backbone} has the labels {earlier.labels} and the label words "
                 f"{earlier.label_words}; this run has {data.labels} and {data.label_words}."
             )
         weights = read_weights(source.pack, earlier)
@@ -100,9 +83,11 @@ class Run:
         """Train, score the best weights, and write the pack and then `metrics.json`. Only rank 0 writes."""
         trainer = self.trainer
         self.curves = Curves(self.module)
-        self.shortcuts = Shortcuts(self.model, self.cache_options, self.backbone_id.fingerprint)
+        self.shortcuts = Shortcuts(self.model, self.setup.cache, self.backbone_id.fingerprint)
         about = {"settings": self.settings, **self.backbone_id.model_dump(exclude={"name"})}
-        saver = checkpoints.LastCheckpoint(self.run_dir.checkpoint, self.settings["checkpoint_steps"], self.curves, about)
+        saver = checkpoints.LastCheckpoint(
+            self.run_dir.checkpoint, self.settings["checkpoint_steps"], self.curves, about
+        )
         trainer.callbacks += [self.shortcuts, self.curves, saver]  # type: ignore[attr-defined]
         mode = wandb_mode() if trainer.is_global_zero else None
         tracker = Tracker(self.run_dir, self.settings, mode) if mode else None
@@ -153,11 +138,11 @@ class Run:
         }
 
     def _manifest(self) -> Manifest:
-        data = self.data_options
+        data = self.setup.data
         return Manifest(
-            name=self.name,
+            name=self.setup.name,
             task=self.model.task.kind,
-            method=self.description,
+            method=self.setup.description,
             fields=self.data.inputs.fields,
             label_field=data.label,
             template=data.template,

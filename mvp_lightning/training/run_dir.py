@@ -15,16 +15,30 @@ from filelock import FileLock, Timeout
 from mvp_lightning import atomic, configs
 from mvp_lightning.errors import MVPError
 
-RUNS = Path("runs")
+# The backbone may move, since its fingerprint is checked.
+_FREE_TO_CHANGE = ("model.backbone", "data.folder", "data.micro_batch_size", "data.eval_rows", "data.splits")
 _PLACEMENT = (
     *("checkpoint_steps", "cache.", "data.micro_batch_size"),
-    *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")),
+    *(
+        f"trainer.{key}"
+        for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")
+    ),
 )
+
+
+def runs_root() -> Path:
+    return Path(os.environ.get("MVP_RUNS_DIR") or "runs")
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Without those that only say where and how a run is carried out."""
     return {key: value for key, value in configs.flatten(settings).items() if not key.startswith(_PLACEMENT)}
+
+
+def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """What keeps a run with the settings `now` from being the continuation of one with the settings `then`."""
+    a, b = ({key: settings.get(key) for key in ("seed_everything", "model", "data")} for settings in (then, now))
+    return [change for change in configs.differences(a, b) if not change.startswith(_FREE_TO_CHANGE)]
 
 
 class RunDir:
@@ -36,13 +50,13 @@ class RunDir:
     @classmethod
     def new(cls, name: str) -> "RunDir":
         stem = "".join(letter if letter.isalnum() else "_" for letter in name)[:60]
-        return cls(RUNS / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        return cls(runs_root() / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
     @classmethod
     def of_sweep_trial(cls) -> "RunDir | None":
         """Under `wandb agent`, a folder that all ranks and all attempts of the trial agree on."""
         sweep, run = os.environ.get("WANDB_SWEEP_ID"), os.environ.get("WANDB_RUN_ID")
-        return cls(Path(os.environ.get("MVP_SWEEP_DIR") or RUNS / sweep) / run) if sweep and run else None
+        return cls(runs_root() / sweep / run) if sweep and run else None
 
     @property
     def finished(self) -> bool:
@@ -59,10 +73,11 @@ class RunDir:
         if self.path.exists() and not self.path.is_dir():
             raise MVPError(f"--run_dir {self.path} is a file.")
         saved = self.checkpoint.exists() or self.pack.exists()
+        same = self.config.is_file() and not changes(configs.read_yaml(self.config), settings)
         if not self.metrics.exists():
-            if self.holds(checkpoint) or (not saved and (not self.config.exists() or self.has_settings(settings))):
+            if self.holds(checkpoint) or (not saved and (same or not self.config.exists())):
                 return
-            if self.checkpoint.exists() and self.has_settings(settings):
+            if self.checkpoint.exists() and same:
                 raise MVPError(
                     f"{self.path} already holds this run, unfinished. Continue it with --ckpt_path {self.checkpoint}."
                 )
@@ -76,7 +91,9 @@ class RunDir:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout as error:
-            raise MVPError(f"{self.path} already holds another run, which is running. Choose a new --run_dir.") from error
+            raise MVPError(
+                f"{self.path} already holds another run, which is running. Choose a new --run_dir."
+            ) from error
         except OSError as error:
             raise MVPError(f"Cannot write in {self.path}: {error.strerror}.") from error
         try:

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import datasets
+import numpy as np
 from datasets import ClassLabel, Dataset
 
+from mvp_lightning.data.batching import Indices
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.training.options import DataOptions
 
 DATA_DIR = "MVP_DATA_DIR"
 
@@ -54,6 +57,19 @@ class Source:
             return datasets.load_dataset(path, subset or None, split=split)
         except Exception as error:  # The hub's client raises many kinds, with no common base.
             raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
+
+
+def sources_of(options: DataOptions) -> dict[str, Source]:
+    """Under the prefix that their splits are reported with. The one with none is also trained on."""
+    standard = Source(str(options.name), options.hub, options.folder)
+    if not options.dialect:
+        return {"": standard}
+    return {"": Source(options.dialect, options.dialect_hub, renamed=options.dialect_columns), "standard_": standard}
+
+
+def sample_order(rows: int, seed: int) -> Indices:
+    """A sample of a split is the start of this order."""
+    return np.random.default_rng(seed).permutation(rows)
 
 
 def class_names(table: Dataset, column: str, expected: Sequence[str]) -> list[str] | None:

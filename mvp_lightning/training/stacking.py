@@ -13,6 +13,8 @@ from mvp_lightning.errors import MVPError
 METHOD, GATE = "model.method", "model.method.gate"
 CHOOSERS = {"benchmark": "", "method": "method/", "budget": "budget/"}
 """Plain keys with which a sweep picks configs, and the folder that each looks in."""
+CASE = "case"
+"""Holds keys that a sweep varies together, such as a method and its own learning rate."""
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Stack:
         if name in within:
             raise MVPError(f"The config '{name}' extends itself.")
         layer = json.loads(name) if name.startswith("{") else configs.read_yaml(configs.find(name))
+        layer |= layer.pop(CASE, {})
         parents = [layer.pop("extends")] if "extends" in layer else []
         parents += [_chosen(folder, layer.pop(key)) for key, folder in CHOOSERS.items() if key in layer]
         for parent in parents:
@@ -67,10 +70,6 @@ class Stack:
         """The same settings as jsonargparse takes them."""
         layers = [layer for layer in (*self.layers, self.method) if layer]
         return [f"--config={json.dumps(layer, default=str)}" for layer in layers] + self.flags
-
-
-def flag_value(args: Sequence[str], name: str) -> str | None:
-    return next((value for flag, value, _ in reversed(list(_options(args))) if flag == name), None)
 
 
 def _options(args: Sequence[str]) -> Iterator[tuple[str, str, list[str]]]:

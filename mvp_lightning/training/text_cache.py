@@ -70,7 +70,9 @@ class TextCache:
         for key, stored in entries.items():
             self._remember(key, stored)
         if self.disk.filling:
-            self.disk.put({key: stored.cpu().view(torch.uint8).flatten().numpy().data for key, stored in entries.items()})
+            self.disk.put(
+                {key: stored.cpu().view(torch.uint8).flatten().numpy().data for key, stored in entries.items()}
+            )
 
     def _remember(self, key: str, stored: Tensor) -> None:
         if stored.nbytes <= self.memory_left:

@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+# Reproduction: see docs/reproducing.md.
+BUDGET ?= paper
+OUT ?= runs/$(BUDGET)
+LAUNCHER ?= local
+GPUS_PER_TRIAL ?= 1
+SEEDS ?= $(if $(filter paper,$(BUDGET)),0 1 2,0)
+DRY := $(filter-out 0,$(DRY_RUN))
+SWEEP = $(BIN)/mvp sweep --out "$(OUT)" --budget $(BUDGET) --launcher $(LAUNCHER) \
+	--gpus_per_trial $(GPUS_PER_TRIAL) $(if $(JOBS),--jobs $(JOBS)) $(if $(DRY),--dry_run)
+
+table3 := table3
+table4 := dialect_backbones dialect
+table5 := k
+table6 := table6_full same_vs_different
+table7 := table7
+figure2 := length
+regularisers := regularisers
+all := $(table3) $(table4) $(table5) $(table6) $(table7) $(figure2)
+REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 regularisers all)
+
+.PHONY: install demo test lint bench tune $(REPRODUCE)
+
+install: $(READY)
+
+$(READY): requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: $(READY)
+	run=runs/demo-$$(date +%Y%m%d-%H%M%S) && $(BIN)/mvp fit --config configs/demo.yaml --run_dir $$run \
+		&& echo && cat demo/new.jsonl && $(BIN)/mvp predict --pack $$run/pack --input demo/new.jsonl
+
+test: $(READY)
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(FLAGS)
+
+tune: $(READY)
+	@$(SWEEP) sweeps/lr.yaml -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)
+
+# The report is drawn even if a trial fails, and the target then fails too.
+$(REPRODUCE): reproduce-%: $(READY)
+	@$(SWEEP) $($*:%=sweeps/%.yaml) --seeds $(SEEDS) $(if $(DRY),,--report$(if $(filter table7 all,$*), --analyze)) -- $(FLAGS)

@@ -1,0 +1,71 @@
+"""Runs each contender in a process of its own, so that peak memory is its own too."""
+
+import argparse
+import multiprocessing
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from benchmarks import report, worker
+from benchmarks.workload import DEVICE, DTYPE, POOL, Workload, matrix_gflops, sorted_pool, spread
+from mvp_lightning import atomic
+from mvp_lightning.training.placement import device_name
+
+BATCH, LARGE_BATCH, EPOCHS = 16, 64, 5
+NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
+
+
+def measure(name: str, work: Workload, *flags: str) -> dict[str, Any]:
+    print(f"{work.benchmark}: {name}, {len(work.rows)} rows", *flags, file=sys.stderr)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(worker.measure, name, work, *flags).result() | {"rows": len(work.rows)}
+
+
+def help_seconds() -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "mvp_lightning", "--help"], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("--backbone", default="FacebookAI/roberta-base")
+    parser.add_argument("--batches", type=int, default=128 if DEVICE.type == "cuda" else 6, help="Batches an epoch.")
+    parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="Gets results.json, a table and a plot.")
+    args = parser.parse_args()
+
+    results: dict[str, Any] = {
+        "device": device_name(DEVICE),
+        "precision": str(DTYPE).removeprefix("torch."),
+        "backbone": args.backbone,
+        "versions": {name: version(name) for name in ("torch", "transformers", "peft", "lightning")},
+        "matrix_gflops": matrix_gflops(),
+        "help_seconds": help_seconds(),
+        "speed": {},
+    }
+    size = max(POOL, 10 * args.batches * BATCH)
+    pools = {benchmark: sorted_pool(benchmark, args.backbone, size, BATCH) for benchmark in ("mnli", "sst2")}
+    for benchmark, pool in pools.items():
+        work = Workload(benchmark, args.backbone, spread(pool, args.batches), EPOCHS)
+        results["speed"][benchmark] = {name: measure(name, work) for name in report.NAMES}
+
+    longest = Workload("mnli", args.backbone, sorted_pool("mnli", args.backbone, POOL, LARGE_BATCH)[:1], 1, False)
+    results["memory"] = {"fast": measure("fast", longest, *NO_CACHE), "lora": measure("lora", longest)}
+
+    budget = results["budget_gb"] = round(0.0025 * args.batches * BATCH, 2)  # A third of what the larger set needs.
+    sets = (Workload("mnli", args.backbone, spread(pools["mnli"], n * args.batches), 1, False) for n in (1, 10))
+    results["scaling"] = [measure("fast", work, f"--cache.memory_gb={budget}", "--cache.disk_gb=0") for work in sets]
+    results["matrix_gflops"] = max(results["matrix_gflops"], matrix_gflops())
+
+    atomic.write_json(args.out / "results.json", results)
+    atomic.write_text(args.out / "results.md", text := report.markdown(results))
+    report.plot(results, args.out / "speed.png")
+    print(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Both recipes as users run them: `mvp fit` with its logging, checkpoints and an empty cache, then `Predictor`."""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from lightning.pytorch.callbacks import LambdaCallback
+
+from benchmarks.workload import ProductCounter, Workload, best_seconds, peak_gb
+from mvp_lightning import Predictor
+from mvp_lightning.training.command_line import CommandLine
+from mvp_lightning.training.run import Run
+from mvp_lightning.training.run_dir import RunDir
+from mvp_lightning.training.sources import sample_order
+
+
+def measure(name: str, work: Workload, flags: Sequence[str] = ()) -> dict[str, Any]:
+    """`name` is a file in configs/method."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, rows, batch_size = Path(scratch), work.rows, len(work.batches[0])
+        os.environ.update(MVP_CACHE_DIR=scratch, WANDB_MODE="disabled")
+        _write_splits(folder, work)
+        args = [
+            *(f"--config={work.benchmark}", f"--config=method/{name}", f"--model.backbone={work.backbone}"),
+            *(f"--data.folder={folder}", f"--data.train_rows={len(rows)}", f"--data.batch_size={batch_size}"),
+            f"--config={json.dumps({'data': {'splits': ['validation']}, 'trainer': {'devices': 1}})}",
+            *(f"--trainer.max_epochs={work.epochs}", "--trainer.enable_progress_bar=false", *flags),
+        ]
+        seconds: list[float] = []
+        timer = LambdaCallback(on_train_epoch_end=lambda *_: seconds.append(run.curves.seconds))
+        run = Run(CommandLine("fit", args), RunDir(folder / "run"), [timer])
+        run.load()
+        warm_up, _ = run.data.selection.take(run.data.selection.lengths * 0)
+        run.model.to(run.trainer.strategy.root_device)(warm_up).mixed.sum().backward()
+        run.model.zero_grad()
+        counter = ProductCounter(run.model)
+        run.fit(None, 0)
+        found = {"seconds": seconds, "flops": counter.flops, "peak_gb": peak_gb()}
+        if not work.predict:
+            return found
+        predictor = Predictor.load(run.run_dir.pack, mixed_precision=True)
+        return found | {"predict_seconds": best_seconds(lambda: predictor.predict(rows, batch_size=batch_size))}
+
+
+def _write_splits(folder: Path, work: Workload) -> None:
+    """One spare row stands where the run takes its selection row from, so that it trains on exactly the workload."""
+    rows = work.rows
+    spare = rows[-1] | dict.fromkeys(work.inputs.columns, "a")
+    rows.insert(int(sample_order(len(rows) + 1, work.options.sample_seed)[0]), spare)
+    pq.write_table(pa.Table.from_pylist(rows), folder / "train.parquet")
+    pq.write_table(pa.Table.from_pylist([spare]), folder / "validation.parquet")

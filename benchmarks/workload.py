@@ -1,0 +1,105 @@
+"""The rows that every contender gets, and what is measured on them."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AutoTokenizer
+
+from mvp_lightning import configs
+from mvp_lightning.data.batching import sorted_batches
+from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.model.precision import DTYPES, best_precision
+from mvp_lightning.training.options import DataOptions
+from mvp_lightning.training.sources import Source, sample_order
+
+POOL = 4096
+MAX_LENGTH = 256
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DTYPE = DTYPES[best_precision(DEVICE.type)]
+Row = dict[str, Any]
+
+
+@dataclass
+class Workload:
+    benchmark: str
+    backbone: str
+    batches: list[list[Row]]
+    epochs: int
+    predict: bool = True
+
+    @property
+    def options(self) -> DataOptions:
+        return DataOptions(**configs.read_yaml(configs.find(self.benchmark))["data"])
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.options.inputs
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for batch in self.batches for row in batch]
+
+
+def sorted_pool(benchmark: str, backbone: str, size: int, batch_size: int) -> list[list[Row]]:
+    """A random sample of the training split in batches sorted by length, longest first."""
+    shape = Workload(benchmark, backbone, [], 0)
+    options, inputs = shape.options, shape.inputs
+    table = Source(benchmark, options.hub).load("train", [*inputs.columns, options.label])
+    rows = table.select(sample_order(len(table), 0)[:size]).to_list()
+    tokens = AutoTokenizer.from_pretrained(backbone)(*zip(*map(inputs.texts, rows), strict=True))["input_ids"]
+    return [[rows[index] for index in batch] for batch in sorted_batches(np.array(list(map(len, tokens))), batch_size)]
+
+
+def spread(pool: list[list[Row]], count: int) -> list[list[Row]]:
+    """Batches from all over the pool. They hold as little padding as a large set's, which a small sample's would not."""
+    return [pool[int((index + 0.5) * len(pool) / count)] for index in range(count)]
+
+
+def clock() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 2) -> float:
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return min(times)
+
+
+def peak_gb() -> float:
+    """Allocated on the GPU, or the whole process's resident memory."""
+    if DEVICE.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 1e9
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def matrix_gflops() -> float:
+    """The machine's rate on one large product, in the precision that training uses."""
+    size = 8192 if DEVICE.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=DEVICE).to(DTYPE)
+    return 2 * size**3 / best_seconds(lambda: matrix @ matrix, repeats=20) / 1e9
+
+
+class ProductCounter:
+    """Counts the operations of a model's linear layers, with those that their backward pass will take."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.flops = 0
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                layer.register_forward_hook(self._count)
+
+    def _count(self, layer: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> None:
+        products = 1 + output.requires_grad * (inputs[0].requires_grad + layer.weight.requires_grad)
+        self.flops += 2 * output.numel() * layer.in_features * products

@@ -1,0 +1,8 @@
+# `make demo`. The rows in demo/ are model-written and model-labelled.
+extends: method/fast
+data:
+  name: demo
+  folder: demo
+  labels: [billing, delivery, account, product]
+  template: "{text} This is about my <mask>."
+  label_words: [bill, delivery, account, product]

@@ -1,0 +1,114 @@
+"""Which runs make up a cell of a table."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from statistics import mean, stdev
+from typing import Any
+
+from mvp_lightning.experiments.paper import Layout, Row
+from mvp_lightning.experiments.tuning import Winners
+from mvp_lightning.training.command_line import CommandLine
+from mvp_lightning.training.records import Record
+from mvp_lightning.training.run_dir import result_settings
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A figure over seeds."""
+
+    mean: float
+    deviation: float | None
+    seeds: int
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        return cls(mean(values), stdev(values) if len(values) > 1 else None, len(values))
+
+    def __str__(self) -> str:
+        return f"{self.mean:.1f}" + ("" if self.deviation is None else f" ± {self.deviation:.1f}")
+
+
+@dataclass
+class Cell:
+    """Runs that differ in nothing but their seed."""
+
+    runs: list[Record]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.runs[0].settings
+
+    def accuracy(self, split: str) -> Spread:
+        return Spread.of([100 * run.results["metrics"][split]["accuracy"] for run in self.runs])
+
+    @property
+    def splits(self) -> list[str]:
+        return self.settings["data"]["splits"]
+
+    @property
+    def seconds(self) -> float:
+        return mean(run.results["train"]["seconds"] for run in self.runs)
+
+    @property
+    def share(self) -> float:
+        counts = self.runs[0].results["parameters"]
+        return counts["trainable"] / counts["backbone"]
+
+
+def group(records: Iterable[Record]) -> list[Cell]:
+    """Oldest first. Of two runs with the same seed, the newer counts."""
+    groups: dict[str, dict[int, Record]] = defaultdict(dict)
+    for record in sorted(records, key=lambda record: record.finished_at):
+        settings = result_settings(record.settings) | {"seed_everything": None, "name": None}
+        if settings["model.start_from_head"]:
+            settings["model.backbone"] = None  # Each seed has its own.
+        key = json.dumps(settings, sort_keys=True)
+        groups[key] = groups.pop(key, {}) | {record.settings["seed_everything"]: record}
+    return [Cell(list(seeds.values())) for seeds in groups.values()]
+
+
+class Cells:
+    """The tables show one budget on one backbone: that of most runs."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.winners, self.everything = Winners(records), group(records)
+        reported = [cell for cell in self.everything if not cell.settings["tuning"]]
+        budgets = Counter(_budget(run.settings) for cell in reversed(reported) for run in cell.runs)
+        reported = [cell for cell in reported if _budget(cell.settings) == budgets.most_common(1)[0][0]]
+        pretrained = [cell for cell in reported if _start(cell.settings) == "pretrained"]
+        backbones = Counter(cell.settings["model"]["backbone"] for cell in reversed(pretrained))
+        backbone = backbones.most_common(1)[0][0] if backbones else None
+        self._cells = [c for c in reported if c not in pretrained or c.settings["model"]["backbone"] == backbone]
+
+    def find(self, layout: Layout, row: Row, benchmark: str) -> Cell | None:
+        """If the row was run with several rates: the tuned ones, or else the newest. Never the best score."""
+        wanted = (benchmark, layout.dialect, row.start, _recipe_of(row.flags))
+        matches = [
+            cell
+            for cell in reversed(self._cells)
+            if (data := cell.settings["data"])
+            and (data["name"], bool(data["dialect"]), _start(cell.settings), _recipe(cell.settings)) == wanted
+        ]
+        return max(matches, key=lambda cell: self.winners.used_by(cell.settings), default=None)
+
+
+def _budget(settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return settings["protocol"], settings["data"]["train_rows"], settings["data"]["eval_rows"]
+
+
+def _start(settings: Mapping[str, Any]) -> str:
+    if not settings["model"]["start_from_head"]:
+        return "pretrained"
+    return "standard" if settings["trainer"]["max_epochs"] and settings["model"]["lr"] else "untrained"
+
+
+def _recipe(settings: Mapping[str, Any]) -> tuple[Any, ...]:
+    return settings["model"]["method"], bool(settings["data"]["template"]), bool(settings["data"]["label_words"])
+
+
+@cache
+def _recipe_of(flags: str) -> tuple[Any, ...]:
+    return _recipe(CommandLine("fit", flags.split()).settings)

@@ -1,0 +1,79 @@
+"""What a pack's gate does with some rows: the measurements behind Table 7."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from statistics import mean
+from typing import Any
+
+import readability
+import torch
+
+from mvp_lightning.data.inputs import Texts
+from mvp_lightning.data.labels import LabelIndex
+from mvp_lightning.errors import MVPError
+from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.predictor import CHUNK_ROWS
+from mvp_lightning.training.options import DataOptions
+from mvp_lightning.training.sources import class_names, sample_order, sources_of
+
+BINS = 40
+LEAST_SPREAD = 0.05
+"""A gate whose weights deviate less than this over rows is in effect a fixed average."""
+Example = tuple[Texts, Any]
+"""A row's texts, and its label or `None`."""
+
+
+def benchmark_rows(options: DataOptions, split: str | None, rows: int | None) -> Iterator[Example]:
+    """By default the last reported split, and the rows of it that a run with these options scores."""
+    inputs = options.inputs
+    table = sources_of(options)[""].load(split or options.splits[-1], [*inputs.columns, options.label])
+    names = class_names(table, options.label, options.labels) or options.labels
+    named = {-1: None, **dict(enumerate(names))}
+    sample = table.select(sample_order(len(table), options.sample_seed)[: rows or options.eval_rows])
+    return ((inputs.texts(row), named.get(row[options.label], row[options.label])) for row in sample)
+
+
+def words_and_flesch(texts: Texts) -> tuple[int, float | None]:
+    sentences = (re.findall(r"\w+(?:['-]\w+)*", part) for text in texts for part in re.split(r"(?<=[.!?])\s+", text))
+    lines = [" ".join(words) for words in sentences if any(map(str.isalnum, "".join(words)))]
+    score = readability.getmeasures("\n".join(lines))["readability grades"]["FleschReadingEase"] if lines else None
+    return sum(len(line.split()) for line in lines), score
+
+
+def analyse(pack: Pack, examples: Iterable[Example], batch_size: int = 32) -> dict[str, Any]:
+    lengths, model = pack.manifest.method["lengths"], pack.model
+    index, examples = LabelIndex(pack.manifest.labels), iter(examples)
+    gates, guesses, labels, styles = [], [], [], []
+    while chunk := list(islice(examples, CHUNK_ROWS)):
+        known = [-1 if label is None else index(label) for _, label in chunk]
+        for batch, (mixed, branches) in pack.run([texts for texts, _ in chunk], batch_size):
+            alone = model.task.each_branch(model.backbone, branches)
+            gates.append(branches.log_weights.exp().cpu())
+            guesses.append(torch.cat([alone, mixed[:, None]], 1).argmax(-1).cpu())
+            labels += [known[row] for row in batch]
+            styles += [words_and_flesch(chunk[row][0]) for row in batch]
+    if not labels:
+        raise MVPError("There are no rows to analyse.")
+
+    weights, truth = torch.cat(gates), torch.tensor(labels)
+    right = (torch.cat(guesses) == truth[:, None])[truth >= 0]
+    *each, together = right.double().mean(0).tolist() if len(right) else [None] * right.shape[1]
+    favourites, prompts = weights.argmax(1).tolist(), []
+    for prompt, (length, weight) in enumerate(zip(lengths, weights.T, strict=True)):
+        favouring = [style for style, favourite in zip(styles, favourites, strict=True) if favourite == prompt]
+        scores = [score for _, score in favouring if score is not None]
+        prompts.append(
+            {
+                "length": length,
+                "rows": len(favouring),
+                "words": float(mean(words for words, _ in favouring)) if favouring else None,
+                "flesch": mean(scores) if scores else None,
+                "accuracy_alone": each[prompt],
+                "weight_mean": float(weight.mean()),
+                "weight_deviation": float(weight.std(correction=0)),
+                "histogram": weight.clamp(0, 1).histc(BINS, 0, 1).long().tolist(),
+            }
+        )
+    hardly_varies = float(weights.std(0, correction=0).max()) < LEAST_SPREAD
+    return {"rows": len(labels), "accuracy": together, "hardly_varies": hardly_varies, "prompts": prompts}

@@ -1,0 +1,80 @@
+"""The pictures of reports and analyses."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from mvp_lightning.atomic import staged
+from mvp_lightning.experiments import paper
+from mvp_lightning.experiments.results import Found, average
+
+_DPI = 130
+
+
+def _panels(titles: list[str], height: float = 3.0, width: float = 2.6, **options: Any) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(max(5.5, width * len(titles) + 1), height), layout="constrained")
+    panels = list(figure.subplots(1, len(titles), squeeze=False, **options)[0])
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_title(title, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with staged(path) as draft:
+        figure.savefig(draft, format="png", dpi=_DPI)
+
+
+def _benchmarks(found: Found) -> list[str]:
+    return [benchmark for benchmark in paper.BENCHMARKS if any(benchmark == name for _, name in found)]
+
+
+def by_method(found: Found, path: Path) -> None:
+    """Table 3, with the paper's figures as rings."""
+    rows, benchmarks = paper.TABLE_3.rows, _benchmarks(found)
+    figure, panels = _panels([paper.BENCHMARKS[name] for name in benchmarks], height=4.2, width=2.3, sharey=True)
+    marks = {}
+    for axes, benchmark in zip(panels, benchmarks, strict=True):
+        for place, row in enumerate(rows):
+            if row.figures:
+                theirs = row.figures[paper.FIVE.index(benchmark)]
+                (marks["the paper's"],) = axes.plot(theirs, place, "o", color="dimgray", fillstyle="none")
+            if cell := found.get((row.label, benchmark)):
+                score = average({benchmark: cell})
+                marks["ours"] = axes.errorbar(score.mean, place, xerr=score.deviation, fmt="o", color="tab:blue")
+        axes.set(xlabel="Accuracy, %", ylim=(len(rows) - 0.5, -0.5), xmargin=0.1)
+        axes.set_yticks(range(len(rows)), [row.label for row in rows])
+        axes.grid(axis="y", color="0.92")
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=2, frameon=False)
+    _save(figure, path)
+
+
+def by_length(found: Found, path: Path) -> None:
+    """Figure 2."""
+    benchmarks = _benchmarks(found)
+    figure, panels = _panels([paper.BENCHMARKS[name] for name in benchmarks])
+    for axes, benchmark in zip(panels, benchmarks, strict=True):
+        cells = {place: found.get((str(length), benchmark)) for place, length in enumerate(paper.LENGTHS)}
+        scores = {place: average({benchmark: cell}) for place, cell in cells.items() if cell}
+        deviations = [score.deviation or 0 for score in scores.values()]
+        axes.errorbar(list(scores), [score.mean for score in scores.values()], deviations, marker="o")
+        axes.set_xticks(list(cells), map(str, paper.LENGTHS))
+        axes.set(xlabel="Prompt length", xlim=(-0.4, len(cells) - 0.6))
+    panels[0].set_ylabel("Accuracy, %")
+    _save(figure, path)
+
+
+def gate_weights(analyses: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    """For each analysis, under its title, how each prompt's weight is distributed over rows."""
+    figure, panels = _panels(list(analyses), height=3.3)
+    for axes, analysis in zip(panels, analyses.values(), strict=True):
+        for number, prompt in enumerate(analysis["prompts"], 1):
+            counts = prompt["histogram"]
+            edges = [edge / len(counts) for edge in range(len(counts) + 1)]
+            axes.stairs(counts, edges, fill=True, alpha=0.55, label=f"prompt {number}, length {prompt['length']}")
+        axes.set(xlabel="Gate weight", xlim=(0, 1))
+    panels[0].set_ylabel("Rows")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    _save(figure, path)

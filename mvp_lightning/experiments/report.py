@@ -1,0 +1,102 @@
+"""`mvp report`."""
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from mvp_lightning import atomic
+from mvp_lightning.arguments import Parser
+from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.experiments import gates, paper, plots, results
+from mvp_lightning.experiments.cells import Cell, Cells
+from mvp_lightning.experiments.tables import Table
+from mvp_lightning.packs.loading import load_packs
+from mvp_lightning.training.options import DataOptions
+from mvp_lightning.training.records import Record, finished_runs
+
+log = logging.getLogger(__name__)
+ANALYSIS = "analysis.json"
+_SWEEP_ID = re.compile(r"([\w.-]+/[\w.-]+/)?[a-z0-9]{8}")
+_PLOTS = {"table3": plots.by_method, "figure2": plots.by_length}
+
+
+def report(args: Sequence[str]) -> None:
+    """Draw the paper's tables and figures from finished runs, in Markdown, CSV, LaTeX and PNG."""
+    parser = Parser("report", report.__doc__)
+    parser.add_argument("source", nargs="+", help="Folders of runs, or W&B sweeps as ENTITY/PROJECT/ID.")
+    parser.add_argument("--out", type=Path, help="Default: the first folder, or reports/ID.")
+    parser.add_argument("--analyze", action="store_true", help="Run the gate analysis that Table 7 still lacks.")
+    options = parser.parse_args(args)
+    records = [record for source in options.source for record in _records(source)]
+    if not records:
+        raise MVPError(f"There is no finished run in {', '.join(options.source)}.")
+    first = Path(options.source[0])
+    out = options.out or (first if first.is_dir() else Path("reports", first.name))
+    cells = Cells(records)
+
+    tables: list[Table] = []
+    pictures: set[str] = set()
+    shown: list[Cell] = []
+    for layout in paper.LAYOUTS:
+        found = results.find_cells(cells, layout)
+        # One row that another table shares does not call for this table.
+        if len({label for label, _ in found}) > (layout.name == "regularisers"):
+            tables.append(results.accuracy_table(layout, found, cells))
+            shown += found.values()
+            if layout.name in _PLOTS:
+                _PLOTS[layout.name](found, out / f"{layout.name}.png")
+                pictures.add(layout.name)
+    if analyses := _analyses(cells, options.analyze):
+        after = sum(table.name.startswith("table") for table in tables)
+        tables.insert(after, results.gate_table(analyses))
+        plots.gate_weights({paper.BENCHMARKS[name]: found for name, found in analyses.items()}, out / "table7.png")
+        pictures.add("table7")
+    tables = [results.conditions_table(shown or cells.everything), *tables, results.every_run_table(cells)]
+
+    sections = ["# Results\n\nRows marked 'the paper's' are the paper's figures. A cell with no run is empty.\n"]
+    for table in tables:
+        atomic.write_text(out / f"{table.name}.csv", table.csv())
+        atomic.write_text(out / f"{table.name}.tex", table.latex())
+        sections.append(table.markdown() + f"\n![{table.title}]({table.name}.png)\n" * (table.name in pictures))
+    atomic.write_text(out / "report.md", "\n".join(sections))
+    print(f"{len(records)} runs: {out / 'report.md'}")
+
+
+def _records(source: str) -> list[Record]:
+    if Path(source).is_dir():
+        return finished_runs(Path(source))
+    if not _SWEEP_ID.fullmatch(source):
+        raise MVPError(f"'{source}' is neither a folder nor a W&B sweep, which is written ENTITY/PROJECT/ID.")
+    import wandb
+
+    try:
+        runs = [run for run in wandb.Api().sweep(source).runs if "results" in run.summary_metrics]
+    except (wandb.Error, ValueError) as error:
+        raise MVPError(f"There is no folder '{source}', and W&B gives no such sweep: {first_line(error)}") from error
+    return [
+        Record(
+            run.config["settings"], run.summary_metrics["results"], datetime.fromisoformat(run.created_at).timestamp()
+        )
+        for run in runs
+    ]
+
+
+def _analyses(cells: Cells, make_missing: bool) -> dict[str, dict[str, Any]]:
+    """Of Table 3's MVP runs. Each is kept in its run directory."""
+    found = {}
+    for (label, benchmark), cell in results.find_cells(cells, paper.TABLE_3).items():
+        run = min(cell.runs, key=lambda run: run.settings["seed_everything"])
+        if label != "MVP" or not run.path:
+            continue
+        if make_missing and not (run.path / ANALYSIS).is_file():
+            log.info("Analysing the gate of %s", run.path)
+            rows = gates.benchmark_rows(DataOptions(**run.settings["data"]), None, None)
+            (pack,) = load_packs([run.path]).values()
+            atomic.write_json(run.path / ANALYSIS, gates.analyse(pack, rows))
+        if (run.path / ANALYSIS).is_file():
+            found[benchmark] = json.loads((run.path / ANALYSIS).read_bytes())
+    return found

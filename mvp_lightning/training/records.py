@@ -1,0 +1,73 @@
+"""Finished runs, as later runs and reports see them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mvp_lightning import configs
+from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.training.run_dir import RunDir
+
+_SAME_AS_STANDARD_RUN = (
+    *("seed_everything", "protocol", "model.backbone"),
+    *(f"data.{key}" for key in ("name", "train_rows", "sample_seed", "max_length", "template", "label_words")),
+)
+
+
+@dataclass
+class Record:
+    settings: dict[str, Any]
+    results: dict[str, Any]
+    """The contents of `metrics.json`."""
+    finished_at: float
+    path: Path | None = None
+    """`None` for a run that is known only from W&B."""
+
+    @property
+    def selection_rank(self) -> tuple[float, float]:
+        """Higher is better, judged on the selection rows alone."""
+        selection = self.results["selection"]
+        return selection.get("accuracy", 0), -selection.get("loss", 0)
+
+
+def finished_runs(root: Path) -> list[Record]:
+    """At any depth, oldest first."""
+    records = []
+    for run in (RunDir(path.parent) for path in root.rglob("metrics.json")):
+        settings = configs.read_yaml(run.config) if run.config.is_file() else {}
+        if "checkpoint_steps" not in settings:  # Another tool's files.
+            continue
+        try:
+            records.append(
+                Record(settings, json.loads(run.metrics.read_bytes()), run.metrics.stat().st_mtime, run.path)
+            )
+        except ValueError as error:
+            raise MVPError(f"Cannot read {run.metrics}: {first_line(error)}") from error
+    return sorted(records, key=lambda record: record.finished_at)
+
+
+class MissingBackboneError(MVPError):
+    """The run that a dialect run builds on has not finished."""
+
+
+def with_standard_run(settings: dict[str, Any], root: Path) -> dict[str, Any]:
+    """Turn `--model.on_standard_run` into the backbone and head that it means, which a sweep file cannot spell out."""
+    if not settings["model"]["on_standard_run"]:
+        return settings
+    candidates = [run for run in finished_runs(root) if _is_standard_run(run.settings, settings)]
+    if not candidates:
+        raise MissingBackboneError(
+            f"There is no backbone for {settings['data']['dialect']}: {root} holds no finished `full` run on "
+            f"{settings['data']['name']} with seed {settings['seed_everything']} and this budget. "
+            "Run sweeps/dialect_backbones.yaml first."
+        )
+    found = {"backbone": str(Path(str(candidates[-1].path)).resolve()), "start_from_head": True}
+    return settings | {"model": settings["model"] | found | {"on_standard_run": False}}
+
+
+def _is_standard_run(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    a, b = configs.flatten(theirs), configs.flatten(ours)
+    is_full = a["model.method.name"] == "full" and not a["data.dialect"] and not a["tuning"]
+    return is_full and all(a[key] == b[key] for key in _SAME_AS_STANDARD_RUN)

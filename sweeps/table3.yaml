@@ -1,0 +1,12 @@
+# Table 3's seven rows, the other reading of its Prefix rows (single prompts), and the fast recipe.
+name: table3
+program: mvp
+method: grid
+metric: {name: selection/accuracy, goal: maximize}
+command: ["${env}", mvp, fit, --config, "${args_json_file}"]
+parameters:
+  budget: {value: paper}
+  seed_everything: {values: [0]}
+  benchmark: {values: [mnli, qnli, sst2, ag_news, yahoo_answers]}
+  method:
+    values: [full, classifier, adapter, adapter_small, prefix, prefix_small, mvp, single_100, single_50, fast]

@@ -1,0 +1,103 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+
+from mvp_lightning import MVPError, Predictor
+from tests.tiny import TEXTS, largest_gap
+
+
+@pytest.fixture(scope="module")
+def predictor(pack):
+    return Predictor.load(pack)
+
+
+@pytest.fixture
+def copy(pack, tmp_path):
+    return shutil.copytree(pack, tmp_path / "pack")
+
+
+def edit(pack, **changes):
+    (pack / "pack.json").write_text(json.dumps(json.loads((pack / "pack.json").read_text()) | changes))
+
+
+def test_a_predictions_shape(predictor):
+    good, bad = predictor.predict(["great lovely great film", {"sentence": "awful terrible awful film"}])
+    assert (good["label"], bad["label"], list(good)) == ("positive", "negative", ["label", "scores", "gate"])
+    assert sum(good["scores"].values()) == pytest.approx(1) == sum(good["gate"])
+    assert predictor.predict([]) == []
+    assert predictor.predict(["the"], min_confidence=1)[0]["label"] is None
+
+
+@given(texts=st.lists(st.text(max_size=200), min_size=1, max_size=6), batch_size=st.integers(1, 6))
+def test_any_text_scores_the_same_alone_and_in_any_batch(predictor, texts, batch_size):
+    alone = [predictor.predict([text])[0] for text in texts]
+    assert largest_gap(predictor.predict(texts, batch_size=batch_size), alone) < 1e-4
+
+
+def test_many_packs_answer_as_they_do_alone(pack, pair_pack, predictor):
+    both, pairs = Predictor.load(pack, {"nli": pair_pack}), Predictor.load(pair_pack)
+    rows = [{"sentence": text, "premise": text, "hypothesis": "great"} for text in TEXTS]
+    every = both.predict(rows)
+    assert largest_gap([row["reviews"] for row in every], predictor.predict(TEXTS)) < 1e-5
+    assert largest_gap([row["nli"] for row in every], pairs.predict([(text, "great") for text in TEXTS])) < 1e-5
+    assert largest_gap(both.predict(rows[:2], task=["nli", "reviews"]), [every[0]["nli"], every[1]["reviews"]]) < 1e-5
+
+
+def test_packs_that_cannot_share_are_refused(pack, copy, fit):
+    with pytest.raises(MVPError, match="Two packs are named 'reviews'"):
+        Predictor.load(pack, copy)
+    with pytest.raises(MVPError, match="alters its backbone"):
+        Predictor.load(pack, fit("sst2", "method/bitfit"))
+    edit(copy, name="other", backbone={"name": "x", "revision": None, "fingerprint": "0"})
+    with pytest.raises(MVPError, match="different backbones"):
+        Predictor.load(pack, copy)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda p: p.predict("one text"), "list of rows"),
+        (lambda p: p.predict(["a"], task="absent"), "no task named 'absent'"),
+        (lambda p: p.predict(["a"], task=["reviews"] * 2), "1 rows but 2 task names"),
+        (lambda p: p.predict(["a"], batch_size=0), "at least 1"),
+        (lambda p: p.evaluate(["a", "b"], [0]), "one label for each row"),
+    ],
+)
+def test_bad_calls(predictor, call, cause):
+    with pytest.raises(MVPError, match=cause):
+        call(predictor)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda pack: edit(pack, format=2, task="new"), "format 2, newer"),
+        (lambda pack: edit(pack, labels=["a", "b", "c"]), "weights do not fit"),
+        (lambda pack: edit(pack, max_length="long"), "max_length"),
+        (lambda pack: edit(pack, method={"name": "mvp", "colour": 1}), "cannot be built"),
+        (lambda pack: edit(pack, method={"name": "this.Zen"}), "--plugin this"),
+        (lambda pack: (pack / "pack.json").write_text("{"), "damaged"),
+        (lambda pack: (pack / "pack.json").write_text("[]"), "damaged"),
+        (lambda pack: (pack / "pack.json").unlink(), "not a pack"),
+        (lambda pack: (pack / "weights.safetensors").unlink(), "is missing"),
+        (lambda pack: (file := pack / "weights.safetensors").write_bytes(file.read_bytes()[:-1] + b"\1"), "damaged"),
+    ],
+)
+def test_a_damaged_pack_is_named(copy, damage, cause):
+    damage(copy)
+    with pytest.raises(MVPError, match=cause):
+        Predictor.load(copy)
+
+
+def test_a_backbone_may_move_but_not_change(pack, predictor, backbone_dir, tmp_path):
+    moved = shutil.copytree(backbone_dir, tmp_path / "moved")
+    assert Predictor.load(pack, backbone=moved).predict(TEXTS) == predictor.predict(TEXTS)
+    weights = load_file(backbone_dir / "model.safetensors")
+    weights["roberta.encoder.layer.1.output.dense.weight"][3, 3] += 1e-4
+    save_file(weights, moved / "model.safetensors")
+    with pytest.raises(MVPError, match="other backbone weights"):
+        Predictor.load(pack, backbone=moved)

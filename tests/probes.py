@@ -1,0 +1,50 @@
+"""Classes that tests hand to `mvp fit` from outside the package."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import torch
+from lightning import Callback
+from torch import nn
+
+
+class NormGate(nn.Module):
+    def __init__(self, dim, prompts, sharpness: float = 1.0):
+        super().__init__()
+        self.scale, self.sharpness = nn.Parameter(torch.rand(prompts, dim)), sharpness
+
+    def forward(self, pooled):
+        return self.sharpness * (pooled * self.scale).norm(dim=-1)
+
+
+class Crash(Callback):
+    """Raises, or sends this process a signal, as a step begins."""
+
+    def __init__(self, step: int, signal_name: str | None = None, rank: int = 0):
+        self.step, self.signal_name, self.rank = step, signal_name, rank
+
+    def on_train_batch_start(self, trainer, *_):
+        if (trainer.global_step, trainer.global_rank) == (self.step, self.rank):
+            if not self.signal_name:
+                raise RuntimeError("crash")
+            os.kill(os.getpid(), signal.Signals[self.signal_name])
+
+
+class Gradients(Callback):
+    """Saves each step's gradients, and the backbone as training leaves it."""
+
+    def __init__(self, path: str):
+        self.path, self.steps = path, []
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.steps.append({name: w.grad.clone() for name, w in module.model.named_parameters() if w.requires_grad})
+
+    def on_test_start(self, trainer, module):
+        if trainer.is_global_zero:
+            torch.save({"steps": self.steps, "weights": module.model.state_dict()}, Path(self.path))
+
+
+def callback(name, **options):
+    return "--trainer.callbacks=" + json.dumps([{"class_path": f"tests.probes.{name}", "init_args": options}])

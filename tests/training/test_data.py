@@ -1,0 +1,86 @@
+import logging
+
+import pytest
+from datasets import ClassLabel, Dataset
+
+from mvp_lightning import MVPError
+from mvp_lightning.packs.backbones import BackboneSource
+from mvp_lightning.training.datamodule import BenchmarkData
+from mvp_lightning.training.options import DataOptions
+from tests.tiny import write_split
+
+ROWS = [{"text": f"row {n}" + " film" * (n % 10), "label": n % 2} for n in range(100)]
+
+
+@pytest.fixture
+def prepared(backbone_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("MVP_DATA_DIR", str(tmp_path))
+    write_split(tmp_path / "rows", "train", ROWS)
+    write_split(tmp_path / "rows", "validation", ROWS[:10])
+
+    def prepare(**options):
+        data = BenchmarkData(
+            DataOptions(name="rows", labels=["even", "odd"], **options), BackboneSource(str(backbone_dir)), 0
+        )
+        data.prepare_data()
+        return data
+
+    return prepare
+
+
+@pytest.mark.parametrize(
+    ("asked", "trained", "held"), [(None, 90, 10), (50, 50, 5), (97, 97, 3), (100, 90, 10), (500, 90, 10)]
+)
+def test_selection_rows_come_on_top_and_are_never_trained_on(prepared, asked, trained, held):
+    data = prepared(train_rows=asked)
+    assert (len(data.train), len(data.selection)) == (trained, held)
+    assert len({tuple(ids) for rows in (data.train, data.selection) for ids in rows.table["ids"]}) == trained + held
+
+
+def test_samples_are_seeded(prepared):
+    first, again, other = (list(prepared(train_rows=20, sample_seed=seed).train.table["ids"]) for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_tokenised_rows_stay_on_disk_and_follow_the_settings(prepared):
+    plain, templated = prepared().train, prepared(template="{text} <mask>").train
+    assert plain.table.cache_files
+    assert (templated.lengths == plain.lengths + 1).all()
+
+
+def test_the_run_says_how_many_rows_were_cut(prepared, caplog):
+    limit = int(prepared().reported["validation"].lengths.max()) - 3
+    with caplog.at_level(logging.INFO):
+        assert prepared(max_length=limit).reported["validation"].lengths.max() == limit
+    assert f"validation: 10 rows, 3 cut to {limit} tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"), [(["even", "odd"], [0, 1]), (["odd", "even"], [1, 0]), (["a", "b"], None)]
+)
+def test_the_hubs_own_label_names_decide(prepared, monkeypatch, names, expected):
+    def hub(path, subset, split):
+        assert (path, subset) == ("someone/rows", "small")
+        return Dataset.from_list(ROWS[:2]).cast_column("label", ClassLabel(names=names))
+
+    monkeypatch.delenv("MVP_DATA_DIR")
+    monkeypatch.setattr("datasets.load_dataset", hub)
+    if expected:
+        assert list(prepared(hub="someone/rows:small").reported["validation"].table["label"]) == expected
+    else:
+        with pytest.raises(MVPError, match=r"labels are \['a', 'b'\]"):
+            prepared(hub="someone/rows:small")
+
+
+def test_an_unlabelled_split_is_refused(prepared, tmp_path):
+    write_split(tmp_path / "rows", "test", [{"text": "a", "label": -1}])
+    with pytest.raises(MVPError, match=r"test rows.*'-1' is unknown"):
+        prepared(splits=["test"])
+
+
+def test_a_dialects_columns_can_be_named(prepared, tmp_path):
+    for split in ("train", "validation"):
+        write_split(tmp_path / "dialect", split, [{**row, "rewritten": "film"} for row in ROWS[:20]])
+    data = prepared(dialect="dialect", dialect_columns={"text": "rewritten"})
+    assert set(data.train.lengths) == set(data.reported["validation"].lengths) == {3}
+    assert data.reported["standard_validation"].lengths.min() > 3

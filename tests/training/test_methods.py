@@ -1,0 +1,80 @@
+"""Every file in configs/method goes through the same checks."""
+
+import json
+
+import pytest
+import torch
+
+from mvp_lightning import Predictor, configs
+from mvp_lightning.packs.backbones import BackboneSource
+from tests.probes import callback
+from tests.tiny import TEXTS, largest_gap
+
+METHODS = sorted(path.stem for path in (configs.shipped("configs") / "method").glob("*.yaml"))
+MOVES = {
+    "full": lambda name: name.startswith("encoder."),
+    "bitfit": lambda name: name.startswith("encoder.") and name.endswith(".bias"),
+}
+FLAGS = ["sst2", "--trainer.max_epochs=2", "--data.train_rows=20", "--checkpoint_steps=1", "--cache.disk_gb=0"]
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def trained(request, fit, tmp_path_factory):
+    record = tmp_path_factory.mktemp("record") / "record.pt"
+    run = fit(*FLAGS, f"method/{request.param}", callback("Gradients", path=str(record)))
+    return request.param, run, torch.load(record)
+
+
+def test_only_the_intended_weights_move(trained, backbone_dir):
+    method, _, record = trained
+    for name, before in BackboneSource(str(backbone_dir)).load()[0].state_dict().items():
+        stored = f"backbone.{name}"
+        after = record["weights"].get(stored, record["weights"].get(".base_layer.".join(stored.rsplit(".", 1))))
+        if not name.endswith("key.bias") or method not in MOVES:  # Softmax cancels a key's bias.
+            assert torch.equal(before, after) != MOVES.get(method, lambda _: False)(name), name
+
+
+def test_every_trained_weight_gets_a_gradient(trained):
+    gradients = trained[2]["steps"][-1]
+    assert {"task.head.weight", "task.head.bias"} <= set(gradients)
+    assert [name for name, gradient in gradients.items() if not gradient.any() and not name.endswith("key.bias")] == []
+
+
+def test_the_checkpoint_holds_only_what_trains(trained):
+    _, run, record = trained
+    saved = torch.load(run / "checkpoints/last.ckpt")["state_dict"]
+    assert {name.removeprefix("model.") for name in saved} == set(record["steps"][0])
+    counted = json.loads((run / "metrics.json").read_text())["parameters"]["trainable"]
+    assert counted == sum(tensor.numel() for tensor in saved.values())
+
+
+def test_the_pack_is_the_model_that_was_scored(trained, mvp, data_dir):
+    _, run, record = trained
+    loaded = Predictor.load(run / "pack")._pack(None).model.state_dict()
+    torch.testing.assert_close(loaded, record["weights"], atol=0, rtol=0)
+    evaluated = json.loads(mvp("evaluate", "--pack", run / "pack", "--input", data_dir / "sst2/validation.parquet"))
+    reported = json.loads((run / "metrics.json").read_text())["metrics"]["validation"]
+    assert {name: evaluated[name] for name in reported} == reported
+
+
+def test_a_row_ignores_its_batch(trained):
+    predictor = Predictor.load(trained[1] / "pack")
+    assert largest_gap(predictor.predict(TEXTS), [predictor.predict([text])[0] for text in TEXTS]) < 1e-5
+
+
+def test_a_broken_run_resumes_to_the_same_pack(trained, fit, mvp, tmp_path):
+    method, unbroken, _ = trained
+    with pytest.raises(RuntimeError, match="crash"):
+        fit(*FLAGS, f"method/{method}", callback("Crash", step=4), run_dir=tmp_path)
+    fit(*FLAGS, f"method/{method}", f"--ckpt_path={tmp_path}/checkpoints/last.ckpt", run_dir=tmp_path)
+    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] == 4
+    assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in (unbroken, tmp_path))) < 1e-5
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_with_the_template_and_label_words_in_mixed_precision(fit, method):
+    flags = ["--data.template=auto", "--data.label_words=auto", "--trainer.precision=bf16-mixed", "--data.train_rows=8"]
+    pack = fit("sst2", f"method/{method}", *flags, "--data.eval_rows=4") / "pack"
+    manifest = json.loads((pack / "pack.json").read_text())
+    assert (manifest["template"], manifest["label_words"]) == ("{text} It was <mask>.", ["terrible", "great"])
+    assert sum(Predictor.load(pack).predict(["great"])[0]["scores"].values()) == pytest.approx(1)
