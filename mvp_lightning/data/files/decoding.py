@@ -11,8 +11,8 @@ import charset_normalizer
 from mvp_lightning.errors import MVPError
 
 log = logging.getLogger(__name__)
-ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
-"""In order of preference. Left to rank all code pages, the library takes short Western files for Baltic or Cyrillic."""
+ENCODINGS = {"utf_32": 0, "utf_16": 0, "utf_8": 1, "cp1252": 2, "utf_16_le": 3, "utf_16_be": 3}
+"""Lowest first. Left to rank all code pages, the library takes short Western files for Baltic or Cyrillic."""
 MAX_CHAOS = 1.5
 """Above texts full of symbols, and below binary data."""
 SAMPLE_BYTES = 1 << 20
@@ -21,8 +21,8 @@ SAMPLE_BYTES = 1 << 20
 class TextFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        guesses = charset_normalizer.from_bytes(_sample(path), cp_isolation=ENCODINGS, threshold=MAX_CHAOS)
-        guess = min(guesses, key=lambda guess: ENCODINGS.index(guess.encoding), default=None)
+        guesses = charset_normalizer.from_bytes(_sample(path), cp_isolation=list(ENCODINGS), threshold=MAX_CHAOS)
+        guess = min(guesses, key=lambda guess: ENCODINGS[guess.encoding], default=None)
         if guess is None or guess.chaos >= MAX_CHAOS:
             raise MVPError(f"{path} is binary, or text in an unknown encoding. Save it as CSV in UTF-8, or as .xlsx.")
         self.encoding = "utf_8_sig" if guess.encoding == "utf_8" else guess.encoding

@@ -42,11 +42,10 @@ def _delimiter(head: list[str], own: str | None) -> str | None:
     """The one that cuts most lines into the same number of cells. Unless the extension names it, prose must not."""
 
     def agreement(delimiter: str) -> float:
-        quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
         shares = [0.0]
-        for rule in {quoting, csv.QUOTE_MINIMAL}:
+        for quote in ('"', None) if delimiter == "\t" else ('"',):
             try:
-                rows = list(csv.reader(head, delimiter=delimiter, quoting=rule))
+                rows = list(csv.reader(head, delimiter=delimiter, quotechar=quote))
             except csv.Error:  # An overlong field, which the real reading reports with its line.
                 continue
             if delimiter not in (own, "\t"):

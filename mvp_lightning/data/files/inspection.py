@@ -31,9 +31,9 @@ def inspect(args: Sequence[str]) -> None:
         labelled = labelled_rows(table, columns.inputs, label)
         return _summary(labelled, labelled.counts, len(table))
 
-    first, *others = columns.labels or [None]
-    report = {"columns": table.columns, **dict(zip(SLOTS, columns.inputs.fields, strict=False)), "label": first}
-    report |= summary(first)
+    first, others = next(iter(columns.labels), None), columns.labels[1:]
+    report: dict[str, Any] = {"columns": table.columns, **dict(zip(SLOTS, columns.inputs.fields, strict=False))}
+    report |= {"label": first} | summary(first)
     if others:
         report["other_labels"] = {label: summary(label) for label in others}
     print(json.dumps(report, indent=2, ensure_ascii=not (sys.stdout.encoding or "utf").lower().startswith("utf")))

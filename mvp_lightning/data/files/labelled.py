@@ -1,8 +1,10 @@
 """The rows of a table that can be trained on or scored."""
 
 import logging
+import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mvp_lightning.data.files.cells import cell_text, folded
@@ -13,6 +15,7 @@ from mvp_lightning.errors import MVPError
 
 log = logging.getLogger(__name__)
 MAX_CLASSES = 1_000
+_SLIPS = re.compile(r"[\u0300-\u036f\u200b .,;_]|-(?=\w)")
 
 
 def row_texts(table: Table, inputs: Inputs, line: int, cells: Mapping[str, Any]) -> Texts:
@@ -44,6 +47,8 @@ class LabelledRows:
                 log.warning("%s: skipped %s with no %s.", table.source, tally, lacking)
         if merged := [f"{listed(group, 5)} as {name!r}" for name, group in spellings.items() if set(group) - {name}]:
             log.warning("%s: read the labels %s%s.", table.source, "; ".join(merged[:10]), "; ..." * (len(merged) > 10))
+        if alike := [] if known else _alike(self.counts):
+            log.warning("%s: %s are separate classes. If they are one, spell them alike.", table.source, listed(alike))
 
     def _spellings(self, known: Sequence[str] | None) -> dict[str, Counter[str]]:
         """Under each label's name, how often it was written in each way."""
@@ -93,6 +98,15 @@ class LabelledRows:
 def labelled_rows(table: Table, inputs: Inputs, label_column: str, known: Sequence[str] | None = None) -> LabelledRows:
     """With `known`, the labels of a pack or a training file, every row must have one of those, or its number from 0."""
     return LabelledRows(table, inputs, label_column, known)
+
+
+def _alike(names: Iterable[str]) -> list[str]:
+    """Names that differ only by accents or by punctuation between or after words, which may be typing slips."""
+    groups = defaultdict(list)
+    for name in names:
+        if any(map(str.isalpha, name)):
+            groups[_SLIPS.sub("", unicodedata.normalize("NFD", folded(name)))].append(name)
+    return [name for group in groups.values() if len(group) > 1 for name in group]
 
 
 def _in_order(name: str) -> tuple[float, str]:

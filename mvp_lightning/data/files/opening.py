@@ -22,7 +22,7 @@ def open_table(source: Any, sheet: str | int | None = None, header: bool | None 
 
     Args:
         source: A path, a hub name as `namespace/name[:subset][@split]`, a DataFrame or a `datasets.Dataset`.
-        sheet: A workbook's sheet, by name or by number from 1. Default: the first that holds something.
+        sheet: A workbook's sheet, by name or by number from 1. Default: the first that holds a table.
         header: Whether a CSV file or a sheet names its columns. Default: as its contents suggest.
     """
     is_path = isinstance(source, str | os.PathLike)

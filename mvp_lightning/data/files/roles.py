@@ -76,6 +76,8 @@ def text_columns(candidates: list[Profile]) -> list[str]:
         if not profile.is_names
     ]
     wordiest = sorted(prose, key=lambda profile: (profile.words, profile.distinct))[-1:]
+    if len(prose) == 1 and prose[0].words < 2:
+        wordiest = []  # A few words that repeat are the labels of a table that has lost its text.
     return [profile.column for profile in sentences or varied or wordiest]
 
 

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -16,12 +17,13 @@ from mvp_lightning.data.files.table import Table, listed, no_rows
 from mvp_lightning.errors import MVPError, first_line
 
 log = logging.getLogger(__name__)
+TABLE_CELLS = 30
 
 
 def read_workbook(path: Path, sheet: str | int | None, header: bool | None) -> Table:
     with _opened(path) as book:
         names = [page.title for page in book.worksheets]
-        name = _first_filled(path, book) if sheet is None else _named(path, names, str(sheet))
+        name = _first_table(path, book) if sheet is None else _named(path, names, str(sheet))
 
     def read() -> Iterator[Cells]:
         with _opened(path) as book:
@@ -30,9 +32,13 @@ def read_workbook(path: Path, sheet: str | int | None, header: bool | None) -> T
     return grid_table(str(path), read, header, delimiter=None)
 
 
-def _first_filled(path: Path, book: Any) -> str:
-    shown = [page for page in book.worksheets if page.sheet_state == "visible"]
-    filled = [page.title for page in shown if any(cell is not None for _, row in _cells(page) for cell in row)]
+def _first_table(path: Path, book: Any) -> str:
+    """A sheet of notes often comes before the data, so one of only a few cells gives way to a fuller one."""
+    sizes = {}
+    for page in (page for page in book.worksheets if page.sheet_state == "visible"):
+        cells = (cell for _, row in _cells(page) for cell in row if cell is not None)
+        sizes[page.title] = len(list(islice(cells, TABLE_CELLS)))
+    filled = sorted(filter(sizes.get, sizes), key=lambda name: -sizes[name])
     if not filled:
         raise no_rows(str(path))
     if filled[1:]:

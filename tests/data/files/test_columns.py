@@ -59,6 +59,7 @@ def test_labels_are_found_in_a_long_sorted_table():
         ("prose mood stars", "label could be any of 'mood', 'stars'.*'prose'.*--data.label"),
         ("prose reply third mood", "text could be any of.*--data.text"),
         ("prose number", "no column looks like the label"),
+        ("number mood", "no column looks like the text"),
         ("number stars", "no column looks like the text"),
     ],
 )

@@ -22,6 +22,11 @@ def test_spellings_merge_into_the_commonest_with_one_notice(caplog):
     assert len(caplog.records) == 1 and "'spam ', 'Spam' as 'Spam'" in caplog.text
 
 
+def test_labels_that_may_be_slips_stay_apart_with_a_notice(caplog):
+    assert len(rows_of(["spam", "spam.", "A", "A-", "1", "-1"]).counts) == 6
+    assert "a.csv: 'spam', 'spam.' are separate classes" in caplog.text
+
+
 def test_numbers_are_labels_in_order_of_value():
     assert list(rows_of([10, 2.0, "2", "2.0", -1]).counts.items()) == [("-1", 1), ("2", 3), ("10", 1)]
 

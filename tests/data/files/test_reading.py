@@ -123,6 +123,7 @@ def test_a_json_array_is_read_in_pieces(saved, monkeypatch):
 
 def test_sheets(tmp_path, caplog):
     book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
     for name, rows in {
         "Spring": [["Survey"], [], ["note", "mood"], *ROWS],
         "Autumn": [["text"], ["#N/A"], [7]],
@@ -132,7 +133,7 @@ def test_sheets(tmp_path, caplog):
             sheet.append(row)
     book.save(path := tmp_path / "a.xlsx")
     assert list(open_table(path)) == list(enumerate(RECORDS, 4))
-    assert "For 'Autumn', pass --sheet" in caplog.text
+    assert "For 'Autumn', 'Sheet', pass --sheet" in caplog.text
     assert cells(open_table(path, "autumn")) == cells(open_table(path, 3)) == [[7]]
     with pytest.raises(MVPError, match=r"no sheet 'Winter'.*'Spring'"):
         open_table(path, "Winter")
