@@ -47,7 +47,7 @@ def _summary(rows: Iterable[tuple[int, Texts, str]], counts: dict[str, int], tot
         texts_seen.append(hash(texts))
         rows_seen.append(hash((texts, label)))
     different_texts, different_rows = _different(texts_seen), _different(rows_seen)
-    lengths = np.percentile(words or [0], [0, 50, 95, 100], method="nearest").tolist()
+    lengths: list[int] = np.percentile(words or [0], [0, 50, 95, 100], method="nearest").tolist()
     return {
         "rows": len(words),
         "skipped_rows": total - len(words),
