@@ -1,6 +1,7 @@
 """The LightningCLI behind `mvp fit`, `validate`, `test` and `prepare`."""
 
 import inspect
+import logging
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -34,6 +35,8 @@ class CommandLine(LightningCLI):
 
     def __init__(self, command: str, args: Sequence[str], base: Mapping[str, Any] | None = None) -> None:
         self.stack = Stack.of(args, base)
+        for name in ("lightning.pytorch", "lightning.fabric"):  # Their notices would bury ours.
+            logging.getLogger(name).setLevel(logging.WARNING)
         # Reading each field's docstring is slow, and only the help needs it.
         set_parsing_settings(docstring_parse_attribute_docstrings="--help" in args or "-h" in args)
         with warnings.catch_warnings():

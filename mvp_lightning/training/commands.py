@@ -87,8 +87,6 @@ def prepare(args: Sequence[str]) -> None:
 
 def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:
     """A checkpoint's own settings lie under the command line's, so `--ckpt_path` alone is enough."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
     cli = CommandLine(command, args)
@@ -136,7 +134,7 @@ def _run_dir(cli: CommandLine, checkpoint: Path | None) -> RunDir:
 def _loaded(command: str, args: Sequence[str]) -> Run:
     cli, _, checkpoint = _parse(command, args)
     if not checkpoint:
-        raise MVPError(f"`mvp {command}` scores a run's best weights: pass --ckpt_path RUN/checkpoints/last.ckpt.")
+        log.warning("There is no --ckpt_path, so these are the scores of the untrained model.")
     run = Run(cli, RunDir("."))
     run.load(checkpoint)
     run.module.load_best()

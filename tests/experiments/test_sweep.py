@@ -1,0 +1,162 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from mvp_lightning import MVPError, configs
+from mvp_lightning.experiments.grid import Grid
+from mvp_lightning.experiments.local import slots
+from mvp_lightning.experiments.trials import plan
+from tests.probes import callback
+
+ROOT = Path(__file__).parents[2]
+SIZES = {"table3": 50, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
+SIZES |= {"lr": 380, "regularisers": 24, "table6_full": 5, "table7": 5}
+
+
+@pytest.fixture
+def sweep(mvp, tmp_path, data_dir):
+    def run(parameters, *flags, **keys):
+        grid = {name: {"values": values} for name, values in ({"benchmark": ["sst2"]} | parameters).items()}
+        (tmp_path / "grid.yaml").write_text(yaml.safe_dump({"method": "grid", "parameters": grid} | keys))
+        return mvp("sweep", tmp_path / "grid.yaml", "--out", tmp_path / "out", "--budget=smoke", *flags)
+
+    return run
+
+
+def finished(out):
+    return {path.parent: path.stat().st_mtime_ns for path in out.glob("*/metrics.json")}
+
+
+def setting(run, key):
+    return configs.flatten(configs.read_yaml(run / "config.yaml"))[key]
+
+
+@pytest.mark.parametrize("path", sorted(configs.shipped("sweeps").glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_shipped_grid_is_valid_and_has_distinct_trials(path, tmp_path):
+    grid = Grid.read(str(path), {})
+    assert len(grid.points) == SIZES[path.stem]
+    grid.points = [point for point in grid.points if point["benchmark"].startswith("sst2")]
+    assert len(plan([grid], [], tmp_path)) == len(grid.points)
+
+
+def test_tables_share_their_common_trials(tmp_path):
+    grids = [Grid.read(name, {"benchmark": ["sst2"]}) for name in ("table3", "k", "same_vs_different", "length", "table7")]
+    assert len(plan(grids, [], tmp_path)) == 10 + 2 + 1 + 3
+
+
+def test_finished_trials_are_skipped_unless_their_settings_differ(sweep, tmp_path):
+    grid = {"model.method.lengths": [[2], [2, 1]]}
+    output = sweep(grid, "--seeds", 0, 1, "--jobs=2")
+    assert output.startswith("4 runs: 0 finished, 4 to run")
+    assert "[4/4] done" in output
+    assert " left" in output
+    first = finished(tmp_path / "out")
+    assert sorted((setting(run, "seed_everything"), setting(run, "model.method.lengths")) for run in first) == [
+        (seed, lengths) for seed in (0, 1) for lengths in ([2], [2, 1])
+    ]
+    assert "4 finished, 0 to run" in sweep(grid, "--seeds", 0, 1, "--", "--cache.memory_gb=1")
+    assert finished(tmp_path / "out") == first
+    assert "0 finished, 2 to run" in sweep(grid, "--dry_run", "--", "--model.lr=0.5")
+
+
+def test_a_failed_trial_does_not_stop_the_rest(sweep, tmp_path):
+    with pytest.raises(MVPError, match=r"1 of 3 runs failed.*no longer finite"):
+        sweep({"model.lr": [0.1, 1e30, 0.2]})
+    assert sorted(setting(run, "model.lr") for run in finished(tmp_path / "out")) == [0.1, 0.2]
+
+
+def test_a_broken_trial_is_resumed(sweep, tmp_path):
+    stop = ["--", callback("Crash", step=0, signal_name="SIGTERM")]
+    with pytest.raises(MVPError, match="exit 143"):
+        sweep({}, *stop)
+    sweep({}, *stop)
+    (run,) = finished(tmp_path / "out")
+    assert json.loads((run / "metrics.json").read_text())["train"]["resumed_from_step"] == 1
+
+
+def test_a_trial_can_use_ddp(sweep, tmp_path):
+    sweep({}, "--gpus_per_trial=2", "--", "--trainer.accelerator=cpu")
+    (run,) = finished(tmp_path / "out")
+    assert json.loads((run / "metrics.json").read_text())["hardware"]["ranks"] == 2
+
+
+def test_shards_divide_a_grid(sweep):
+    grid = {"model.lr": [0.1, 0.2, 0.3]}
+    parts = [sweep(grid, "--dry_run", "--shard", part).splitlines()[1:] for part in ("1/2", "2/2")]
+    assert sorted(parts[0] + parts[1]) == sweep(grid, "--dry_run").splitlines()[1:]
+    assert list(map(len, parts)) == [2, 1]
+
+
+def test_gpus_are_divided_between_trials():
+    assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots(list("45679"), 2, None)] == ["4,5", "6,7"]
+    with pytest.raises(MVPError, match="this machine has 1"):
+        slots(["0"], 2, None)
+
+
+def test_slurm_jobs_split_one_grid(sweep, tmp_path):
+    """A stand-in for sbatch runs the shipped script twice at once."""
+    (sbatch := tmp_path / "sbatch").write_text(
+        '#!/bin/bash\nwhile [[ $1 == --* ]]; do echo "$1" >> "$0.options"; shift; done\nbash "$@" & bash "$@"; wait\n'
+    )
+    sbatch.chmod(0o755)
+    os.environ["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    sweep({"model.lr": [0.1, 0.2, 0.3]}, "--launcher=slurm", "--jobs=2")
+    assert "--array=1-2\n--gpus-per-node=1" in (tmp_path / "sbatch.options").read_text()
+    assert [len(list(run.glob("logs/*"))) for run in finished(tmp_path / "out")] == [1, 1, 1]
+
+
+def test_dialect_trials_wait_for_their_backbone_or_name_it(sweep, tmp_path):
+    dialect = {"benchmark": "sst2_aave", "model.on_standard_run": True}
+    with pytest.raises(MVPError, match=r"no finished `full` run on sst2 with seed 0.*dialect_backbones"):
+        sweep({"case": [dialect]})
+    sweep({"case": [dialect, {"method": "full"}]})
+    full, adapted = sorted(finished(tmp_path / "out"))
+    assert (setting(adapted, "model.backbone"), setting(adapted, "model.start_from_head")) == (str(full), True)
+    assert "2 finished" in sweep({"case": [dialect, {"method": "full"}]})
+
+
+def test_tables_take_the_rate_that_won_on_the_selection_rows(sweep, tmp_path):
+    sweep({"tuning": [True], "model.lr": [0.1, 0.2], "trainer.max_epochs": [2]})
+    for run in finished(tmp_path / "out"):
+        results, wins = json.loads((run / "metrics.json").read_text()), setting(run, "model.lr") == 0.1
+        results["selection"]["accuracy"], results["metrics"]["validation"]["accuracy"] = float(wins), float(not wins)
+        (run / "metrics.json").write_text(json.dumps(results))
+    sweep({"method": ["mvp", "single_50", "prefix"]}, "--report")
+    runs = [run for run in finished(tmp_path / "out") if not setting(run, "tuning")]
+    rates = sorted((setting(run, "model.lr"), setting(run, "trainer.max_epochs")) for run in runs)
+    assert rates == [(0.05, 1), (0.1, 2), (0.1, 2)]
+    assert "tuned on selection rows in 2 of 3 cells" in (tmp_path / "out/report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("parameters", "keys", "cause"),
+    [
+        ({}, {"method": "bayes"}, "needs the W&B server"),
+        ({}, {"early_terminate": {"type": "hyperband"}}, "needs the W&B server"),
+        ({"model.lr": []}, {}, "'model.lr' lists no"),
+        ({"model.lr": [0.1], "model.method.lengths": [[1], [0]]}, {}, "at least 1"),
+        ({"model.rate": [0.1]}, {}, "rate"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_trial(sweep, tmp_path, parameters, keys, cause):
+    with pytest.raises(MVPError, match=cause):
+        sweep(parameters, **keys)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_papers_budget_without_a_gpu_names_the_others(mvp, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    with pytest.raises(MVPError, match=r"BUDGET=cpu.*BUDGET=smoke"):
+        mvp("sweep", "k", "--budget=paper", "--out", tmp_path)
+
+
+def test_make_lists_a_tables_trials(tmp_path):
+    variables = [f"VENV={Path(sys.executable).parents[1]}", "READY=", f"OUT={tmp_path}", "DRY_RUN=1", "SEEDS=7"]
+    lines = subprocess.check_output(["make", "-s", "reproduce-table5", *variables], cwd=ROOT, text=True).splitlines()
+    assert lines[0] == "12 runs: 0 finished, 12 to run"
+    assert all("budget=paper seed_everything=7" in line for line in lines[1:])

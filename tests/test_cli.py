@@ -1,0 +1,57 @@
+"""The command as a user meets it, in a process of its own."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import mvp_lightning
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*args, **options):
+    return subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True, **options)
+
+
+def imported(*args):
+    done = python("-X", "importtime", "-m", "mvp_lightning", *args)
+    assert done.returncode == 0, done.stderr[-500:]
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_and_inspect_do_not_import_torch():
+    assert "mvp_lightning.cli" in (modules := imported("--help") | imported("inspect", ROOT / "demo/train.jsonl"))
+    assert "torch" not in modules
+
+
+def test_prediction_imports_neither_lightning_nor_wandb(pack):
+    modules = imported("predict", "--pack", pack, "--input", ROOT / "demo/new.jsonl")
+    assert modules & {"torch", "lightning", "wandb"} == {"torch"}
+
+
+def test_an_error_is_one_line():
+    done = python("-m", "mvp_lightning", "predict", "--pack", "absent", "--input", "absent.csv")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert done.stderr.startswith("mvp: error: absent is not a pack")
+
+
+def test_every_public_name_loads():
+    assert [getattr(mvp_lightning, name).__name__ for name in mvp_lightning.__all__] == mvp_lightning.__all__
+
+
+def test_the_demo_config_trains(fit, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    predictor = mvp_lightning.Predictor.load(fit("configs/demo.yaml"))
+    assert set(predictor.predict(["Where is my parcel?"])[0]["scores"]) == {"billing", "delivery", "account", "product"}
+
+
+def test_the_wheel_trains_outside_the_checkout(small, tmp_path):
+    assert python("-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}", cwd=ROOT).returncode == 0
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = "import mvp_lightning.cli as cli; assert '/site/' in cli.__file__; cli.main()"
+    args = ["fit", "--config=configs/sst2.yaml", "--config=method/fast", *small, "--run_dir=run"]
+    done = python("-c", script, *args, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "run/pack/pack.json").is_file()
