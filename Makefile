@@ -9,6 +9,7 @@ OUT ?= runs/$(BUDGET)
 LAUNCHER ?= local
 GPUS_PER_TRIAL ?= 1
 SEEDS ?= $(if $(filter paper,$(BUDGET)),0 1 2,0)
+JOBS ?= $(if $(filter smoke,$(BUDGET)),2)
 DRY := $(filter-out 0,$(DRY_RUN))
 SWEEP = $(BIN)/mvp sweep --out "$(OUT)" --budget $(BUDGET) --launcher $(LAUNCHER) \
 	--gpus_per_trial $(GPUS_PER_TRIAL) $(if $(JOBS),--jobs $(JOBS)) $(if $(DRY),--dry_run)

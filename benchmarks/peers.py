@@ -24,14 +24,14 @@ def measure(name: str, work: Workload) -> dict[str, Any]:
     )
     model = (get_peft_model(model, PEFT[name]) if name in PEFT else model).to(DEVICE).train()
     optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], 1e-5, fused=True)
-    scaler = torch.amp.GradScaler(enabled=DTYPE == torch.float16)
+    scaler = torch.amp.GradScaler(enabled=torch.float16 == DTYPE)
 
     def encode(batch: list[Row]) -> Any:
         texts = zip(*map(inputs.texts, batch), strict=True)
         return tokenizer(*texts, padding=True, truncation=True, max_length=MAX_LENGTH, return_tensors="pt").to(DEVICE)
 
     def step(batch: dict[str, torch.Tensor]) -> None:
-        with torch.autocast(DEVICE.type, DTYPE, enabled=DTYPE != torch.float32):
+        with torch.autocast(DEVICE.type, DTYPE, enabled=torch.float32 != DTYPE):
             loss = model(**batch).loss
         scaler.scale(loss).backward()
         scaler.step(optimizer)

@@ -58,7 +58,7 @@ def sorted_pool(benchmark: str, backbone: str, size: int, batch_size: int) -> li
 
 
 def spread(pool: list[list[Row]], count: int) -> list[list[Row]]:
-    """Batches from all over the pool. They hold as little padding as a large set's, which a small sample's would not."""
+    """Batches from all over the pool. They hold as little padding as a large set's, unlike a small sample's."""
     return [pool[int((index + 0.5) * len(pool) / count)] for index in range(count)]
 
 

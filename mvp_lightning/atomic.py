@@ -22,7 +22,7 @@ def staged(target: Path) -> Iterator[Path]:
         for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
-        os.replace(draft, target)
+        draft.replace(target)
     except OSError as error:
         raise MVPError(f"Cannot write {target}: {error.strerror or error}.") from error
     finally:

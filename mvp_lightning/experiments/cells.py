@@ -55,7 +55,7 @@ class Cell:
     @property
     def share(self) -> float:
         counts = self.runs[0].results["parameters"]
-        return counts["trainable"] / counts["backbone"]
+        return counts["trainable"] / counts["backbone"] if self.runs[0].results["train"]["steps"] else 0.0
 
 
 def group(records: Iterable[Record]) -> list[Cell]:

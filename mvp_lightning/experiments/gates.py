@@ -17,7 +17,7 @@ from mvp_lightning.packs.predictor import CHUNK_ROWS
 from mvp_lightning.training.options import DataOptions
 from mvp_lightning.training.sources import class_names, sample_order, sources_of
 
-BINS = 40
+BINS = 200
 LEAST_SPREAD = 0.05
 """A gate whose weights deviate less than this over rows is in effect a fixed average."""
 Example = tuple[Texts, Any]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from mvp_lightning.atomic import staged
 from mvp_lightning.experiments import paper
@@ -74,7 +75,10 @@ def gate_weights(analyses: Mapping[str, Mapping[str, Any]], path: Path) -> None:
             counts = prompt["histogram"]
             edges = [edge / len(counts) for edge in range(len(counts) + 1)]
             axes.stairs(counts, edges, fill=True, alpha=0.55, label=f"prompt {number}, length {prompt['length']}")
-        axes.set(xlabel="Gate weight", xlim=(0, 1))
+        # A gate that hardly varies would be one thin line on an axis from 0 to 1.
+        used = [place for prompt in analysis["prompts"] for place, count in enumerate(prompt["histogram"]) if count]
+        axes.set(xlabel="Gate weight", xlim=(max(0, edges[min(used)] - 0.05), min(1, edges[max(used) + 1] + 0.05)))
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     panels[0].set_ylabel("Rows")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     _save(figure, path)

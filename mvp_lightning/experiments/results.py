@@ -14,6 +14,7 @@ from mvp_lightning.training.run_dir import result_settings
 
 OURS, PAPERS = "ours", "the paper's"
 _MNLI = {"validation_matched": "MNLI-m", "validation_mismatched": "MNLI-mm"}
+_SAME_METHOD = ("data.name", "data.dialect", "model.method.name", "model.method.read_only")
 Found = dict[tuple[str, str], Cell]
 """By row label and benchmark."""
 
@@ -50,7 +51,10 @@ def accuracy_table(layout: Layout, found: Found, cells: Cells) -> Table:
             table.records.append(_record(row, title, score, own.get(benchmark), papers.get(benchmark), cells))
     table.notes = [_conditions(list(found.values()), cells), *filter(None, [layout.note])]
     if any(row.figures for row in layout.rows):
-        table.notes.append("The paper gives one MNLI figure and does not name the split; it stands under both.")
+        table.notes.append(
+            "The paper gives one MNLI figure and does not name the split; it stands under both. "
+            "Its rows' averages are computed here from its figures."
+        )
     return table
 
 
@@ -130,7 +134,8 @@ def conditions_table(shown: Sequence[Cell]) -> Table:
 
     backbones = {cell.settings["model"]["backbone"] for cell in shown if not cell.settings["model"]["start_from_head"]}
     note = (
-        f"Budget: {values('protocol')}. Backbone: {', '.join(sorted(backbones)) or 'fine-tuned'}. Epochs: {values('trainer.max_epochs')}. "
+        f"Budget: {values('protocol')}. Backbone: {', '.join(sorted(backbones)) or 'fine-tuned'}. "
+        f"Epochs: {values('trainer.max_epochs')}. "
         f"Batch size: {values('data.batch_size')}. Hardware: {'; '.join(hardware)}. The paper trains RoBERTa-base on "
         "whole data sets for 5 or 10 epochs on 8 V100s."
     )
@@ -149,9 +154,7 @@ def every_run_table(cells: Cells) -> Table:
         "runs", "Every run", ["Benchmark", "Method", "Settings", "Split", "Accuracy", "Selection", "Seeds"], [], 4
     )
     for cell, flat in zip(cells.everything, settings, strict=True):
-        peers = [
-            other for other in settings if all(other[key] == flat[key] for key in ("data.name", "model.method.name"))
-        ]
+        peers = [other for other in settings if all(other.get(key) == flat.get(key) for key in _SAME_METHOD)]
         varied = [key for key in keys if key in flat and any(other.get(key) != flat[key] for other in peers)]
         told = " ".join(
             f"{key.removeprefix('model.').removeprefix('method.')}={json.dumps(flat[key])}" for key in varied
@@ -159,7 +162,11 @@ def every_run_table(cells: Cells) -> Table:
         selection = (
             Spread.of([100 * run.selection_rank[0] for run in cell.runs]) if cell.runs[0].results["selection"] else ""
         )
-        names = [flat["data.dialect"] or flat["data.name"], flat["model.method.name"], told]
+        names = [
+            flat["data.dialect"] or flat["data.name"],
+            flat["model.method.name"] + ", read-only" * flat.get("model.method.read_only", False),
+            told,
+        ]
         for split in cell.runs[0].results["metrics"]:
             table.rows.append([*names, split, str(cell.accuracy(split)), str(selection), str(len(cell.runs))])
     table.rows.sort()

@@ -50,7 +50,7 @@ class DataOptions:
     hub: str | None = None
     """Where it is on the hub: namespace/name, or namespace/name:subset."""
     folder: str | None = None
-    """Read <split>.parquet or <split>.jsonl from this folder, not from the hub or MVP_DATA_DIR."""
+    """Read <split>.parquet, .jsonl, .csv, .tsv or .xlsx from this folder, not from the hub or MVP_DATA_DIR."""
     splits: list[str] = field(default_factory=lambda: ["validation"])
     """The splits to report."""
     text: str | list[str] = "text"

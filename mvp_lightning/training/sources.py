@@ -8,8 +8,11 @@ from pathlib import Path
 import datasets
 import numpy as np
 from datasets import ClassLabel, Dataset
+from datasets.fingerprint import Hasher
 
 from mvp_lightning.data.batching import Indices
+from mvp_lightning.data.files import open_table
+from mvp_lightning.data.files.cells import cell_text
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.training.options import DataOptions
 
@@ -39,12 +42,15 @@ class Source:
 
     def _local(self, split: str) -> Dataset:
         folder = Path(self.folder or Path(os.environ[DATA_DIR], self.name)).expanduser().resolve()
-        for suffix, read in ((".parquet", Dataset.from_parquet), (".jsonl", Dataset.from_json)):
-            if (path := folder / f"{split}{suffix}").is_file():
-                try:
-                    return read(str(path))
-                except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
-                    raise MVPError(f"Cannot read {path}: {first_line(error.__cause__ or error)}") from error
+        if (path := folder / f"{split}.parquet").is_file():
+            try:
+                return Dataset.from_parquet(str(path))
+            except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
+                raise MVPError(f"Cannot read {path}: {first_line(error.__cause__ or error)}") from error
+        for path in filter(
+            Path.is_file, (folder / f"{split}{suffix}" for suffix in (".jsonl", ".csv", ".tsv", ".xlsx"))
+        ):
+            return _as_dataset(path)
         setting = "--data.folder" if self.folder else f"{DATA_DIR}, or unset it to read from the hub"
         raise MVPError(f"There is no {folder / split}.parquet. Check {setting}.")
 
@@ -57,6 +63,15 @@ class Source:
             return datasets.load_dataset(path, subset or None, split=split)
         except Exception as error:  # The hub's client raises many kinds, with no common base.
             raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
+
+
+def _as_dataset(path: Path) -> Dataset:
+    """Through the reader of users' files, with every cell as text."""
+    table, stat = open_table(path), path.stat()
+    return Dataset.from_generator(
+        lambda: ({column: cell_text(value) for column, value in cells.items()} for _, cells in table),
+        fingerprint=Hasher.hash([str(path), stat.st_size, stat.st_mtime_ns]),
+    )
 
 
 def sources_of(options: DataOptions) -> dict[str, Source]:

@@ -98,7 +98,9 @@ def test_table_7_comes_from_an_analysis_of_the_run(add, mvp, tmp_path):
 
 def test_a_wandb_sweep_by_its_id(add, mvp, tmp_path, monkeypatch):
     settings, results = add("run", 0.75)
-    done = SimpleNamespace(config={"settings": settings}, summary_metrics={"results": results}, created_at="2026-01-01T00:00:00Z")
+    done = SimpleNamespace(
+        config={"settings": settings}, summary_metrics={"results": results}, created_at="2026-01-01T00:00:00Z"
+    )
     sweeps = {"team/project/abcd1234": SimpleNamespace(runs=[done, SimpleNamespace(summary_metrics={})])}
     monkeypatch.setattr("wandb.Api", lambda: SimpleNamespace(sweep=sweeps.__getitem__))
     mvp("report", "team/project/abcd1234", "--out", tmp_path / "out")
@@ -125,7 +127,10 @@ def test_analyze_agrees_with_the_predictions(pack, mvp, tmp_path, labelled):
     gates = [prediction["gate"] for prediction in predictor.predict(texts)]
     for number, prompt in enumerate(found["prompts"]):
         words = [len(text.split()) for text, gate in zip(texts, gates, strict=True) if gate[number] > 0.5]
-        assert (prompt["rows"], prompt["words"]) == (len(words), pytest.approx(sum(words) / len(words)) if words else None)
+        assert (prompt["rows"], prompt["words"]) == (
+            len(words),
+            pytest.approx(sum(words) / len(words)) if words else None,
+        )
     assert found["accuracy"] == (pytest.approx(predictor.evaluate(texts, labels)["accuracy"]) if labelled else None)
 
 

@@ -45,7 +45,9 @@ def test_every_shipped_grid_is_valid_and_has_distinct_trials(path, tmp_path):
 
 
 def test_tables_share_their_common_trials(tmp_path):
-    grids = [Grid.read(name, {"benchmark": ["sst2"]}) for name in ("table3", "k", "same_vs_different", "length", "table7")]
+    grids = [
+        Grid.read(name, {"benchmark": ["sst2"]}) for name in ("table3", "k", "same_vs_different", "length", "table7")
+    ]
     assert len(plan(grids, [], tmp_path)) == 10 + 2 + 1 + 3
 
 

@@ -1,5 +1,6 @@
 import logging
 
+import numpy as np
 import pytest
 from datasets import ClassLabel, Dataset
 
@@ -76,6 +77,16 @@ def test_an_unlabelled_split_is_refused(prepared, tmp_path):
     write_split(tmp_path / "rows", "test", [{"text": "a", "label": -1}])
     with pytest.raises(MVPError, match=r"test rows.*'-1' is unknown"):
         prepared(splits=["test"])
+
+
+def test_a_folder_of_spreadsheet_exports(prepared, tmp_path):
+    for text in ("café", "NA"):  # The second pass must see the changed file.
+        for split in ("train", "validation"):
+            (tmp_path / f"{split}.csv").write_text("text;label\r\n" + f"{text} film;Odd\r\nthe;0\r\n" * 5, "cp1252")
+        data = prepared(folder=str(tmp_path))
+        tokens, labels = data.reported["validation"].take(np.arange(2))
+        assert [data.encoder.tokenizer.decode(row.ids[1:-1]) for row in tokens] == [f"{text} film", "the"]
+        assert labels.tolist() == [1, 0]
 
 
 def test_a_dialects_columns_can_be_named(prepared, tmp_path):
