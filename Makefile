@@ -47,7 +47,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks $(FLAGS)
+	HF_HUB_DISABLE_PROGRESS_BARS=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m benchmarks $(FLAGS)
 
 tune: $(READY)
 	@$(SWEEP) sweeps/lr.yaml -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)

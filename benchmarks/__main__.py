@@ -20,9 +20,11 @@ NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
 
 
 def measure(name: str, work: Workload, *flags: str) -> dict[str, Any]:
-    print(f"{work.benchmark}: {name}, {len(work.rows)} rows", *flags, file=sys.stderr)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(worker.measure, name, work, *flags).result() | {"rows": len(work.rows)}
+        found = process.submit(worker.measure, name, work, *flags).result() | {"rows": len(work.rows)}
+    epochs = ", ".join(f"{seconds:.1f}" for seconds in found["seconds"])
+    print(f"{work.benchmark}, {name}, {len(work.rows)} rows: epochs end at {epochs} s", file=sys.stderr)
+    return found
 
 
 def help_seconds() -> float:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -38,11 +39,9 @@ class Table:
         return "\n\n".join([f"## {self.title}", body, *map(markdown_text, self.notes)]) + "\n"
 
     def csv(self) -> str:
-        rows = (
-            [list(self.records[0]), *(list(r.values()) for r in self.records)]
-            if self.records
-            else [self.header, *self.rows]
-        )
+        rows: list[Iterable[object]] = [self.header, *self.rows]
+        if self.records:
+            rows = [self.records[0], *(record.values() for record in self.records)]
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows([[_spreadsheet_text(cell) for cell in row] for row in rows])
         return text.getvalue()

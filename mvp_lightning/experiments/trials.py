@@ -46,10 +46,11 @@ class Trial:
 
 def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path) -> list[Trial]:
     """The distinct trials of some grids, with their settings checked."""
-    winners, trials = Winners(finished_runs(out)), {}
+    winners = Winners(finished_runs(out))
+    trials: dict[Path, Trial] = {}
     for grid in grids:
         for point in grid.points:
-            label = " ".join(f"{key}={json.dumps(value, separators=',:')}" for key, value in point.items())
+            label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
             settings = CommandLine("fit", [*grid.arguments(point), *flags]).settings
             _tune(settings, winners, fixed=set(configs.flatten(point)) | _named(flags))
             Setup(settings)  # Raises on bad settings.

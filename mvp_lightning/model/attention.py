@@ -74,8 +74,8 @@ def _heads(tensor: Tensor, query: Tensor) -> Tensor:
 
 def _fused(query: Tensor, parts: list[Context], mask: Tensor, scale: float, dropout: float) -> Tensor:
     keys, values = [_heads(part.keys, query) for part in parts], [_heads(part.values, query) for part in parts]
-    joined = (torch.cat(tensors, 2) if len(parts) > 1 else tensors[0] for tensors in (keys, values))
-    return F.scaled_dot_product_attention(query, *joined, attn_mask=mask, dropout_p=dropout, scale=scale)
+    key, value = (torch.cat(tensors, 2) if len(parts) > 1 else tensors[0] for tensors in (keys, values))
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=dropout, scale=scale)
 
 
 def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scale: float, dropout: float) -> Tensor:

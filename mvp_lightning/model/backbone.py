@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 import torch
 import xxhash
@@ -27,7 +28,7 @@ class Backbone(nn.Module):
         self.config, self.tokenizer, self.has_head = model.config, tokenizer, has_head
         self.dim: int = model.config.hidden_size
         self.depth: int = model.config.num_hidden_layers
-        self.encoder = model.base_model
+        self.encoder = cast(PreTrainedModel, model.base_model)
         self.head_transform = nn.Sequential()
         self.word_bias = nn.Parameter(torch.zeros(model.config.vocab_size))
         if has_head:
@@ -82,7 +83,7 @@ class Backbone(nn.Module):
     def word_output(self, word: str) -> tuple[Tensor, Tensor]:
         """The language-model head's row and bias for a word inside a sentence; for several tokens, their mean."""
         ids = self.tokenizer.encode(f" {word}", add_special_tokens=False)
-        return self.encoder.get_input_embeddings().weight[ids].mean(0), self.word_bias[ids].mean()
+        return self.encoder.get_input_embeddings().get_parameter("weight")[ids].mean(0), self.word_bias[ids].mean()
 
     def fingerprint(self) -> str:
         """Identifies the weights and the tokenizer. Take it in fp32, before a method alters the model."""

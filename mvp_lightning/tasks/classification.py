@@ -1,7 +1,7 @@
 """One label a row, out of a fixed list."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 import torch
 from torch import Tensor, nn
@@ -18,12 +18,12 @@ HEAD_STD = 0.02
 class Classification(nn.Module):
     """A linear head, shared by the branches. Its outputs are log-probabilities, `(batch, classes)`."""
 
-    kind = "classification"
+    kind: Final = "classification"
     main_metric = "accuracy"
 
     def __init__(self, dim: int, labels: Sequence[str], label_words: Sequence[str] | None = None) -> None:
         super().__init__()
-        self.labels, self.label_words = list(labels), label_words and list(label_words)
+        self.labels, self.label_words = list(labels), list(label_words) if label_words else None
         self.head = nn.Linear(dim, len(labels))
 
     @torch.no_grad()

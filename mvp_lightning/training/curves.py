@@ -17,13 +17,16 @@ def ends_step(trainer: Trainer, batch_idx: int) -> bool:
 
 
 class Curves(Callback):
-    """Logs means over the last `log_every_n_steps` steps, and times training without its validation.
+    """Logs means over the last `steps` steps, and times training without its validation.
 
     Sums stay on the device in between, so a step never waits for it.
     """
 
-    def __init__(self, module: MVPModule) -> None:
-        self.module = module
+    _gate: Any
+    """Sums of the gate weights and of their squares, `(2, K)`."""
+
+    def __init__(self, module: MVPModule, steps: int) -> None:
+        self.module, self.steps = module, max(steps, 1)
         self.seconds = 0.0
         self._since = 0.0
         self._start_window()
@@ -53,7 +56,7 @@ class Curves(Callback):
             return
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Lightning then validates, so that the last weights can be chosen.
-        if trainer.is_last_batch or trainer.should_stop or trainer.global_step % (trainer.log_every_n_steps or 1) == 0:
+        if trainer.is_last_batch or trainer.should_stop or trainer.global_step % self.steps == 0:
             self.flush(trainer)
 
     def flush(self, trainer: Trainer) -> None:
@@ -83,4 +86,4 @@ class Curves(Callback):
         self.module.train_metrics.reset()
         self._rows = 0
         self._terms: dict[str, Tensor | float] = defaultdict(float)
-        self._gate: Any = 0.0
+        self._gate = 0.0

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -76,6 +77,6 @@ class TrainingLoader(Loader):
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator, because Lightning makes the iterator before it has settled where a resumed run stands.
-        loop = self.trainer.fit_loop
+        loop: Any = self.trainer.fit_loop
         steps = shuffled_batches(self.rows.lengths, self.batch_size, self.seed, loop.epoch_progress.current.processed)
         yield from self._batches(steps, done=loop.epoch_loop.batch_progress.current.ready)

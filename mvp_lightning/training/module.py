@@ -32,18 +32,19 @@ class Scores(nn.Module):
     def __init__(self, metrics: MetricCollection) -> None:
         super().__init__()
         self.metrics = metrics
-        self.sums = nn.ModuleDict({name: SumMetric(nan_strategy="disable") for name in ("loss", "rows")})
+        self.loss, self.rows = SumMetric(nan_strategy="disable"), SumMetric(nan_strategy="disable")
 
     def update(self, outputs: Tensor, labels: Tensor, losses: Tensor) -> None:
         update_metrics(self.metrics, outputs, labels)
-        self.sums["loss"].update(losses.sum())
-        self.sums["rows"].update(torch.ones_like(losses).sum())
+        self.loss.update(losses.sum())
+        self.rows.update(torch.ones_like(losses).sum())
 
     def finish(self) -> dict[str, float]:
-        scores = {name: float(metric.compute()) for name, metric in (*self.metrics.items(), *self.sums.items())}
-        for metric in (self.metrics, *self.sums.values()):
+        rows, loss = int(self.rows.compute()), float(self.loss.compute())
+        scores = {name: float(value) for name, value in self.metrics.compute().items()}
+        for metric in (self.metrics, self.loss, self.rows):
             metric.reset()
-        return scores | {"loss": scores["loss"] / max(scores["rows"], 1), "rows": int(scores["rows"])}
+        return scores | {"loss": loss / max(rows, 1), "rows": rows}
 
 
 class MVPModule(LightningModule):
@@ -54,7 +55,8 @@ class MVPModule(LightningModule):
         self.model, self.options, self.splits, self.seed = model, options, splits, seed
         self.train_metrics = model.task.metrics()
         self.selection_scores = Scores(model.task.metrics())
-        self.split_scores = nn.ModuleList(Scores(model.task.metrics()) for _ in splits)
+        self.split_scores = [Scores(model.task.metrics()) for _ in splits]
+        self._on_device = nn.ModuleList(self.split_scores)
         self.best: dict[str, Any] = {}
         self.results: dict[str, dict[str, float]] = {}
         self.gate_weights: list[Tensor] = []

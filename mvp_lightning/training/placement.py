@@ -37,7 +37,7 @@ def make_trainer(given: dict[str, Any], data: DataOptions, root: Path) -> Traine
     plugins = [*listed(given["plugins"]), AtomicCheckpointIO()]
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         plugins += _cluster()
-    arguments = given | {
+    arguments: dict[str, Any] = given | {
         "accelerator": "cpu" if given["accelerator"] == "auto" and not on_cuda else given["accelerator"],
         "precision": given["precision"] or best_precision("cuda" if on_cuda else "cpu"),
         "plugins": plugins,
@@ -85,5 +85,6 @@ def _launched() -> tuple[int, int] | None:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name") or platform.machine()
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    name = capabilities.get("cpu_name") or platform.machine()
     return f"{name}, {torch.get_num_threads()} threads"

@@ -48,7 +48,9 @@ class Run:
 
     def load(self, checkpoint: dict[str, Any] | None = None) -> None:
         seed, data = int(self.settings["seed_everything"]), self.setup.data
-        source = BackboneSource(self.setup.model.backbone, checkpoint and checkpoint[checkpoints.KEY]["revision"])
+        source = BackboneSource(
+            self.setup.model.backbone, checkpoint[checkpoints.KEY]["revision"] if checkpoint else None
+        )
         head = self._earlier_head(source) if self.setup.model.start_from_head else None
         self.data = BenchmarkData(data, source, seed)
         self.data.prepare_data()
@@ -82,7 +84,7 @@ class Run:
     def fit(self, ckpt_path: Path | None, resumed_from_step: int) -> dict[str, Any]:
         """Train, score the best weights, and write the pack and then `metrics.json`. Only rank 0 writes."""
         trainer = self.trainer
-        self.curves = Curves(self.module)
+        self.curves = Curves(self.module, self.settings["trainer"]["log_every_n_steps"] or 1)
         self.shortcuts = Shortcuts(self.model, self.setup.cache, self.backbone_id.fingerprint)
         about = {"settings": self.settings, **self.backbone_id.model_dump(exclude={"name"})}
         saver = checkpoints.LastCheckpoint(
@@ -148,7 +150,7 @@ class Run:
             template=data.template,
             max_length=self.data.encoder.max_length,
             labels=data.labels,
-            label_words=data.label_words,
+            label_words=self.model.task.label_words,
             backbone=self.backbone_id,
         )
 
