@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import report, worker
-from benchmarks.workload import DEVICE, DTYPE, POOL, Workload, matrix_gflops, sorted_pool, spread
+from benchmarks.workload import BATCH, DEVICE, DTYPE, POOL, Workload, matrix_gflops, sorted_pool, spread
 from mvp_lightning import atomic
 from mvp_lightning.training.placement import device_name
 
-BATCH, LARGE_BATCH, EPOCHS = 16, 64, 5
+LARGE_BATCH, EPOCHS = 64, 5
 NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
 
 
@@ -36,7 +36,7 @@ def help_seconds() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--backbone", default="FacebookAI/roberta-base")
-    parser.add_argument("--batches", type=int, default=128 if DEVICE.type == "cuda" else 6, help="Batches an epoch.")
+    parser.add_argument("--batches", type=int, default=128 if DEVICE.type == "cuda" else 4, help="Batches an epoch.")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="Gets results.json, a table and a plot.")
     args = parser.parse_args()
 
@@ -45,15 +45,19 @@ def main() -> None:
         "precision": str(DTYPE).removeprefix("torch."),
         "backbone": args.backbone,
         "versions": {name: version(name) for name in ("torch", "transformers", "peft", "lightning")},
-        "matrix_gflops": matrix_gflops(),
+        "matrix_gflops": 0,
         "help_seconds": help_seconds(),
         "speed": {},
     }
     size = max(POOL, 10 * args.batches * BATCH)
     pools = {benchmark: sorted_pool(benchmark, args.backbone, size, BATCH) for benchmark in ("mnli", "sst2")}
     for benchmark, pool in pools.items():
+        results["matrix_gflops"] = max(results["matrix_gflops"], matrix_gflops())
         work = Workload(benchmark, args.backbone, spread(pool, args.batches), EPOCHS)
-        results["speed"][benchmark] = {name: measure(name, work) for name in report.NAMES}
+        results["speed"][benchmark] = found = {name: measure(name, work) for name in report.NAMES}
+        if benchmark == "mnli":  # The goals rest on the shortest run, which noise moves most.
+            runs = [found["fast"], measure("fast", work), measure("fast", work)]
+            found["fast"] = sorted(runs, key=lambda run: run["seconds"][0])[1]
 
     longest = Workload("mnli", args.backbone, sorted_pool("mnli", args.backbone, POOL, LARGE_BATCH)[:1], 1, False)
     results["memory"] = {"fast": measure("fast", longest, *NO_CACHE), "lora": measure("lora", longest)}

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from lightning.pytorch.callbacks import LambdaCallback
 
-from benchmarks.workload import ProductCounter, Workload, best_seconds, peak_gb
+from benchmarks.workload import BATCH, ProductCounter, Workload, best_seconds, peak_gb
 from mvp_lightning import Predictor
 from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.run import Run
@@ -35,7 +35,7 @@ def measure(name: str, work: Workload, flags: Sequence[str] = ()) -> dict[str, A
         timer = LambdaCallback(on_train_epoch_end=lambda *_: seconds.append(run.curves.seconds))
         run = Run(CommandLine("fit", args), RunDir(folder / "run"), [timer])
         run.load()
-        warm_up, _ = run.data.selection.take(run.data.selection.lengths * 0)
+        warm_up, _ = run.data.train.take(run.data.train.lengths.argsort()[-BATCH:])  # Not through the cache.
         run.model.to(run.trainer.strategy.root_device)(warm_up).mixed.sum().backward()
         run.model.zero_grad()
         counter = ProductCounter(run.model)

@@ -6,7 +6,18 @@ import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from benchmarks.workload import DEVICE, DTYPE, MAX_LENGTH, ProductCounter, Row, Workload, best_seconds, clock, peak_gb
+from benchmarks.workload import (
+    BATCH,
+    DEVICE,
+    DTYPE,
+    MAX_LENGTH,
+    ProductCounter,
+    Row,
+    Workload,
+    best_seconds,
+    clock,
+    peak_gb,
+)
 
 PEFT = {
     "lora": LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["query", "value"]),
@@ -40,7 +51,7 @@ def measure(name: str, work: Workload) -> dict[str, Any]:
 
     labels = [torch.tensor([row[options.label] for row in batch], device=DEVICE) for batch in work.batches]
     batches = [{**encode(batch), "labels": label} for batch, label in zip(work.batches, labels, strict=True)]
-    step({key: tensor[:2] for key, tensor in batches[-1].items()})
+    step({key: tensor[:BATCH] for key, tensor in batches[0].items()})  # Warms up on the longest rows.
     counter, start, seconds = ProductCounter(model), clock(), []
     for _ in range(work.epochs):
         for batch in batches:

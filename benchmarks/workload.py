@@ -19,7 +19,7 @@ from mvp_lightning.model.precision import DTYPES, best_precision
 from mvp_lightning.training.options import DataOptions
 from mvp_lightning.training.sources import Source, sample_order
 
-POOL = 4096
+POOL, BATCH = 4096, 16
 MAX_LENGTH = 256
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 DTYPE = DTYPES[best_precision(DEVICE.type)]

@@ -1,6 +1,7 @@
 """The argument parser of the commands that do not train."""
 
 import argparse
+from pathlib import Path
 from typing import NoReturn
 
 from mvp_lightning.errors import MVPError
@@ -14,6 +15,11 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise MVPError(f"{message}. `{self.prog} --help` lists the flags.")
+
+
+def user_path(text: str) -> Path:
+    """Shells leave the `~` in `--out=~/runs` alone."""
+    return Path(text).expanduser()
 
 
 def positive(text: str) -> int:

@@ -11,7 +11,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun mvp fit --ckpt_path last "$@" &
+srun --kill-on-bad-exit=1 mvp fit --ckpt_path last "$@" &
 ranks=$!
 
 # Five minutes before the time limit. srun would answer SIGTERM by killing the ranks, so scancel signals them.

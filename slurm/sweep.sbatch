@@ -1,7 +1,7 @@
 #!/bin/bash
 # One worker of a sweep. `mvp sweep --launcher slurm` submits an array of these, with the GPUs and the command.
 # Choose partition and account with SBATCH_PARTITION and SBATCH_ACCOUNT. A W&B agent works as the command too:
-#   sbatch --array=1-8 --gpus-per-node=1 slurm/sweep.sbatch wandb agent ENTITY/PROJECT/ID
+#   sbatch --array=1-8 --gpus-per-node=1 slurm/sweep.sbatch wandb agent --forward-signals ENTITY/PROJECT/ID
 #SBATCH --job-name=mvp-sweep
 #SBATCH --nodes=1
 #SBATCH --ntasks=1

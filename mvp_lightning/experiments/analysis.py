@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mvp_lightning import atomic
-from mvp_lightning.arguments import Parser, positive
+from mvp_lightning.arguments import Parser, positive, user_path
 from mvp_lightning.data.files import labelled_rows, trained_inputs, trained_label
 from mvp_lightning.data.files.flags import SOURCE_HELP, add_reading_flags, open_input
 from mvp_lightning.data.files.labelled import row_texts
@@ -33,11 +34,15 @@ def analyze(args: Sequence[str]) -> None:
 
     (pack,) = load_packs([folder], options.backbone, options.plugin).values()
     analysis = gates.analyse(pack, examples)
-    out = options.out or Path("analysis", Path(options.input or options.split or "benchmark").stem)
+    out = options.out or _new_folder()
     atomic.write_json(out / "analysis.json", analysis)
     atomic.write_text(out / "analysis.md", text := _table(analysis).markdown())
     plots.gate_weights({manifest.name: analysis}, out / "gate.png")
     print(f"{text}\nThe table, its figures and a plot of the gate's weights are in {out}.")
+
+
+def _new_folder() -> Path:
+    return next(path for number in count(1) if not (path := Path("analysis", str(number))).exists())
 
 
 def _parser() -> Parser:
@@ -48,7 +53,7 @@ def _parser() -> Parser:
     source.add_argument("--benchmark", help="A benchmark's config. Default: that of the pack's run.")
     parser.add_argument("--split", help="The benchmark's split. Default: the last that it reports.")
     parser.add_argument("--rows", type=positive, help="Use a sample of the split.")
-    parser.add_argument("--out", type=Path, help="Default: a folder under analysis/.")
+    parser.add_argument("--out", type=user_path, help="Default: a new folder under analysis/.")
     parser.add_argument(
         "--plugin", metavar="MODULE", action="append", default=[], help="Your code that the pack needs."
     )

@@ -59,13 +59,14 @@ class Cell:
 
 
 def group(records: Iterable[Record]) -> list[Cell]:
-    """Oldest first. Of two runs with the same seed, the newer counts."""
+    """Oldest first. Runs on other rows stay apart, and of two with the same seed, the newer counts."""
     groups: dict[str, dict[int, Record]] = defaultdict(dict)
     for record in sorted(records, key=lambda record: record.finished_at):
         settings = result_settings(record.settings) | {"seed_everything": None, "name": None}
         if settings["model.start_from_head"]:
             settings["model.backbone"] = None  # Each seed has its own.
-        key = json.dumps(settings, sort_keys=True)
+        rows = {name: split["digest"] for name, split in record.results["splits"].items()}
+        key = json.dumps([settings, rows], sort_keys=True)
         groups[key] = groups.pop(key, {}) | {record.settings["seed_everything"]: record}
     return [Cell(list(seeds.values())) for seeds in groups.values()]
 

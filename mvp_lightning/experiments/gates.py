@@ -28,7 +28,7 @@ def benchmark_rows(options: DataOptions, split: str | None, rows: int | None) ->
     """By default the last reported split, and the rows of it that a run with these options scores."""
     inputs = options.inputs
     table = sources_of(options)[""].load(split or options.splits[-1], [*inputs.columns, options.label])
-    names = class_names(table, options.label, options.labels) or options.labels
+    names = class_names(table, options.label, options.labels) or ()
     named = {-1: None, **dict(enumerate(names))}
     sample = table.select(sample_order(len(table), options.sample_seed)[: rows or options.eval_rows])
     return ((inputs.texts(row), named.get(row[options.label], row[options.label])) for row in sample)

@@ -4,9 +4,7 @@ import json
 import multiprocessing
 import os
 import runpy
-import signal
 import sys
-import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +14,12 @@ from pathlib import Path
 
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
-from tqdm import tqdm
 
 from mvp_lightning.errors import MVPError
+from mvp_lightning.experiments.progress import POLL_SECONDS, Progress
 from mvp_lightning.experiments.trials import Trial
 
 LOG = "output.log"
-_POLL_SECONDS = 2
 # Importing these takes longer than a small trial, so it is done once, in the process that trials are forked from.
 _PRELOAD = ["mvp_lightning.training.commands", "transformers.models.roberta.modeling_roberta", "peft"]
 
@@ -62,24 +59,20 @@ class _Running:
 class LocalRunner:
     """Machines that share the folder split the trials by themselves: each takes those that no other has claimed."""
 
-    def __init__(self, free: list[Slot], total: int) -> None:
-        self.free, self.total = free, total
-        self.done = 0
-        self.failures: list[str] = []
+    def __init__(self, free: list[Slot], progress: Progress) -> None:
+        self.free, self.progress = free, progress
         self._running: list[_Running] = []
-        self._started, self._estimated = time.monotonic(), False
 
     def run(self, trials: Sequence[Trial]) -> None:
         # In the order of their digests, which mixes cheap trials and dear ones, so that early estimates hold.
         waiting = deque(sorted(trials, key=lambda trial: trial.run_dir.path.name[-10:]))
-        previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             while waiting or self._running:
                 for _ in range(len(waiting)):
                     if self.free and not self._take(trial := waiting.popleft()):
                         waiting.append(trial)
                 if waiting or self._running:
-                    wait([running.process.sentinel for running in self._running], _POLL_SECONDS)
+                    wait([running.process.sentinel for running in self._running], POLL_SECONDS)
                     self._collect()
         finally:
             for running in self._running:
@@ -87,12 +80,11 @@ class LocalRunner:
             for running in self._running:
                 running.process.join()
                 running.claim.release()
-            signal.signal(signal.SIGTERM, previous)
 
     def _take(self, trial: Trial) -> bool:
         """False if another machine is running it."""
-        if trial.waits_for:
-            self._report(trial, trial.waits_for)
+        if trial.obstacle:
+            self._end(trial, trial.obstacle)
             return True
         claim = FileLock(trial.run_dir.path / ".sweep.lock", timeout=0)
         try:
@@ -101,7 +93,7 @@ class LocalRunner:
             return False
         if trial.finished:
             claim.release()
-            self._report(trial, None)
+            self._end(trial, None)
             return True
         slot = self.free.pop()
         args = [f"--config={json.dumps(trial.settings)}", f"--run_dir={trial.run_dir.path}", "--ckpt_path=last"]
@@ -122,27 +114,11 @@ class LocalRunner:
             running.claim.release()
             log, code = running.trial.run_dir.path / LOG, running.process.exitcode
             last = ["", *log.read_text(errors="replace").strip().splitlines()][-1] if code and log.is_file() else ""
-            self._report(
-                running.trial, f"{last.removeprefix('mvp: error: ')} (exit {code}, see {log})" if code else None
-            )
-        if not self._estimated and (left := self._time_left()):
-            print(left.capitalize(), flush=True)
+            self._end(running.trial, f"{last.removeprefix('mvp: error: ')} (exit {code}, see {log})" if code else None)
+        self.progress.tick(running.trial for running in self._running)
 
-    def _report(self, trial: Trial, failure: str | None) -> None:
-        self.done += 1
-        if failure:
-            self.failures.append(f"{trial.label}: {failure}")
-        outcome = f"FAILED {self.failures[-1]}" if failure else f"done {trial.label}"
-        print(f"[{self.done}/{self.total}] {outcome}  {self._time_left()}".rstrip(), flush=True)
-
-    def _time_left(self) -> str:
-        """As if the trials to come cost what those so far did."""
-        progress = self.done - len(self.failures) + sum(running.trial.progress() for running in self._running)
-        left = self.total - len(self.failures) - progress
-        if not progress or left <= 0:
-            return ""
-        self._estimated = True
-        return f"about {tqdm.format_interval((time.monotonic() - self._started) * left / progress)} left"
+    def _end(self, trial: Trial, failure: str | None) -> None:
+        self.progress.end(trial, failure, (running.trial for running in self._running))
 
 
 def _fit(args: list[str], environment: dict[str, str], log: Path) -> None:

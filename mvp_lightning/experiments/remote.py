@@ -1,33 +1,35 @@
-"""Hands trials to SLURM or to W&B agents, and waits for them."""
+"""Hands trials to SLURM or to W&B agents, and follows them in their folders."""
 
 import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from mvp_lightning import configs
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.experiments.local import Slot
+from mvp_lightning.experiments.progress import POLL_SECONDS, Progress
 from mvp_lightning.experiments.trials import Trial
 
 MOST_SLURM_JOBS = 16
+Workers = list[subprocess.Popen[bytes]]
 
 
-def run_on_slurm(args: Sequence[str], trials: int, jobs: int | None, gpus_per_trial: int, out: Path) -> None:
-    """An array of jobs that each run the same `mvp sweep`, and so divide its trials."""
+def submit_to_slurm(args: Sequence[str], trials: int, jobs: int | None, gpus_per_trial: int, out: Path) -> Workers:
+    """An array of jobs that each run `mvp sweep` with `args`, and so divide its trials."""
     if not shutil.which("sbatch"):
         raise MVPError("There is no `sbatch` here. Run this on a SLURM login node, or with the local launcher.")
     (out / "slurm").mkdir(parents=True, exist_ok=True)
     options = [f"--array=1-{min(trials, jobs or MOST_SLURM_JOBS)}", f"--gpus-per-node={gpus_per_trial}"]
     options += [f"--cpus-per-task={4 * gpus_per_trial}", f"--output={out}/slurm/%A_%a.log"]
-    script = str(configs.shipped("slurm") / "sweep.sbatch")
-    print(f"Progress and estimates of the time are in {out}/slurm.", flush=True)
-    subprocess.run(["sbatch", "--wait", *options, script, sys.executable, "-m", "mvp_lightning", "sweep", *args])
+    worker = [str(configs.shipped("slurm") / "sweep.sbatch"), sys.executable, "-m", "mvp_lightning", "sweep", *args]
+    return [subprocess.Popen(["sbatch", "--wait", *options, *worker])]
 
 
-def run_with_agents(name: str, trials: Sequence[Trial], slots: Sequence[Slot]) -> None:
+def start_agents(name: str, trials: Sequence[Trial], slots: Sequence[Slot]) -> Workers:
     """Makes a W&B sweep of the trials, and starts an agent in each slot. Agents elsewhere may join it."""
     import wandb
 
@@ -38,7 +40,7 @@ def run_with_agents(name: str, trials: Sequence[Trial], slots: Sequence[Slot]) -
         "name": name,
         "program": "mvp",
         "method": "grid",
-        "command": ["${interpreter}", "-m", "mvp_lightning", "fit", "--config", "${args_json_file}", *devices],
+        "command": [sys.executable, "-m", "mvp_lightning", "fit", "--config", "${args_json_file}", *devices],
         "parameters": {"case": {"values": cases}},
     }
     try:
@@ -47,7 +49,24 @@ def run_with_agents(name: str, trials: Sequence[Trial], slots: Sequence[Slot]) -
         raise MVPError(f"Cannot make a W&B sweep: {first_line(error)} Run `wandb login`.") from error
     # An agent otherwise gives up when its first trials fail.
     environment = os.environ | {"WANDB_AGENT_DISABLE_FLAPPING": "true", "WANDB_AGENT_MAX_INITIAL_FAILURES": "1000000"}
-    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])
-    command = [sys.executable, "-m", "wandb", "agent", sweep_id]
-    for agent in [subprocess.Popen(command, env=environment | slot.environment) for slot in slots]:
-        agent.wait()
+    command = [sys.executable, "-m", "wandb", "agent", "--forward-signals", sweep_id]
+    return [subprocess.Popen(command, env=environment | slot.environment) for slot in slots]
+
+
+def follow(workers: Workers, trials: Sequence[Trial], progress: Progress) -> None:
+    """Report trials as they finish. Those left when the workers have ended have failed."""
+    left = list(trials)
+    try:
+        while any(worker.poll() is None for worker in workers):
+            time.sleep(POLL_SECONDS)
+            for trial in [trial for trial in left if trial.finished]:
+                left.remove(trial)
+                progress.end(trial, None, left)
+            progress.tick(left)
+    finally:
+        for worker in workers:
+            worker.terminate()
+    for trial in left:
+        progress.end(
+            trial, None if trial.finished else trial.obstacle or f"it did not finish, see {trial.run_dir.path}"
+        )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning import atomic
-from mvp_lightning.arguments import Parser
+from mvp_lightning.arguments import Parser, user_path
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.experiments import gates, paper, plots, results
 from mvp_lightning.experiments.cells import Cell, Cells
@@ -28,9 +28,10 @@ def report(args: Sequence[str]) -> None:
     """Draw the paper's tables and figures from finished runs, in Markdown, CSV, LaTeX and PNG."""
     parser = Parser("report", report.__doc__)
     parser.add_argument("source", nargs="+", help="Folders of runs, or W&B sweeps as ENTITY/PROJECT/ID.")
-    parser.add_argument("--out", type=Path, help="Default: the first folder, or reports/ID.")
+    parser.add_argument("--out", type=user_path, help="Default: the first folder, or reports/ID.")
     parser.add_argument("--analyze", action="store_true", help="Run the gate analysis that Table 7 still lacks.")
     options = parser.parse_args(args)
+    options.source = [str(user_path(source)) for source in options.source]
     records = [record for source in options.source for record in _records(source)]
     if not records:
         raise MVPError(f"There is no finished run in {', '.join(options.source)}.")

@@ -163,7 +163,7 @@ def every_run_table(cells: Cells) -> Table:
             Spread.of([100 * run.selection_rank[0] for run in cell.runs]) if cell.runs[0].results["selection"] else ""
         )
         names = [
-            flat["data.dialect"] or flat["data.name"],
+            flat.get("data.dialect") or flat["data.name"],
             flat["model.method.name"] + ", read-only" * flat.get("model.method.read_only", False),
             told,
         ]

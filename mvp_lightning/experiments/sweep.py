@@ -2,15 +2,18 @@
 
 import argparse
 import re
+import signal
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mvp_lightning.arguments import Parser, positive
+from mvp_lightning.arguments import Parser, positive, user_path
 from mvp_lightning.errors import MVPError
 from mvp_lightning.experiments import local, remote
 from mvp_lightning.experiments.grid import Grid
+from mvp_lightning.experiments.progress import Progress
 from mvp_lightning.experiments.report import report
-from mvp_lightning.experiments.trials import Trial, plan, replanned
+from mvp_lightning.experiments.trials import Trial, plan
 
 
 def sweep(args: Sequence[str]) -> None:
@@ -46,21 +49,26 @@ def sweep(args: Sequence[str]) -> None:
 
 def _run(pending: list[Trial], options: argparse.Namespace, worker: list[str]) -> list[str]:
     """Returns what failed. `worker` is the command line of a SLURM job's own `mvp sweep`."""
-    gpus = local.visible_gpus()
-    slots = local.slots([] if options.launcher == "slurm" else gpus, options.gpus_per_trial, options.jobs)
-    runner = local.LocalRunner(slots, len(pending))
+    progress = Progress(len(pending))
     if options.launcher == "slurm":
         worker = [word for word in worker if word != "--report"]
-        remote.run_on_slurm(worker, len(pending), options.jobs, options.gpus_per_trial, options.out)
-    for waits in (False, True):  # Dialect runs come second, since they build on finished ones.
-        stage = [replanned(trial, options.out) for trial in pending if bool(trial.waits_for) == waits]
-        if options.launcher == "local":
-            runner.run(stage)
-            continue
-        if options.launcher == "wandb" and (ready := [trial for trial in stage if not trial.waits_for]):
-            remote.run_with_agents("+".join(Path(name).stem for name in options.files), ready, slots)
-        runner.failures += [f"{t.label}: {t.waits_for or 'it did not finish'}" for t in stage if not t.finished]
-    return runner.failures
+        jobs = remote.submit_to_slurm(worker, len(pending), options.jobs, options.gpus_per_trial, options.out)
+        remote.follow(jobs, pending, progress)
+        return progress.failures
+    slots = local.slots(local.visible_gpus(), options.gpus_per_trial, options.jobs)
+    previous = signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # Lets trials be stopped in turn.
+    try:
+        for stage in ([trial for trial in pending if bool(trial.builds_on) == later] for later in (False, True)):
+            if options.launcher == "local":
+                local.LocalRunner(slots, progress).run(stage)
+            else:
+                ready, name = [t for t in stage if not t.obstacle], "+".join(Path(f).stem for f in options.files)
+                remote.follow(remote.start_agents(name, ready, slots) if ready else [], stage, progress)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return progress.failures
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -72,7 +80,9 @@ def _part(text: str) -> tuple[int, int]:
 def _parser() -> Parser:
     parser = Parser("sweep", sweep.__doc__)
     parser.add_argument("files", nargs="+", metavar="FILE", help="Sweep files, or the names of shipped ones.")
-    parser.add_argument("--out", type=Path, required=True, help="The folder that gets a run directory for each trial.")
+    parser.add_argument(
+        "--out", type=user_path, required=True, help="The folder that gets a run directory for each trial."
+    )
     parser.add_argument("--budget", help="In place of the files' budget: smoke, cpu, paper, or a config of yours.")
     parser.add_argument("--seeds", type=int, nargs="+", help="In place of the files' seeds.")
     parser.add_argument("--launcher", choices=["local", "slurm", "wandb"], default="local", help="Where trials run.")

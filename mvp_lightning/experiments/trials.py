@@ -1,4 +1,4 @@
-"""A trial: one `mvp fit`, in a directory that follows from its settings.
+"""A trial: one `mvp fit`, in a directory that follows from its settings and its data.
 
 So tables that share a trial share its run, and a run with other settings is never taken for it.
 """
@@ -14,13 +14,13 @@ from typing import Any
 
 import xxhash
 
-from mvp_lightning import configs
 from mvp_lightning.experiments.grid import Grid
 from mvp_lightning.experiments.tuning import Winners
 from mvp_lightning.training.command_line import CommandLine
-from mvp_lightning.training.records import MissingBackboneError, finished_runs, with_standard_run
+from mvp_lightning.training.records import finished_runs, is_standard_run, missing_backbone, on_run
 from mvp_lightning.training.run_dir import RunDir, result_settings
 from mvp_lightning.training.setup import Setup
+from mvp_lightning.training.sources import sources_of
 
 
 @dataclass
@@ -28,8 +28,14 @@ class Trial:
     label: str
     settings: dict[str, Any]
     run_dir: RunDir
-    waits_for: str | None
-    """Why it cannot start yet."""
+    builds_on: RunDir | None
+    """The run on standard English that a dialect trial starts from."""
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it cannot start."""
+        lacking = self.settings["model"]["on_standard_run"] or (self.builds_on and not self.builds_on.finished)
+        return missing_backbone(self.settings, self.run_dir.path.parent) if lacking else None
 
     @property
     def finished(self) -> bool:
@@ -46,45 +52,37 @@ class Trial:
 
 def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path) -> list[Trial]:
     """The distinct trials of some grids, with their settings checked."""
-    winners = Winners(finished_runs(out))
-    trials: dict[Path, Trial] = {}
+    records = finished_runs(out)
+    winners, trials = Winners(records), []
     for grid in grids:
         for point in grid.points:
             label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
-            settings = CommandLine("fit", [*grid.arguments(point), *flags]).settings
-            _tune(settings, winners, fixed=set(configs.flatten(point)) | _named(flags))
-            Setup(settings)  # Raises on bad settings.
-            trial = _placed(label.replace('"', ""), settings, out)
-            trials.setdefault(trial.run_dir.path, trial)
-    return list(trials.values())
+            cli = CommandLine("fit", [*grid.arguments(point), *flags])
+            _tune(cli.settings, winners, fixed=cli.stack.chosen)
+            trials.append(_placed(label.replace('"', ""), cli.settings, out))
+
+    # A dialect trial builds on the matching run of this plan, finished or not, or else on the newest finished one.
+    runs = [(trial.settings, trial.run_dir) for trial in trials]
+    runs += [(record.settings, RunDir(record.path)) for record in reversed(records) if record.path]
+    for index, trial in enumerate(trials):
+        if trial.settings["model"]["on_standard_run"] and (
+            standard := next((run for settings, run in runs if is_standard_run(settings, trial.settings)), None)
+        ):
+            trials[index] = _placed(trial.label, on_run(trial.settings, standard.path), out, standard)
+    return list({trial.run_dir.path: trial for trial in trials}.values())
 
 
 def _tune(settings: dict[str, Any], winners: Winners, fixed: set[str]) -> None:
-    """Take the winning rate and epochs, unless the grid or the flags set them, or the backbone is a fine-tuned one."""
+    """Take the winning rate and epochs, unless the user has set them, or the backbone is a fine-tuned one."""
     if fixed.isdisjoint({"model.lr", "model.on_standard_run"}):
         for key, value in winners.of(settings).items():
             group, name = key.split(".")
             settings[group][name] = settings[group][name] if key in fixed else value
 
 
-def _named(flags: Sequence[str]) -> set[str]:
-    return {flag.removeprefix("--").partition("=")[0] for flag in flags}
-
-
-def replanned(trial: Trial, out: Path) -> Trial:
-    """The same trial, once the runs that it may build on have finished."""
-    return _placed(trial.label, trial.settings, out)
-
-
-def _placed(label: str, settings: dict[str, Any], out: Path) -> Trial:
-    waits_for = None
-    try:
-        settings = with_standard_run(settings, out)
-    except MissingBackboneError as error:
-        waits_for = str(error)
-    # Without unset options, so that a release that adds one still finds the runs of the release before.
-    decisive = {key: value for key, value in result_settings(settings).items() if value is not None}
-    digest = xxhash.xxh3_64_hexdigest(json.dumps(decisive, sort_keys=True).encode())[:10]
-    data = settings["data"]
-    words = f"{data['dialect'] or data['name']}-{settings['model']['method']['name']}-seed{settings['seed_everything']}"
-    return Trial(label, settings, RunDir(out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}"), waits_for)
+def _placed(label: str, settings: dict[str, Any], out: Path, builds_on: RunDir | None = None) -> Trial:
+    setup = Setup(settings)
+    data = [source.stamp() for source in sources_of(setup.data).values()]
+    digest = xxhash.xxh3_64_hexdigest(json.dumps([result_settings(settings), data], sort_keys=True).encode())[:10]
+    words = f"{setup.name}-{setup.description['name']}-seed{settings['seed_everything']}"
+    return Trial(label, settings, RunDir(out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}"), builds_on)

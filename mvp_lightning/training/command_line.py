@@ -91,6 +91,11 @@ class CommandLine(LightningCLI):
                 f"--{GATE}.name", type=str, default="attention", help=f"'average', or module.Class. Also --{GATE}."
             )
 
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        super().parse_arguments(parser, args)
+        if not 0 <= self.config["seed_everything"] < 2**32:
+            raise MVPError(f"A seed must be from 0 to {2**32 - 1}, not {self.config['seed_everything']}.")
+
     def instantiate_classes(self) -> None:
         """Nothing yet: a sweep parses many command lines that it never runs."""
 

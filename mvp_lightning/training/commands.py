@@ -80,7 +80,8 @@ def test(args: Sequence[str]) -> None:
 
 
 def prepare(args: Sequence[str]) -> None:
-    cli, _, checkpoint = _parse("prepare", args)
+    here = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "precision": "32-true"}
+    cli, _, checkpoint = _parse("prepare", [*args, *(f"--trainer.{key}={value}" for key, value in here.items())])
     Run(cli, RunDir(".")).load(checkpoint)
     print("Model and data are cached. On nodes with no network, set HF_HUB_OFFLINE=1 and the same HF_HOME.")
 

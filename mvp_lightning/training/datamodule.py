@@ -58,6 +58,8 @@ class BenchmarkData(LightningDataModule):
         sources = sources_of(options)
         train = sources[""].load("train", columns)
         tables = {f"{tag}{split}": sources[tag].load(split, columns) for tag in sources for split in options.splits}
+        if "test" not in tables and sources[""].is_labelled("test", options.label):
+            tables["test"] = sources[""].load("test", columns)
 
         order = sample_order(len(train), options.sample_seed)
         held_out, trained = self._sizes(len(train))

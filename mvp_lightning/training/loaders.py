@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from datasets import Dataset
 from lightning import Trainer
 from torch import Tensor
@@ -25,6 +26,8 @@ class Rows:
         self.table, self.split_size = table, split_size
         self.lengths: Indices = table.data["length"].to_numpy()
         self.cut = int(table.data["cut"].to_numpy().sum())
+        self.digest = xxhash.xxh3_64_hexdigest(self.lengths.tobytes() + table.data["label"].to_numpy().tobytes())
+        """Tells other rows from these, wherever they were read from."""
 
     def __len__(self) -> int:
         return len(self.lengths)

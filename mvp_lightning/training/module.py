@@ -60,7 +60,6 @@ class MVPModule(LightningModule):
         self.best: dict[str, Any] = {}
         self.results: dict[str, dict[str, float]] = {}
         self.gate_weights: list[Tensor] = []
-        """This rank's `(rows, K)` weights on the first reported split."""
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         # Dropout then depends on the step alone, so a resumed run draws what the unbroken run would have.
@@ -119,6 +118,13 @@ class MVPModule(LightningModule):
         self.log_dict(logged, logger=False)  # For callbacks such as EarlyStopping.
         for logger in self.loggers:
             logger.log_metrics(logged, self.global_step)
+
+    def all_gate_weights(self) -> Tensor:
+        """`(rows, K)` on the first reported split, from all ranks, which must all call this."""
+        gathered = [torch.cat(self.gate_weights).cpu()] * self.trainer.world_size
+        if len(gathered) > 1:
+            torch.distributed.all_gather_object(gathered, gathered[0])
+        return torch.cat(gathered)
 
     def load_best(self) -> None:
         if self.best:

@@ -1,5 +1,6 @@
 """The flags of `mvp fit`, apart from Lightning's and the method's own. Each docstring is a line of `--help`."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,7 +53,7 @@ class DataOptions:
     folder: str | None = None
     """Read <split>.parquet, .jsonl, .csv, .tsv or .xlsx from this folder, not from the hub or MVP_DATA_DIR."""
     splits: list[str] = field(default_factory=lambda: ["validation"])
-    """The splits to report."""
+    """The splits to report. A local `test` split that has labels is reported too."""
     text: str | list[str] = "text"
     """The text's column, or several to join."""
     text_pair: str | list[str] | None = None
@@ -128,4 +129,7 @@ class CacheOptions:
     """Kept under MVP_CACHE_DIR, by all runs together. Default: 10 on a CPU, 0 on a GPU."""
 
     def __post_init__(self) -> None:
-        _require(self.memory_gb >= 0 and (self.disk_gb or 0) >= 0, "The cache's budgets cannot be negative.")
+        _require(
+            all(0 <= gb < math.inf for gb in (self.memory_gb, self.disk_gb or 0)),
+            "The cache's budgets must be finite, and at least 0.",
+        )

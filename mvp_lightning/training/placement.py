@@ -33,6 +33,8 @@ def make_trainer(given: dict[str, Any], data: DataOptions, root: Path) -> Traine
         raise MVPError("Set --data.micro_batch_size, not --trainer.accumulate_grad_batches: the batch size is global.")
     if given["max_epochs"] in (None, -1) and given["max_steps"] < 0:
         raise MVPError("The learning rate decays to the last step, so set --trainer.max_epochs or max_steps.")
+    if given["limit_test_batches"] is not None:
+        raise MVPError("Every row of a reported split is scored. To score a sample, set --data.eval_rows.")
     on_cuda = given["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
     plugins = [*listed(given["plugins"]), AtomicCheckpointIO()]
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):

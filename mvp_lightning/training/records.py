@@ -48,26 +48,30 @@ def finished_runs(root: Path) -> list[Record]:
     return sorted(records, key=lambda record: record.finished_at)
 
 
-class MissingBackboneError(MVPError):
-    """The run that a dialect run builds on has not finished."""
-
-
 def with_standard_run(settings: dict[str, Any], root: Path) -> dict[str, Any]:
     """Turn `--model.on_standard_run` into the backbone and head that it means, which a sweep file cannot spell out."""
     if not settings["model"]["on_standard_run"]:
         return settings
-    candidates = [run for run in finished_runs(root) if _is_standard_run(run.settings, settings)]
-    if not candidates:
-        raise MissingBackboneError(
-            f"There is no backbone for {settings['data']['dialect']}: {root} holds no finished `full` run on "
-            f"{settings['data']['name']} with seed {settings['seed_everything']} and this budget. "
-            "Run sweeps/dialect_backbones.yaml first."
-        )
-    found = {"backbone": str(Path(str(candidates[-1].path)).resolve()), "start_from_head": True}
-    return settings | {"model": settings["model"] | found | {"on_standard_run": False}}
+    for run in reversed(finished_runs(root)):
+        if run.path and is_standard_run(run.settings, settings):
+            return on_run(settings, run.path)
+    raise MVPError(missing_backbone(settings, root))
 
 
-def _is_standard_run(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+def on_run(settings: dict[str, Any], run: Path) -> dict[str, Any]:
+    start = {"backbone": str(run.resolve()), "start_from_head": True, "on_standard_run": False}
+    return settings | {"model": settings["model"] | start}
+
+
+def missing_backbone(settings: Mapping[str, Any], root: Path) -> str:
+    return (
+        f"There is no backbone for {settings['data']['dialect']}: {root} holds no finished `full` run on "
+        f"{settings['data']['name']} with seed {settings['seed_everything']} and this budget. "
+        "Run sweeps/dialect_backbones.yaml first."
+    )
+
+
+def is_standard_run(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
     a, b = configs.flatten(theirs), configs.flatten(ours)
     is_full = a["model.method.name"] == "full" and not a["data.dialect"] and not a["tuning"]
     return is_full and all(a[key] == b[key] for key in _SAME_AS_STANDARD_RUN)

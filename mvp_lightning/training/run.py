@@ -1,6 +1,8 @@
 """One run: its parts, built in the order that finds bad input soonest, and its course from fit to pack."""
 
 import logging
+import math
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,11 @@ class Run:
         head = self._earlier_head(source) if self.setup.model.start_from_head else None
         self.data = BenchmarkData(data, source, seed)
         self.data.prepare_data()
+        if checkpoint and checkpoint[checkpoints.KEY]["rows"] != self.data.train.digest:
+            raise MVPError("The checkpoint was trained on other rows. Check MVP_DATA_DIR and --data.folder.")
+        interval, batches = self.settings["trainer"]["val_check_interval"], len(self.data.train) / data.batch_size
+        if isinstance(interval, int) and interval > math.ceil(batches) * self.trainer.accumulate_grad_batches:
+            raise MVPError(f"--trainer.val_check_interval {interval} is longer than an epoch.")
         backbone, self.backbone_id = source.load()
         if checkpoint and checkpoint[checkpoints.KEY]["fingerprint"] != self.backbone_id.fingerprint:
             raise MVPError(f"The checkpoint was trained on other backbone weights than those in '{source.name}'.")
@@ -86,7 +93,11 @@ class Run:
         trainer = self.trainer
         self.curves = Curves(self.module, self.settings["trainer"]["log_every_n_steps"] or 1)
         self.shortcuts = Shortcuts(self.model, self.setup.cache, self.backbone_id.fingerprint)
-        about = {"settings": self.settings, **self.backbone_id.model_dump(exclude={"name"})}
+        about = {
+            "settings": self.settings,
+            "rows": self.data.train.digest,
+            **self.backbone_id.model_dump(exclude={"name"}),
+        }
         saver = checkpoints.LastCheckpoint(
             self.run_dir.checkpoint, self.settings["checkpoint_steps"], self.curves, about
         )
@@ -99,15 +110,18 @@ class Run:
             trainer.fit(self.module, self.data, ckpt_path=ckpt_path, weights_only=True)
             self.module.load_best()
             trainer.test(self.module, self.data, verbose=False)
-            results = self._results(resumed_from_step)
+            results, gate_weights = self._results(resumed_from_step), self.module.all_gate_weights()
             if trainer.is_global_zero:
                 write_pack(self.run_dir.pack, self._manifest(), self.model, results)
                 if tracker:
-                    tracker.publish(results, torch.cat(self.module.gate_weights), self.run_dir.pack)
+                    tracker.publish(results, gate_weights, self.run_dir.pack)
                 atomic.write_json(self.run_dir.metrics, results)
         except BaseException as error:
+            preempted = isinstance(error, checkpoints.Interrupted)
+            if trainer.strategy.launcher and not preempted:  # The ranks that it started would wait for this one.
+                trainer.strategy.launcher.kill(signal.SIGKILL)
             if tracker:
-                tracker.close(1, preempted=isinstance(error, checkpoints.Interrupted))
+                tracker.close(1, preempted)
             raise
         if tracker:
             tracker.close(0, preempted=False)
@@ -130,7 +144,10 @@ class Run:
                 "seconds": round(self.curves.seconds, 3),
             },
             SELECTION: {"epoch": best["epoch"], **best["scores"]} if best else {},
-            "splits": {name: {"size": split.split_size, "cut": split.cut} for name, split in rows.items()},
+            "splits": {
+                name: {"size": split.split_size, "cut": split.cut, "digest": split.digest}
+                for name, split in rows.items()
+            },
             "hardware": {
                 "device": device_name(trainer.strategy.root_device),
                 "ranks": trainer.world_size,

@@ -15,10 +15,10 @@ from filelock import FileLock, Timeout
 from mvp_lightning import atomic, configs
 from mvp_lightning.errors import MVPError
 
-# The backbone may move, since its fingerprint is checked.
+# The backbone may move, since its fingerprint is checked, and so may the data.
 _FREE_TO_CHANGE = ("model.backbone", "data.folder", "data.micro_batch_size", "data.eval_rows", "data.splits")
 _PLACEMENT = (
-    *("checkpoint_steps", "cache.", "data.micro_batch_size"),
+    *("checkpoint_steps", "cache."),
     *(
         f"trainer.{key}"
         for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")
@@ -27,12 +27,13 @@ _PLACEMENT = (
 
 
 def runs_root() -> Path:
-    return Path(os.environ.get("MVP_RUNS_DIR") or "runs")
+    return Path(os.environ.get("MVP_RUNS_DIR") or "runs").expanduser()
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without those that only say where and how a run is carried out."""
-    return {key: value for key, value in configs.flatten(settings).items() if not key.startswith(_PLACEMENT)}
+    """Without those that only say where a run is carried out, or that are unset, as a later release's may be."""
+    flat = configs.flatten(settings).items()
+    return {key: value for key, value in flat if value is not None and not key.startswith(_PLACEMENT)}
 
 
 def changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

@@ -1,8 +1,10 @@
 """A benchmark's splits as `datasets` tables, from the hub or from local files. They stay on disk, memory-mapped."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import datasets
@@ -17,6 +19,7 @@ from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.training.options import DataOptions
 
 DATA_DIR = "MVP_DATA_DIR"
+_SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Source:
 
     def load(self, split: str, columns: Sequence[str]) -> Dataset:
         """Just `columns`, under the task's names."""
-        table = self._local(split) if self.folder or os.environ.get(DATA_DIR) else self._from_hub(split)
+        table = self._local(split) if self._folder() else self._from_hub(split)
         names = {self.renamed.get(column, column): column for column in columns}
         if missing := [name for name in names if name not in table.column_names]:
             raise MVPError(
@@ -40,19 +43,34 @@ class Source:
             raise MVPError(f"{self.name}/{split} has no rows.")
         return table.select_columns(list(names)).rename_columns(names)
 
+    def is_labelled(self, split: str, label: str) -> bool:
+        """Whether there is such a local file, with labels. GLUE's test splits have -1 for all of them."""
+        if not (path := self._file(split)):
+            return False
+        return str(_read(path)[0].get(self.renamed.get(label, label))) not in ("None", "", "-1")
+
+    def stamp(self) -> list[str | None]:
+        """Changes when the data does, but not when it moves."""
+        folder = self._folder()
+        files = sorted(path for path in folder.glob("*") if path.suffix in _SUFFIXES) if folder else []
+        return [_file_digest(path, path.stat().st_mtime_ns) for path in files] or [self.hub]
+
+    def _folder(self) -> Path | None:
+        if not self.folder and not os.environ.get(DATA_DIR):
+            return None
+        return Path(self.folder or Path(os.environ[DATA_DIR], self.name)).expanduser().resolve()
+
+    def _file(self, split: str) -> Path | None:
+        folder = self._folder()
+        return (
+            next(filter(Path.is_file, (folder / f"{split}{suffix}" for suffix in _SUFFIXES)), None) if folder else None
+        )
+
     def _local(self, split: str) -> Dataset:
-        folder = Path(self.folder or Path(os.environ[DATA_DIR], self.name)).expanduser().resolve()
-        if (path := folder / f"{split}.parquet").is_file():
-            try:
-                return Dataset.from_parquet(str(path))
-            except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
-                raise MVPError(f"Cannot read {path}: {first_line(error.__cause__ or error)}") from error
-        for path in filter(
-            Path.is_file, (folder / f"{split}{suffix}" for suffix in (".jsonl", ".csv", ".tsv", ".xlsx"))
-        ):
-            return _as_dataset(path)
+        if path := self._file(split):
+            return _read(path)
         setting = "--data.folder" if self.folder else f"{DATA_DIR}, or unset it to read from the hub"
-        raise MVPError(f"There is no {folder / split}.parquet. Check {setting}.")
+        raise MVPError(f"There is no {split}.parquet in {self._folder()}. Check {setting}.")
 
     def _from_hub(self, split: str) -> Dataset:
         cure = f"Set {DATA_DIR} to a folder that holds {self.name}/{split}.parquet."
@@ -65,8 +83,19 @@ class Source:
             raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
 
 
-def _as_dataset(path: Path) -> Dataset:
-    """Through the reader of users' files, with every cell as text."""
+@cache
+def _file_digest(path: Path, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read(path: Path) -> Dataset:
+    """Parquet as it is. Other formats go through the reader of users' files, with every cell as text."""
+    if path.suffix == ".parquet":
+        try:
+            return Dataset.from_parquet(str(path))
+        except (ValueError, OSError, datasets.exceptions.DatasetsError) as error:
+            raise MVPError(f"Cannot read {path}: {first_line(error.__cause__ or error)}") from error
     table, stat = open_table(path), path.stat()
     return Dataset.from_generator(
         lambda: ({column: cell_text(value) for column, value in cells.items()} for _, cells in table),

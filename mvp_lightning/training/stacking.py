@@ -25,6 +25,8 @@ class Stack:
     """The command line, without configs and method flags."""
     method: dict[str, Any] = field(default_factory=lambda: {f"{METHOD}.name": "mvp"})
     """The method's merged settings, under dotted keys."""
+    chosen: set[str] = field(default_factory=set)
+    """The dotted keys that the user has set, as opposed to a shipped config."""
 
     @classmethod
     def of(cls, args: Sequence[str], base: Mapping[str, Any] | None = None) -> "Stack":
@@ -38,6 +40,7 @@ class Stack:
                 method_flags.append({flag.removeprefix("--"): _parsed(flag, value)})
             else:
                 stack.flags += words
+                stack.chosen.add(flag.removeprefix("--"))
         for setting in method_flags:
             stack.add(setting)
         return stack
@@ -45,10 +48,13 @@ class Stack:
     def add_file(self, name: str, within: Sequence[str] = ()) -> None:
         if name in within:
             raise MVPError(f"The config '{name}' extends itself.")
-        layer = json.loads(name) if name.startswith("{") else configs.read_yaml(configs.find(name))
+        path = None if name.startswith("{") else configs.find(name)
+        layer = configs.read_yaml(path) if path else _inline(name)
         layer |= layer.pop(CASE, {})
+        if not (path and path.resolve().is_relative_to(configs.shipped("configs").resolve())):
+            self.chosen |= set(configs.flatten(layer))
         parents = [layer.pop("extends")] if "extends" in layer else []
-        parents += [_chosen(folder, layer.pop(key)) for key, folder in CHOOSERS.items() if key in layer]
+        parents += [_config_name(folder, layer.pop(key)) for key, folder in CHOOSERS.items() if key in layer]
         for parent in parents:
             self.add_file(str(parent), [*within, name])
         self.add(layer)
@@ -91,7 +97,14 @@ def _parsed(flag: str, value: str) -> Any:
         raise MVPError(f"Cannot read the value of {flag}: {value!r}.") from error
 
 
-def _chosen(folder: str, name: str) -> str:
+def _inline(text: str) -> dict[str, Any]:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise MVPError(f"A --config that begins with '{{' must be JSON: {error}.") from error
+
+
+def _config_name(folder: str, name: str) -> str:
     return name if str(name).endswith(".yaml") else f"{folder}{name}"
 
 

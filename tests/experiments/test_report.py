@@ -8,10 +8,11 @@ import yaml
 
 from mvp_lightning import MVPError, Predictor, configs
 from mvp_lightning.experiments import paper
-from mvp_lightning.experiments.gates import words_and_flesch
+from mvp_lightning.experiments.gates import benchmark_rows, words_and_flesch
 from mvp_lightning.experiments.grid import Grid
 from mvp_lightning.experiments.trials import plan
-from tests.tiny import reviews
+from mvp_lightning.training.options import DataOptions
+from tests.tiny import reviews, write_split
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +133,12 @@ def test_analyze_agrees_with_the_predictions(pack, mvp, tmp_path, labelled):
             pytest.approx(sum(words) / len(words)) if words else None,
         )
     assert found["accuracy"] == (pytest.approx(predictor.evaluate(texts, labels)["accuracy"]) if labelled else None)
+
+
+def test_a_benchmarks_numbers_may_be_its_label_names(tmp_path):
+    write_split(tmp_path, "validation", [{"text": "a", "label": 1}])
+    options = DataOptions(name="stars", folder=str(tmp_path), labels=["1", "2"])
+    assert list(benchmark_rows(options, None, None)) == [(("a",), 1)]
 
 
 def test_analyze_says_when_the_gate_hardly_varies(fit, mvp, tmp_path):

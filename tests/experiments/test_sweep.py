@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -51,7 +52,7 @@ def test_tables_share_their_common_trials(tmp_path):
     assert len(plan(grids, [], tmp_path)) == 10 + 2 + 1 + 3
 
 
-def test_finished_trials_are_skipped_unless_their_settings_differ(sweep, tmp_path):
+def test_finished_trials_are_skipped_unless_their_settings_or_data_differ(sweep, tmp_path, data_dir):
     grid = {"model.method.lengths": [[2], [2, 1]]}
     output = sweep(grid, "--seeds", 0, 1, "--jobs=2")
     assert output.startswith("4 runs: 0 finished, 4 to run")
@@ -64,6 +65,11 @@ def test_finished_trials_are_skipped_unless_their_settings_differ(sweep, tmp_pat
     assert "4 finished, 0 to run" in sweep(grid, "--seeds", 0, 1, "--", "--cache.memory_gb=1")
     assert finished(tmp_path / "out") == first
     assert "0 finished, 2 to run" in sweep(grid, "--dry_run", "--", "--model.lr=0.5")
+    assert "0 finished" in sweep(grid, "--dry_run", "--", "--data.micro_batch_size=2")  # It changes Eq. 13.
+    os.environ["MVP_DATA_DIR"] = str(moved := shutil.copytree(data_dir, tmp_path / "data"))
+    assert "2 finished" in sweep(grid, "--dry_run")
+    shutil.copy(moved / "sst2_aave/train.parquet", moved / "sst2")
+    assert "0 finished" in sweep(grid, "--dry_run")
 
 
 def test_a_failed_trial_does_not_stop_the_rest(sweep, tmp_path):
@@ -120,6 +126,8 @@ def test_dialect_trials_wait_for_their_backbone_or_name_it(sweep, tmp_path):
     full, adapted = sorted(finished(tmp_path / "out"))
     assert (setting(adapted, "model.backbone"), setting(adapted, "model.start_from_head")) == (str(full), True)
     assert "2 finished" in sweep({"case": [dialect, {"method": "full"}]})
+    assert "1 finished" in sweep({"case": [dialect]})
+    assert "0 finished" in sweep({"case": [dialect, {"method": "full", "model.lr": 0.1}]}, "--dry_run")
 
 
 def test_tables_take_the_rate_that_won_on_the_selection_rows(sweep, tmp_path):
@@ -133,6 +141,8 @@ def test_tables_take_the_rate_that_won_on_the_selection_rows(sweep, tmp_path):
     rates = sorted((setting(run, "model.lr"), setting(run, "trainer.max_epochs")) for run in runs)
     assert rates == [(0.05, 1), (0.1, 2), (0.1, 2)]
     assert "tuned on selection rows in 2 of 3 cells" in (tmp_path / "out/report.md").read_text()
+    (tmp_path / "mine.yaml").write_text("model: {lr: 0.3}")
+    assert "0 finished" in sweep({"method": ["mvp"]}, "--dry_run", "--", "--config", tmp_path / "mine.yaml")
 
 
 @pytest.mark.parametrize(

@@ -73,8 +73,14 @@ def test_the_hubs_own_label_names_decide(prepared, monkeypatch, names, expected)
             prepared(hub="someone/rows:small")
 
 
+def test_a_labelled_test_split_is_reported(prepared, tmp_path):
+    write_split(tmp_path / "rows", "test", ROWS[:7])
+    assert {name: len(rows) for name, rows in prepared().reported.items()} == {"validation": 10, "test": 7}
+
+
 def test_an_unlabelled_split_is_refused(prepared, tmp_path):
     write_split(tmp_path / "rows", "test", [{"text": "a", "label": -1}])
+    assert list(prepared().reported) == ["validation"]
     with pytest.raises(MVPError, match=r"test rows.*'-1' is unknown"):
         prepared(splits=["test"])
 

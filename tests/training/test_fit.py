@@ -164,6 +164,11 @@ def test_a_full_run_is_the_backbone_of_a_dialect_run(fit, backbone_dir, tmp_path
         (["--trainer.accumulate_grad_batches=2"], "micro_batch_size"),
         (["--trainer.precision=bf16-true"], "precision must be"),
         (["--ckpt_path=absent.ckpt"], "no checkpoint"),
+        (["--seed_everything=-1"], "A seed must be"),
+        (["--config={model: 1}"], "must be JSON"),
+        (["--trainer.val_check_interval=1000"], "longer than an epoch"),
+        (["--trainer.limit_test_batches=0"], "eval_rows"),
+        (["--cache.memory_gb=.inf"], "finite"),
         (["method/slow"], "no file 'method/slow'"),
     ],
     ids=str,
@@ -173,6 +178,14 @@ def test_bad_input_is_named_before_anything_is_written(fit, tmp_path, words, cau
         fit("sst2", *words, run_dir=tmp_path / "run")
     assert "\n" not in str(caught.value)
     assert not (tmp_path / "run").exists()
+
+
+def test_prepare_needs_no_gpu_and_writes_no_run(mvp, small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "HF_HUB_OFFLINE" in mvp(
+        "prepare", "--config=sst2", *small, "--trainer.accelerator=gpu", "--trainer.devices=8"
+    )
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unreachable_hub_points_to_the_data_folder(fit, monkeypatch):

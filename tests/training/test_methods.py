@@ -72,9 +72,15 @@ def test_a_broken_run_resumes_to_the_same_pack(trained, fit, mvp, tmp_path):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_with_the_template_and_label_words_in_mixed_precision(fit, method):
-    flags = ["--data.template=auto", "--data.label_words=auto", "--trainer.precision=bf16-mixed", "--data.train_rows=8"]
-    pack = fit("sst2", f"method/{method}", *flags, "--data.eval_rows=4") / "pack"
-    manifest = json.loads((pack / "pack.json").read_text())
+def test_with_the_template_and_label_words_bf16_follows_fp32(fit, method, tmp_path):
+    flags = ["--data.template=auto", "--data.label_words=auto", "--data.train_rows=8", "--model.dropout=false"]
+    gradients = []
+    for precision in ("32-true", "bf16-mixed"):
+        record = callback("Gradients", path=str(tmp_path / precision))
+        run = fit("sst2", f"method/{method}", *flags, "--data.eval_rows=4", f"--trainer.precision={precision}", record)
+        gradients.append(
+            torch.cat([tensor.flatten() for tensor in torch.load(tmp_path / precision)["steps"][0].values()])
+        )
+    assert 0 < (gradients[1] - gradients[0]).norm() < 0.2 * gradients[0].norm()
+    manifest = json.loads((run / "pack/pack.json").read_text())
     assert (manifest["template"], manifest["label_words"]) == ("{text} It was <mask>.", ["terrible", "great"])
-    assert sum(Predictor.load(pack).predict(["great"])[0]["scores"].values()) == pytest.approx(1)

@@ -70,6 +70,7 @@ def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, tmp_pa
     cases += [[f"--config=method/{name}"] for name in ("prompt", "lora", "bitfit")]
     cases += [["--model.method.lengths=[3]"], ["--model.method.lengths=[3,2,1]", "--model.method.beta=5"]]
     shared = [*UNEVEN, "--model.dropout=false", "--trainer.gradient_clip_val=0"]
+    cases += [["--model.lr=0", "--model.method.beta=5"]]  # The weights stand still, so all steps can be compared.
     cases = [(case, case) for case in cases]
     cases += [(["--data.micro_batch_size=4"], ["--data.micro_batch_size=2"])]  # The same rows in each forward pass.
     fits = [
@@ -90,8 +91,9 @@ def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, tmp_pa
         alone = fit(*shared, *one, callback("Gradients", path=f"{tmp_path}/{n}.one"))
         gradients = [torch.load(tmp_path / f"{n}.{ranks}")["steps"] for ranks in ("one", "two")]
         assert len(gradients[1]) == 6
+        steps = 6 if "--model.lr=0" in one else 1
         torch.testing.assert_close(
-            gradients[1][0], gradients[0][0], atol=1e-5, rtol=1e-5, msg=lambda m, c=one: f"{c}: {m}"
+            gradients[1][:steps], gradients[0][:steps], atol=1e-5, rtol=1e-5, msg=lambda m, c=one: f"{c}: {m}"
         )
         assert assert_agree(tmp_path / str(n), alone, 1e-3)["hardware"]["ranks"] == 2
 
@@ -126,7 +128,8 @@ def test_a_killed_run_resumes_to_the_same_predictions(fit, start, tmp_path):
 def test_the_slurm_script_saves_requeues_and_continues(fit, small, tmp_path):
     """Stand-ins for SLURM's commands start two real ranks, and rank 0 plays the warning of the time limit."""
     stand_ins = {
-        "srun": 'for r in 0 1; do SLURM_PROCID=$r SLURM_LOCALID=$r JOB=$PPID "$@" & echo $! >> "$0.pids"; done; wait',
+        "srun": 'shift; export JOB=$PPID; '
+        'for r in 0 1; do SLURM_PROCID=$r SLURM_LOCALID=$r "$@" & echo $! >> "$0.pids"; done; wait',
         "scancel": f"kill -TERM $(cat {tmp_path}/srun.pids)",
         "scontrol": 'echo "$@" > "$0.called"',
     }

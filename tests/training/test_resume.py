@@ -85,6 +85,14 @@ def test_a_different_run_does_not_take_over(fit, tmp_path, flags, cause):
         fit(*FLAGS, *flags, run_dir=tmp_path)
 
 
+def test_the_data_may_move_but_not_change(fit, unbroken, data_dir, tmp_path):
+    break_at(fit, tmp_path, 2)
+    with pytest.raises(MVPError, match="other rows"):
+        fit(*FLAGS, "--ckpt_path=last", f"--data.folder={data_dir}/sst2_aave", run_dir=tmp_path)
+    fit(*FLAGS, "--ckpt_path=last", f"--data.folder={data_dir}/sst2", run_dir=tmp_path)
+    assert_same_run(tmp_path, unbroken, 2)
+
+
 def test_a_damaged_checkpoint_is_named(fit, unbroken, tmp_path):
     (tmp_path / "cut.ckpt").write_bytes((unbroken / "checkpoints/last.ckpt").read_bytes()[:2000])
     with pytest.raises(MVPError, match="is damaged"):
