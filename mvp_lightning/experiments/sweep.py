@@ -56,9 +56,8 @@ def _run(pending: list[Trial], options: argparse.Namespace, worker: list[str]) -
         remote.follow(jobs, pending, progress)
         return progress.failures
     slots = local.slots(local.visible_gpus(), options.gpus_per_trial, options.jobs)
-    previous = signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # Lets trials be stopped in turn.
+    # As an exception, SIGTERM lets the runners stop their trials first.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for stage in ([trial for trial in pending if bool(trial.builds_on) == later] for later in (False, True)):
             if options.launcher == "local":

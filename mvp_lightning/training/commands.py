@@ -104,14 +104,13 @@ def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None,
     else:
         return cli, None, None
     checkpoint = read_checkpoint(path)
-    if unnamed := modules_needed(checkpoint[KEY]["settings"]["model"]["method"]) - modules_needed(
-        cli.settings["model"]["method"]
-    ):
+    saved = checkpoint[KEY]["settings"]
+    if unnamed := modules_needed(saved["model"]["method"]) - modules_needed(cli.settings["model"]["method"]):
         raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add the run's --config.")
     if cli.settings["data"]["name"] is None:
         where = [f"--ckpt_path={path}", *([f"--run_dir={cli.run_dir}"] if cli.run_dir else [])]
-        cli = CommandLine(command, [*args, *where], _without_classes(checkpoint[KEY]["settings"]))
-    if changed := changes(checkpoint[KEY]["settings"], cli.settings):  # Lightning would silently keep its rates.
+        cli = CommandLine(command, [*args, *where], _without_classes(saved))
+    if changed := changes(saved, cli.settings):  # Lightning would silently keep its rates.
         raise MVPError(f"The checkpoint is from a run with other settings: its {changed[0]}.")
     return cli, path, checkpoint
 

@@ -42,27 +42,25 @@ class Run:
         self.setup = Setup(self.settings)
         given = cli.trainer_arguments()
         self._loggers, given["callbacks"] = listed(given["logger"]), [*listed(given["callbacks"]), *callbacks]
-        if given["enable_progress_bar"] is not False and not any(
-            isinstance(c, ProgressBar) for c in given["callbacks"]
-        ):
+        has_bar = any(isinstance(callback, ProgressBar) for callback in given["callbacks"])
+        if given["enable_progress_bar"] is not False and not has_bar:
             given["callbacks"].append(_ProgressBar())
         self.trainer: Trainer = make_trainer(given, self.setup.data, run_dir.path)
 
     def load(self, checkpoint: dict[str, Any] | None = None) -> None:
         seed, data = int(self.settings["seed_everything"]), self.setup.data
-        source = BackboneSource(
-            self.setup.model.backbone, checkpoint[checkpoints.KEY]["revision"] if checkpoint else None
-        )
+        saved = checkpoint[checkpoints.KEY] if checkpoint else {}
+        source = BackboneSource(self.setup.model.backbone, saved.get("revision"))
         head = self._earlier_head(source) if self.setup.model.start_from_head else None
         self.data = BenchmarkData(data, source, seed)
         self.data.prepare_data()
-        if checkpoint and checkpoint[checkpoints.KEY]["rows"] != self.data.train.digest:
+        if saved and saved["rows"] != self.data.train.digest:
             raise MVPError("The checkpoint was trained on other rows. Check MVP_DATA_DIR and --data.folder.")
         interval, batches = self.settings["trainer"]["val_check_interval"], len(self.data.train) / data.batch_size
         if isinstance(interval, int) and interval > math.ceil(batches) * self.trainer.accumulate_grad_batches:
             raise MVPError(f"--trainer.val_check_interval {interval} is longer than an epoch.")
         backbone, self.backbone_id = source.load()
-        if checkpoint and checkpoint[checkpoints.KEY]["fingerprint"] != self.backbone_id.fingerprint:
+        if saved and saved["fingerprint"] != self.backbone_id.fingerprint:
             raise MVPError(f"The checkpoint was trained on other backbone weights than those in '{source.name}'.")
         if data.label_words and not backbone.has_head:
             log.warning("The backbone has no language-model head, so label words start from their input embeddings.")

@@ -128,7 +128,7 @@ def test_a_killed_run_resumes_to_the_same_predictions(fit, start, tmp_path):
 def test_the_slurm_script_saves_requeues_and_continues(fit, small, tmp_path):
     """Stand-ins for SLURM's commands start two real ranks, and rank 0 plays the warning of the time limit."""
     stand_ins = {
-        "srun": 'shift; export JOB=$PPID; '
+        "srun": "shift; export JOB=$PPID; "
         'for r in 0 1; do SLURM_PROCID=$r SLURM_LOCALID=$r "$@" & echo $! >> "$0.pids"; done; wait',
         "scancel": f"kill -TERM $(cat {tmp_path}/srun.pids)",
         "scontrol": 'echo "$@" > "$0.called"',
