@@ -11,7 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import report, worker
-from benchmarks.workload import BATCH, DEVICE, DTYPE, POOL, Workload, matrix_gflops, sorted_pool, spread
+from benchmarks.workload import (
+    BATCH,
+    DEVICE,
+    DTYPE,
+    POOL,
+    Row,
+    Workload,
+    matrix_gflops,
+    sorted_pool,
+    spread,
+    variations,
+)
 from mvp_lightning import atomic
 from mvp_lightning.training.placement import device_name
 
@@ -33,6 +44,14 @@ def help_seconds() -> float:
     return time.perf_counter() - start
 
 
+def scaling(backbone: str, batches: list[list[Row]]) -> dict[str, Any]:
+    """The larger set has the same lengths, since longer rows would take more time and memory whatever their number."""
+    budget = round(0.0025 * len(batches) * BATCH, 2)  # A third of what the larger set needs.
+    sets = (Workload("mnli", backbone, variations(batches, times), 1, False) for times in (1, 10))
+    flags = (f"--cache.memory_gb={budget}", "--cache.disk_gb=0")
+    return {"budget_gb": budget, "scaling": [measure("fast", work, *flags) for work in sets]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--backbone", default="FacebookAI/roberta-base")
@@ -49,7 +68,7 @@ def main() -> None:
         "help_seconds": help_seconds(),
         "speed": {},
     }
-    size = max(POOL, 10 * args.batches * BATCH)
+    size = max(POOL, args.batches * BATCH)
     pools = {benchmark: sorted_pool(benchmark, args.backbone, size, BATCH) for benchmark in ("mnli", "sst2")}
     for benchmark, pool in pools.items():
         results["matrix_gflops"] = max(results["matrix_gflops"], matrix_gflops())
@@ -62,9 +81,7 @@ def main() -> None:
     longest = Workload("mnli", args.backbone, sorted_pool("mnli", args.backbone, POOL, LARGE_BATCH)[:1], 1, False)
     results["memory"] = {"fast": measure("fast", longest, *NO_CACHE), "lora": measure("lora", longest)}
 
-    budget = results["budget_gb"] = round(0.0025 * args.batches * BATCH, 2)  # A third of what the larger set needs.
-    sets = (Workload("mnli", args.backbone, spread(pools["mnli"], n * args.batches), 1, False) for n in (1, 10))
-    results["scaling"] = [measure("fast", work, f"--cache.memory_gb={budget}", "--cache.disk_gb=0") for work in sets]
+    results |= scaling(args.backbone, spread(pools["mnli"], args.batches))
     results["matrix_gflops"] = max(results["matrix_gflops"], matrix_gflops())
 
     atomic.write_json(args.out / "results.json", results)

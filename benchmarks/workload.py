@@ -1,5 +1,6 @@
 """The rows that every contender gets, and what is measured on them."""
 
+import random
 import resource
 import sys
 import time
@@ -60,6 +61,16 @@ def sorted_pool(benchmark: str, backbone: str, size: int, batch_size: int) -> li
 def spread(pool: list[list[Row]], count: int) -> list[list[Row]]:
     """Batches from all over the pool. They hold as little padding as a large set's, unlike a small sample's."""
     return [pool[int((index + 0.5) * len(pool) / count)] for index in range(count)]
+
+
+def variations(batches: list[list[Row]], times: int) -> list[list[Row]]:
+    """Each row `times` over, with its words shuffled so that the cache cannot know it again."""
+    shuffle = random.Random(0).sample
+
+    def varied(value: Any) -> Any:
+        return " ".join(shuffle(value.split(), len(value.split()))) if isinstance(value, str) else value
+
+    return [[{name: varied(value) for name, value in row.items()} for row in batch] for batch in batches * times]
 
 
 def clock() -> float:

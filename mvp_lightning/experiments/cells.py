@@ -80,7 +80,7 @@ class Cells:
         budgets = Counter(_budget(run.settings) for cell in reversed(reported) for run in cell.runs)
         reported = [cell for cell in reported if _budget(cell.settings) == budgets.most_common(1)[0][0]]
         pretrained = [cell for cell in reported if _start(cell.settings) == "pretrained"]
-        backbones = Counter(cell.settings["model"]["backbone"] for cell in reversed(pretrained))
+        backbones = Counter(cell.settings["model"]["backbone"] for cell in reversed(pretrained) for _ in cell.runs)
         backbone = backbones.most_common(1)[0][0] if backbones else None
         self._cells = [c for c in reported if c not in pretrained or c.settings["model"]["backbone"] == backbone]
 

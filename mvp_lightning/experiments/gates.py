@@ -6,8 +6,9 @@ from itertools import islice
 from statistics import mean
 from typing import Any
 
-import readability
 import torch
+from readability import FleschReadingEase
+from readability.langdata import LANGDATA
 
 from mvp_lightning.data.inputs import Texts
 from mvp_lightning.data.labels import LabelIndex
@@ -35,10 +36,11 @@ def benchmark_rows(options: DataOptions, split: str | None, rows: int | None) ->
 
 
 def words_and_flesch(texts: Texts) -> tuple[int, float | None]:
-    sentences = (re.findall(r"\w+(?:['-]\w+)*", part) for text in texts for part in re.split(r"(?<=[.!?])\s+", text))
-    lines = [" ".join(words) for words in sentences if any(map(str.isalnum, "".join(words)))]
-    score = readability.getmeasures("\n".join(lines))["readability grades"]["FleschReadingEase"] if lines else None
-    return sum(len(line.split()) for line in lines), score
+    parts = (part for text in texts for part in re.split(r"(?<=[.!?])\s+", text))
+    sentences = list(filter(None, (re.findall(r"\w+(?:['-]\w+)*", part) for part in parts)))
+    # The library's counter takes the "e" of "the" and "he" for a silent one, and gives them no syllable.
+    syllables = [max(1, LANGDATA["en"]["syllables"](word)) for sentence in sentences for word in sentence]
+    return len(syllables), FleschReadingEase(sum(syllables), len(syllables), len(sentences)) if syllables else None
 
 
 def analyse(pack: Pack, examples: Iterable[Example], batch_size: int = 32) -> dict[str, Any]:
