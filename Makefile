@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+# Modules are compiled as they are first imported, which takes minutes less than compiling them all.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Reproduction: see docs/reproducing.md.
 BUDGET ?= paper
@@ -30,7 +32,7 @@ install: $(READY)
 
 $(READY): requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-compile -r requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
