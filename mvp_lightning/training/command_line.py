@@ -27,7 +27,11 @@ _parsers: dict[tuple[Any, ...], LightningArgumentParser] = {}
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         one_line = re.sub(r"\s+", " ", message.split("Subtype errors")[0]).strip()
-        raise MVPError(f"{one_line.rstrip('.')}. `{self.prog} --help` lists the flags.") from ex
+        is_unquoted = re.search(r"<class 'str'>\. Got value: (True|False|\d)", one_line)
+        cure = (
+            "Put quotes round words such as 'Yes' and '1'" if is_unquoted else f"`{self.prog} --help` lists the flags"
+        )
+        raise MVPError(f"{one_line.rstrip('.')}. {cure}.") from ex
 
 
 class CommandLine(LightningCLI):
@@ -45,7 +49,12 @@ class CommandLine(LightningCLI):
                 args=self.stack.arguments(),
                 run=False,
                 parser_class=_Parser,
-                parser_kwargs={"prog": f"mvp {command}", "allow_abbrev": False, "usage": "%(prog)s --config NAME ..."},
+                parser_kwargs={
+                    "prog": f"mvp {command}",
+                    "description": None,
+                    "allow_abbrev": False,
+                    "usage": "%(prog)s --config NAME ...",
+                },
                 seed_everything_default=0,
                 save_config_callback=None,
                 auto_configure_optimizers=False,

@@ -104,7 +104,8 @@ class DataOptions:
         if (words := self.label_words) is not None:
             _require(
                 isinstance(words, list) and len(words) == len(self.labels) and all(word.strip() for word in words),
-                f"--data.label_words must be a list with a word for each of {', '.join(self.labels)}, not {words!r}.",
+                f"--data.label_words must be a list with a word for each of {', '.join(self.labels)}, not {words!r}. "
+                "Put quotes round words such as 'Yes', which YAML reads as true.",
             )
 
     @property

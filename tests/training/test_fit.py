@@ -159,6 +159,8 @@ def test_a_full_run_is_the_backbone_of_a_dialect_run(fit, backbone_dir, tmp_path
         (["--data.text=review"], "no column 'review'"),
         (["--data.name=absent"], "MVP_DATA_DIR"),
         (["--data.label_words=[bad]"], "a word for each"),
+        (["--data.label_words=[No, Yes]"], "Put quotes"),
+        (["--data.labels=[No, Yes]"], "Put quotes"),
         (["--data.max_length=129"], "128 positions"),
         (["--data.batch_size=0"], "batch_size must be at least 1"),
         (["--trainer.accumulate_grad_batches=2"], "micro_batch_size"),
