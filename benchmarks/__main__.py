@@ -32,10 +32,10 @@ NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
 
 def measure(name: str, work: Workload, *flags: str) -> dict[str, Any]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        found = process.submit(worker.measure, name, work, *flags).result() | {"rows": len(work.rows)}
+        found = process.submit(worker.measure, name, work, *flags).result()
     epochs = ", ".join(f"{seconds:.1f}" for seconds in found["seconds"])
     print(f"{work.benchmark}, {name}, {len(work.rows)} rows: epochs end at {epochs} s", file=sys.stderr)
-    return found
+    return found | {"rows": len(work.rows)}
 
 
 def help_seconds() -> float:
