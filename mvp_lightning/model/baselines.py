@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
@@ -12,6 +13,7 @@ from mvp_lightning.model.attention import Attention, Context
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.mixture import MOST_PROMPT_TOKENS, MVP
+from mvp_lightning.model.passes import Pass
 from mvp_lightning.model.prompts import common_tokens
 from mvp_lightning.tokens import Tokens
 
@@ -29,6 +31,13 @@ class Classifier(Method):
         super().__init__()
 
 
+class ZeroShot(Classifier):
+    """A written prompt: the template and the label words as they are, with no training."""
+
+    needs_mask = True
+    trains = False
+
+
 class Full(Classifier):
     """Every weight of the encoder."""
 
@@ -44,8 +53,11 @@ class BitFit(Classifier):
     alters_backbone = True
 
     def attach(self, backbone: Backbone) -> None:
-        for name, weight in backbone.encoder.named_parameters():
-            weight.requires_grad_(name.endswith(".bias"))
+        biases = [weight for name, weight in backbone.encoder.named_parameters() if name.endswith(".bias")]
+        if not biases:
+            raise MVPError(f"BitFit trains biases, and '{backbone.config.model_type}' has none. Try method/lora.")
+        for weight in biases:
+            weight.requires_grad_(True)
 
 
 class LoRA(Method):
@@ -65,7 +77,9 @@ class LoRA(Method):
     def attach(self, backbone: Backbone) -> None:
         from peft import LoraConfig, inject_adapter_in_model  # Slow to import, and no other method needs it.
 
-        config = LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=list(backbone.family.query_and_value))
+        targets = list(backbone.family.query_and_value)
+        transposed = any(isinstance(module, Conv1D) for module in backbone.encoder.modules())
+        config = LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets, fan_in_fan_out=transposed)
         inject_adapter_in_model(config, backbone.encoder)
 
 
@@ -118,7 +132,7 @@ class Prefix(Method):
         self.length = _checked("length", length)
 
     def attach(self, backbone: Backbone) -> None:
-        self.prefix = nn.Parameter(torch.zeros(backbone.depth, 2, self.length, backbone.dim))
+        self.prefix = nn.Parameter(torch.zeros(backbone.depth, 2, self.length, backbone.family.key_width))
 
     @torch.no_grad()
     def initialise(self, backbone: Backbone) -> None:
@@ -144,6 +158,8 @@ class Prompt(MVP):
     def __init__(self, length: int = 50) -> None:
         super().__init__(lengths=[_checked("length", length)])
 
-    def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
-        first, mask, prompt = equations.encode(backbone, batch, self.bank)
-        return Branches.single(first[:, 0] + prompt.mean(1), mask[:, 0])
+    def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
+        first, mask, prompt, text = yield from equations.encode(backbone, batch, self.bank, self.per_token)
+        # A decoder's text comes before the prompt, and cannot see it.
+        answer = prompt[:, -1] if backbone.family.causal else mask[:, 0]
+        return Branches.single(first[:, 0] + prompt.mean(1), answer, None if text is None else text[:, 0])

@@ -30,6 +30,7 @@ METHODS: dict[str, type[Method]] = {
     "prompt": baselines.Prompt,
     "lora": baselines.LoRA,
     "bitfit": baselines.BitFit,
+    "zero_shot": baselines.ZeroShot,
 }
 GATES: dict[str, type[nn.Module]] = {"attention": AttentionGate, "average": AverageGate}
 

@@ -11,6 +11,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.model.attention import Attention
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.method import Penalty
+from mvp_lightning.model.passes import Pass, Step, last_layer
 from mvp_lightning.model.pool import Pool
 from mvp_lightning.model.prompts import PromptBank
 from mvp_lightning.model.ragged import Ragged, send
@@ -21,16 +22,17 @@ class Encoded(NamedTuple):
     first: Tensor  # (batch, K, dim), the first token in each branch
     mask: Tensor  # (batch, K, dim), the template's mask token in each branch
     prompts: Tensor  # (batch, prompt tokens, dim), the K prompts end to end
+    text: Tensor | None  # (tokens, K, dim), if every token was asked for
 
 
-def encode(backbone: Backbone, batch: Sequence[Tokens], bank: PromptBank) -> Encoded:
+def encode(backbone: Backbone, batch: Sequence[Tokens], bank: PromptBank, every_token: bool = False) -> Pass[Encoded]:
     """Eq. 4: [H; V_i] through the frozen layers, for all K prompts in one pass."""
     device = backbone.device
     text, rows = backbone.embed(batch)
     for layer in range(bank.layers.start):
-        text = backbone.layer(layer, text, Attention(rows))
-    mask_at = torch.tensor([row.mask_at for row in batch])
-    prompts = bank.enter(text[send(rows.starts + mask_at, device)])
+        text = yield Step(layer, text, Attention(rows))
+    anchors = backbone.anchors(batch)
+    prompts = bank.enter(text[send(rows.starts + anchors[:, 1], device)])
 
     # One sequence for each row and prompt, as indices into the text's tokens followed by the prompts'.
     of_text = torch.arange(len(text)).split(rows.lengths.tolist())
@@ -41,14 +43,19 @@ def encode(backbone: Backbone, batch: Sequence[Tokens], bank: PromptBank) -> Enc
     states = torch.cat([text, prompts.flatten(0, 1)]).index_select(0, send(order, device))
 
     for layer in bank.layers:
-        if (offset := bank.offset(layer)) is not None:
-            states = states.index_add(0, send(prompt_at, device), offset.repeat(len(batch), 1).to(states.dtype))
+        if bank.shifts(layer):
+            offsets = bank.offset(layer).repeat(len(batch), 1)
+            states = states.index_add(0, send(prompt_at, device), offsets.to(states.dtype))
         if layer < backbone.depth - 1:
-            states = backbone.layer(layer, states, Attention(branches))
-    first_at = branches.starts.view(len(batch), -1)
-    wanted = [first_at, first_at + mask_at[:, None], prompt_at.view(len(batch), -1)]
-    final = backbone.last_layer(states, branches, torch.cat(wanted, 1))
-    return Encoded(*final.split([part.shape[1] for part in wanted], 1))
+            states = yield Step(layer, states, Attention(branches))
+    starts = branches.starts.view(len(batch), -1)
+    wanted = [starts + anchors[:, :1], starts + anchors[:, 1:], prompt_at.view(len(batch), -1)]
+    if every_token:
+        wanted.append(torch.cat([row + torch.arange(len(h))[:, None] for row, h in zip(starts, of_text, strict=True)]))
+    final = yield from last_layer(backbone, states, branches, torch.cat([part.flatten() for part in wanted]))
+    shares = final.split([part.numel() for part in wanted])
+    first, mask, prompts, *rest = (share.unflatten(0, part.shape) for share, part in zip(shares, wanted, strict=True))
+    return Encoded(first, mask, prompts, rest[0] if rest else None)
 
 
 def classify(head: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
@@ -57,8 +64,8 @@ def classify(head: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
 
 
 def mix(log_probabilities: Tensor, log_weights: Tensor) -> Tensor:
-    """Eq. 6: the gate's weighted sum of the branches' probabilities, in logarithms, `(batch, classes)`."""
-    return (log_weights[..., None] + log_probabilities).logsumexp(1)
+    """Eq. 6: the gate's weighted sum of the branches' probabilities, in logarithms, from `(batch, K, ...)`."""
+    return (log_probabilities.movedim((0, 1), (-2, -1)) + log_weights).logsumexp(-1).movedim(-1, 0)
 
 
 def supervised_loss(mixed: Tensor, labels: Tensor) -> Tensor:

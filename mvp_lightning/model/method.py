@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from mvp_lightning.model.attention import Attention, Context
 from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.passes import Pass, Step, last_layer, run
 from mvp_lightning.model.pool import Pool
+from mvp_lightning.model.ragged import send
 from mvp_lightning.tokens import Tokens
 
 
@@ -23,11 +25,14 @@ class Branches:
     """`(batch, K, dim)`, read by a head of label words."""
     log_weights: Tensor
     """`(batch, K)`, the logarithm of the gate's weights."""
+    tokens: Tensor | None = None
+    """`(tokens, K, dim)`, the texts' final states end to end, where `Method.per_token` asks for them."""
 
     @classmethod
-    def single(cls, summary: Tensor, answer: Tensor) -> "Branches":
-        """One branch, from `(batch, dim)` states."""
-        return cls(summary[:, None], answer[:, None], summary.new_zeros(len(summary), 1, dtype=torch.float32))
+    def single(cls, summary: Tensor, answer: Tensor, tokens: Tensor | None = None) -> "Branches":
+        """One branch, from states without the dimension K."""
+        log_weights = summary.new_zeros(summary.shape[0], 1, dtype=torch.float32)
+        return cls(summary[:, None], answer[:, None], log_weights, None if tokens is None else tokens[:, None])
 
 
 class Penalty(NamedTuple):
@@ -46,6 +51,10 @@ class Method(nn.Module):
     """True if `attach` changes what the backbone computes, so that other packs cannot share it."""
     needs_mask = False
     """True if the template must hold `<mask>`."""
+    trains = True
+    """False if not even the head learns."""
+    per_token = False
+    """Set before `attach` by a task that needs `Branches.tokens`."""
 
     def attach(self, backbone: Backbone) -> None:
         """Make this method's weights, or unfreeze the backbone's."""
@@ -58,12 +67,19 @@ class Method(nn.Module):
         return ()
 
     def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
+        return run(backbone, self.steps(backbone, batch))
+
+    def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
+        """`forward` in the form that can share a batch with other packs."""
         states, rows = backbone.embed(batch)
-        last = backbone.depth - 1
-        for layer in range(last):
-            states = backbone.layer(layer, states, Attention(rows, self.contexts(layer, len(batch))))
-        wanted = rows.starts[:, None] + torch.tensor([[0, row.mask_at] for row in batch])
-        return Branches.single(*backbone.last_layer(states, rows, wanted, self.contexts(last, len(batch))).unbind(1))
+        last, wanted = backbone.depth - 1, rows.starts[:, None] + backbone.anchors(batch)
+        for layer in range(backbone.depth if self.per_token else last):
+            states = yield Step(layer, states, Attention(rows, self.contexts(layer, len(batch))))
+        if self.per_token:
+            summary, answer = states[send(wanted, backbone.device)].unbind(1)
+            return Branches.single(summary, answer, states)
+        final = yield from last_layer(backbone, states, rows, wanted, self.contexts(last, len(batch)))
+        return Branches.single(*final.unbind(1))
 
     def penalties(self, branches: Branches, pool: Pool) -> dict[str, Penalty]:
         """Extra loss terms by name."""

@@ -9,9 +9,11 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.method import Branches, Method, Penalty
+from mvp_lightning.model.passes import Pass
 from mvp_lightning.model.pool import Pool
 from mvp_lightning.model.prompts import PromptBank, Start
-from mvp_lightning.model.read_only import Reader, read_text, run_prompts
+from mvp_lightning.model.ragged import Ragged
+from mvp_lightning.model.read_only import Asker, Pooling, Reader, View, prompt_pass, read_text
 from mvp_lightning.tokens import Tokens
 
 MOST_PROMPT_TOKENS = 4096
@@ -40,6 +42,7 @@ class MVP(Method):
         entry: Share of the layers that lie below the prompts, from 0 up to but not including 1.
         deep: Add a learned offset to each prompt token before each of its layers.
         start: Prompts start as random common tokens, as Gaussian noise, or from each row's mask token.
+        pooling: What a plain head reads of the text: by default its first token; 'mean' suits sentence encoders.
     """
 
     def __init__(
@@ -53,6 +56,7 @@ class MVP(Method):
         entry: float = 0.0,
         deep: bool = False,
         start: Start = "tokens",
+        pooling: Pooling | None = None,
     ) -> None:
         super().__init__()
         if not lengths or min(lengths) < 1 or sum(lengths) > MOST_PROMPT_TOKENS:
@@ -66,26 +70,38 @@ class MVP(Method):
         self.lengths, self.make_gate = list(lengths), gate
         self.gamma, self.beta, self.normalised = gamma, beta, normalised
         self.read_only, self.entry, self.deep, self.start = read_only, entry, deep, start
+        self.pooling: Pooling = pooling or "first"
         self.needs_mask = start == "mask"
         self.read: Reader = read_text  # Training puts the text cache here.
 
     def attach(self, backbone: Backbone) -> None:
         layers = range(int(self.entry * backbone.depth + 1e-9), backbone.depth)
-        self.bank = PromptBank(self.lengths, backbone.dim, layers, self.deep, self.start)
+        self.bank = PromptBank(self.lengths, backbone, layers, self.deep, self.start)
         self.gate = (self.make_gate if len(self.lengths) > 1 else AverageGate)(backbone.dim, len(self.lengths))
 
     def initialise(self, backbone: Backbone) -> None:
         self.bank.initialise(backbone)
 
-    def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
+    @property
+    def view(self) -> View:
+        return View(self.bank.layers.start, self.pooling)
+
+    def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
         if self.read_only:
-            reading = self.read(backbone, batch, self.bank.layers.start)
-            first, prompts = reading.first_states[:, None], run_prompts(backbone, batch, reading, self.bank)
-        else:
-            first, _, prompts = equations.encode(backbone, batch, self.bank)
+            reading, asker = self.read(backbone, batch, self.view), Asker(self.bank, torch.arange(len(batch)))
+            [prompts] = yield from prompt_pass(backbone, batch, reading, [asker])
+            return self.branches(reading.text_states[:, None], prompts)
+        every_token = self.per_token or self.pooling == "mean"
+        pooled, _, prompts, text = yield from equations.encode(backbone, batch, self.bank, every_token)
+        if text is not None and self.pooling == "mean":
+            pooled = Ragged([len(row.ids) for row in batch], backbone.device).mean(text)
+        return self.branches(pooled, prompts, text)
+
+    def branches(self, text: Tensor, prompts: Tensor, tokens: Tensor | None = None) -> Branches:
+        """From the text's pooled final state, `(batch, K or 1, dim)`, and the prompts' final states."""
         pooled = equations.average(prompts.float(), self.lengths)
         with torch.autocast(pooled.device.type, enabled=False):
-            return Branches(first + pooled, pooled, equations.weigh(self.gate, pooled))
+            return Branches(text + pooled, pooled, equations.weigh(self.gate, pooled), tokens)
 
     def penalties(self, branches: Branches, pool: Pool) -> dict[str, Penalty]:
         if len(self.lengths) == 1:

@@ -1,6 +1,6 @@
 """The prompt bank: K prompts, stored end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal
 
@@ -9,42 +9,66 @@ from torch import Tensor, nn
 
 from mvp_lightning.model.attention import Attention
 from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.ragged import Ragged
 from mvp_lightning.tokens import Tokens
 
 Start = Literal["tokens", "gaussian", "mask"]
 COMMON_TOKENS = 2000
 FIRST_OFFSET_STD = 0.05
+NORMALISED_SIZE = 0.3
+"""About the median size of a state's elements in a model that normalises them, where the rates were chosen."""
+_SAMPLE = "The shop opens at nine, but on most days the first people come in a little before noon and stay for lunch."
 
 
 class PromptBank(nn.Module):
     """`offsets[0]` is the paper's V. Deep prompts have one more offset for each later layer."""
 
-    def __init__(self, lengths: Sequence[int], dim: int, layers: range, deep: bool, start: Start) -> None:
+    scales: Tensor | None
+    """Where layers do not normalise their outputs, states grow with depth. Offsets are then in units of their size."""
+
+    def __init__(self, lengths: Sequence[int], backbone: Backbone, layers: range, deep: bool, start: Start) -> None:
         super().__init__()
         self.lengths, self.layers, self.deep, self.start = list(lengths), layers, deep, start
-        self.offsets = nn.Parameter(torch.zeros(len(layers) if deep else 1, sum(lengths), dim))
+        self.offsets = nn.Parameter(torch.zeros(len(layers) if deep else 1, sum(lengths), backbone.dim))
+        self.register_buffer("scales", torch.ones(len(self.offsets)) if backbone.family.final_norm else None)
 
     @torch.no_grad()
     def initialise(self, backbone: Backbone) -> None:
         first = self.offsets[0]
+        if self.scales is not None:
+            inputs = _layer_inputs(backbone, [Tokens(backbone.tokenizer.encode(_SAMPLE)[: backbone.family.positions])])
+            sizes = [states.abs().median() for states, _ in inputs][self.layers.start :]
+            self.scales.copy_(torch.stack(sizes[: len(self.scales)]) / NORMALISED_SIZE)
         if self.start == "mask":
             first.normal_(std=FIRST_OFFSET_STD)
             return
-        states, rows = backbone.embed(common_tokens(backbone, len(first)))
-        for layer in range(self.layers.start):
-            states = backbone.layer(layer, states, Attention(rows))
-        words = rows.pad(states)[:, -1]
+        inputs = _layer_inputs(backbone, common_tokens(backbone, len(first)))
+        states, rows = next(islice(inputs, self.layers.start, None))
+        words = rows.pad(states)[:, -1] / (1 if self.scales is None else self.scales[0])
         first.copy_(words if self.start == "tokens" else torch.randn_like(words) * words.std())
 
     def enter(self, mask_states: Tensor) -> Tensor:
         """The prompts as they enter their first layer, `(batch, prompt tokens, dim)`, from `(batch, dim)`."""
         if self.start == "mask":
-            return mask_states[:, None] + self.offsets[0]
-        return self.offsets[0].expand(len(mask_states), -1, -1)
+            return mask_states[:, None] + self._scaled(0)
+        return self._scaled(0).expand(mask_states.shape[0], -1, -1)
 
-    def offset(self, layer: int) -> Tensor | None:
-        """What a deep prompt adds before a later layer, `(prompt tokens, dim)`."""
-        return self.offsets[layer - self.layers.start] if self.deep and layer > self.layers.start else None
+    def shifts(self, layer: int) -> bool:
+        return self.deep and layer > self.layers.start
+
+    def offset(self, layer: int) -> Tensor:
+        """What is added to the prompts before a layer, after they have entered, `(prompt tokens, dim)`."""
+        return self._scaled(layer - self.layers.start) if self.shifts(layer) else torch.zeros_like(self.offsets[0])
+
+    def _scaled(self, index: int) -> Tensor:
+        return self.offsets[index] if self.scales is None else self.offsets[index] * self.scales[index]
+
+
+def _layer_inputs(backbone: Backbone, batch: Sequence[Tokens]) -> Iterator[tuple[Tensor, Ragged]]:
+    states, rows = backbone.embed(batch)
+    for layer in range(backbone.depth):
+        yield states, rows
+        states = backbone.layer(layer, states, Attention(rows))
 
 
 def common_tokens(backbone: Backbone, count: int) -> list[Tokens]:
@@ -53,7 +77,7 @@ def common_tokens(backbone: Backbone, count: int) -> list[Tokens]:
     ordinary = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
     words = (token for token in ordinary if _is_word(str(tokenizer.decode([token]))))
     common = torch.tensor(list(islice(words, COMMON_TOKENS)) or ordinary)
-    opening = tokenizer.encode("")[:1]
+    opening = tokenizer.encode("")[:1] or tokenizer.all_special_ids[:1]
     return [Tokens([*opening, token]) for token in common[torch.randint(len(common), (count,))].tolist()]
 
 

@@ -1,64 +1,110 @@
 """Read-only prompts: they attend to the text, and the text never attends to them.
 
-So the text is encoded once for all K prompts, without gradients, and what they read of it can be kept.
+So the text is encoded once for all prompts of all tasks, without gradients, and what they read of it can be kept.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mvp_lightning.model.attention import Attention, Context
+from mvp_lightning.model.attention import Attention, Context, KeysOnly
 from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.passes import Pass, Step, run
 from mvp_lightning.model.prompts import PromptBank
 from mvp_lightning.model.ragged import Ragged, send
 from mvp_lightning.tokens import Tokens
+
+Pooling = Literal["first", "mean"]
+
+
+class View(NamedTuple):
+    """What decides a reading, besides the text."""
+
+    entry: int
+    pooling: Pooling = "first"
 
 
 class Reading(NamedTuple):
     """All that prompts and head need of a batch of texts."""
 
     mask_states: Tensor  # (batch, dim), on entering the prompts' first layer
-    first_states: Tensor  # (batch, dim), after the last layer
-    projections: list[Tensor]  # keys, values, keys, ... of the prompts' layers, each (tokens, dim)
+    text_states: Tensor  # (batch, dim), pooled after the last layer
+    projections: list[Tensor]  # keys, values, keys, ... of the prompts' layers, each (tokens, width)
 
 
-Reader = Callable[[Backbone, Sequence[Tokens], int], Reading]
+class Asker(NamedTuple):
+    """One task's prompts, and the texts of a batch that they read."""
+
+    bank: PromptBank
+    rows: Tensor  # on the host
+
+
+Reader = Callable[[Backbone, Sequence[Tokens], View], Reading]
 
 
 @torch.no_grad()
-def read_text(backbone: Backbone, batch: Sequence[Tokens], entry: int) -> Reading:
+def read_text(backbone: Backbone, batch: Sequence[Tokens], view: View) -> Reading:
     """Encode the text alone. Dropout stays off, since a reading is used many times."""
     training = backbone.training
     backbone.eval()
-    states, rows = backbone.embed(batch)
-    for layer in range(entry):
-        states = backbone.layer(layer, states, Attention(rows))
-    mask_states = states[send(rows.starts + torch.tensor([row.mask_at for row in batch]), backbone.device)]
-    projections: list[Tensor] = []
-    for layer in range(entry, backbone.depth - 1):
-        states = backbone.layer(layer, states, Attention(rows), keep=projections)
-    projections += backbone.last_keys_and_values(states)
-
-    # The first token's own key and value are in the context already.
-    nothing = torch.zeros(1, 1, dtype=torch.bool, device=backbone.device)
-    alone = Ragged([1] * len(batch), backbone.device)
-    attention = Attention(alone, [Context.of(projections[-2], projections[-1], rows)], within=nothing)
-    first_states = backbone.layer(-1, states[send(rows.starts, backbone.device)], attention)
+    readings = run(backbone, text_pass(backbone, batch, [view]))
     backbone.train(training)
-    return Reading(mask_states, first_states, projections)
+    return readings[view]
 
 
-def run_prompts(backbone: Backbone, batch: Sequence[Tokens], reading: Reading, bank: PromptBank) -> Tensor:
-    """Eq. 4 for the prompts alone. Returns their final states, `(batch, prompt tokens, dim)`."""
-    text = Ragged([len(row.ids) for row in batch], backbone.device)
-    prompts = Ragged([sum(bank.lengths)] * len(batch), backbone.device)
-    own_prompt = send(torch.block_diag(*(torch.ones(n, n, dtype=torch.bool) for n in bank.lengths)), backbone.device)
-    states = bank.enter(reading.mask_states)
-    for layer, keys, values in zip(bank.layers, reading.projections[::2], reading.projections[1::2], strict=True):
-        if (offset := bank.offset(layer)) is not None:
-            states = states + offset
-        attention = Attention(prompts, [Context.of(keys, values, text)], within=own_prompt)
-        states = prompts.pad(backbone.layer(layer, prompts.unpad(states), attention))
-    return states
+def text_pass(backbone: Backbone, batch: Sequence[Tokens], views: Sequence[View]) -> Pass[dict[View, Reading]]:
+    states, rows = backbone.embed(batch)
+    anchors = backbone.anchors(batch)
+    first_at, mask_at = send(rows.starts[:, None] + anchors, backbone.device).unbind(1)
+    lowest, last = min(view.entry for view in views), backbone.depth - 1
+    mask_states, projections = [], list[Tensor]()
+    for layer in range(last):
+        mask_states.append(states[mask_at])
+        states = yield Step(layer, states, Attention(rows), projections if layer >= lowest else None)
+    mask_states.append(states[mask_at])
+
+    if any(view.pooling == "mean" for view in views):
+        states = yield Step(last, states, Attention(rows), projections)
+        pooled = {"first": states[first_at], "mean": rows.mean(states)}
+    else:
+        yield Step(last, states, KeysOnly(rows.positions), projections)
+        # The first token's own key and value are in the context already.
+        nothing = torch.zeros(1, 1, 1, dtype=torch.bool, device=backbone.device)
+        alone = Ragged([1] * len(batch), backbone.device, anchors[:, 0])
+        attention = Attention(alone, [Context.of(projections[-2], projections[-1], rows)], within=nothing)
+        pooled = {"first": (yield Step(last, states[first_at], attention))}
+    return {
+        view: Reading(mask_states[view.entry], pooled[view.pooling], projections[2 * (view.entry - lowest) :])
+        for view in views
+    }
+
+
+def prompt_pass(
+    backbone: Backbone, batch: Sequence[Tokens], reading: Reading, askers: Sequence[Asker]
+) -> Pass[list[Tensor]]:
+    """Eq. 4 for prompts alone, which enter at one layer. Each asker gets `(its rows, its prompt tokens, dim)`."""
+    device = backbone.device
+    text = Ragged([len(row.ids) for row in batch], device)
+    # The prompts of all askers of one text form one row, so that its keys and values are gathered once.
+    lengths = torch.cat([torch.tensor(bank.lengths).repeat(len(rows)) for bank, rows in askers])
+    text_of = torch.cat([rows.repeat_interleave(sum(bank.lengths)) for bank, rows in askers])
+    prompt_of = torch.arange(len(lengths)).repeat_interleave(lengths)
+    positions = text.lengths[text_of] + torch.arange(len(text_of)) - (lengths.cumsum(0) - lengths)[prompt_of]
+    order = text_of.argsort(stable=True)
+    prompts = Ragged(text_of.bincount(minlength=len(batch)), device, positions[order])
+    padded = prompts.pad(send(prompt_of[order], device))
+    own_prompt, by_text = padded[:, :, None] == padded[:, None], send(order, device)
+
+    def gathered(parts: list[Tensor]) -> Tensor:
+        return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, by_text)
+
+    states = gathered([bank.enter(reading.mask_states[send(rows, device)]) for bank, rows in askers])
+    layers = askers[0].bank.layers
+    for layer, keys, values in zip(layers, reading.projections[::2], reading.projections[1::2], strict=True):
+        if any(bank.shifts(layer) for bank, _ in askers):
+            states = states + gathered([bank.offset(layer).expand(len(rows), -1, -1) for bank, rows in askers])
+        states = yield Step(layer, states, Attention(prompts, [Context.of(keys, values, text)], within=own_prompt))
+    shares = states.index_select(0, send(order.argsort(), device)).split([len(r) * sum(b.lengths) for b, r in askers])
+    return [share.unflatten(0, (len(rows), -1)) for share, (_, rows) in zip(shares, askers, strict=True)]

@@ -1,0 +1,55 @@
+"""Rows for many methods in one forward pass through their shared backbone."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.method import Branches, Method
+from mvp_lightning.model.mixture import MVP
+from mvp_lightning.model.passes import Pass, run_together
+from mvp_lightning.model.read_only import Asker, prompt_pass, text_pass
+from mvp_lightning.tokens import Tokens
+
+
+class Job(NamedTuple):
+    method: Method
+    batch: Sequence[Tokens]
+
+
+def shares_text(method: Method) -> bool:
+    return type(method) is MVP and method.read_only
+
+
+def forward_together(backbone: Backbone, jobs: Sequence[Job]) -> list[Branches]:
+    """What each method's `forward` would return. One with a `forward` of its own runs apart."""
+    joining = {index: job for index, job in enumerate(jobs) if type(job.method).forward is Method.forward}
+    readers = {index: job for index, job in joining.items() if shares_text(job.method)}
+    others = {index: job for index, job in joining.items() if index not in readers}
+    passes: list[Pass[Any]] = [job.method.steps(backbone, job.batch) for job in others.values()]
+    results = run_together(backbone, [*passes, _read_together(backbone, readers)])
+    branches = results.pop() | dict(zip(others, results, strict=True))
+    return [branches.get(index) or job.method(backbone, job.batch) for index, job in enumerate(jobs)]
+
+
+def _read_together(backbone: Backbone, jobs: dict[int, Job]) -> Pass[dict[int, Branches]]:
+    """One pass over each distinct text, then one of all the prompts that enter at the same layer."""
+    if not jobs:
+        return {}
+    methods = {index: job.method for index, job in jobs.items() if isinstance(job.method, MVP)}
+    distinct = {row.key: row for job in jobs.values() for row in job.batch}
+    texts, place = list(distinct.values()), {key: place for place, key in enumerate(distinct)}
+    readings = yield from text_pass(backbone, texts, [method.view for method in methods.values()])
+    branches = {}
+    for entry, reading in {view.entry: reading for view, reading in readings.items()}.items():
+        askers = {
+            index: Asker(method.bank, torch.tensor([place[row.key] for row in jobs[index].batch]))
+            for index, method in methods.items()
+            if method.view.entry == entry
+        }
+        states = yield from prompt_pass(backbone, texts, reading, list(askers.values()))
+        for (index, asker), prompts in zip(askers.items(), states, strict=True):
+            method = methods[index]
+            branches[index] = method.branches(readings[method.view].text_states[asker.rows, None], prompts)
+    return branches

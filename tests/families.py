@@ -1,0 +1,36 @@
+"""A tiny model of each family, with random weights."""
+
+import torch
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+
+_BERT = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
+_IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+SHAPES = {
+    "bart": (
+        AutoModel,
+        {"d_model": 32, "encoder_layers": 3, "decoder_layers": 1, "encoder_ffn_dim": 48, "init_std": 0.2},
+    ),
+    "bert": (AutoModelForMaskedLM, _BERT),
+    "distilbert": (AutoModelForMaskedLM, {"dim": 32, "n_layers": 3, "n_heads": 4, "hidden_dim": 48}),
+    "gpt2": (AutoModelForCausalLM, {"n_embd": 32, "n_layer": 3, "n_head": 4}),
+    "llama": (AutoModelForCausalLM, _BERT | {"num_key_value_heads": 2, "tie_word_embeddings": False}),
+    "modernbert": (AutoModelForMaskedLM, _BERT | {"local_attention": 8, "global_attn_every_n_layers": 3}),
+    "mpnet": (AutoModel, _BERT),  # With no language-model head, like the sentence encoders.
+    "roberta": (AutoModelForMaskedLM, _BERT),
+    "t5": (AutoModel, {"d_model": 32, "d_kv": 4, "d_ff": 48, "num_layers": 3, "num_heads": 4}),
+    "xlm-roberta": (AutoModelForMaskedLM, _BERT),
+}
+
+
+def write_family(family, tokenizer_dir, folder):
+    """Returns the stock module whose layers run."""
+    loader, shape = SHAPES[family]
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_dir)
+    if loader is AutoModelForCausalLM:  # As GPT-2's: no mask, and no special tokens around a text.
+        tokenizer.backend_tokenizer.post_processor = None
+        tokenizer.mask_token = None
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, vocab_size=len(tokenizer), initializer_range=0.2, **_IDS, **shape)
+    model = loader.from_config(config).eval()
+    model.save_pretrained(folder), tokenizer.save_pretrained(folder)
+    return model.encoder if config.is_encoder_decoder else model.base_model

@@ -1,0 +1,116 @@
+"""Every family goes through the same checks."""
+
+import pytest
+import torch
+from transformers import AutoConfig
+
+from mvp_lightning import MVPError
+from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.data.template import Encoder
+from mvp_lightning.model.catalog import build_method
+from mvp_lightning.model.families import FAMILIES
+from mvp_lightning.model.together import Job, forward_together
+from mvp_lightning.packs.backbones import BackboneSource
+from mvp_lightning.tokens import Tokens
+from tests.families import write_family
+from tests.tiny import FAST, TEXTS, task_model
+
+SHARING = [
+    FAST,
+    {**FAST, "entry": 0, "lengths": [1, 3, 2], "pooling": "mean"},
+    {**FAST, "deep": False, "start": "tokens"},
+    {**FAST, "read_only": False},
+    {"name": "mvp", "lengths": [5, 2]},
+    {"name": "prompt", "length": 3},
+    {"name": "prefix"},
+    {"name": "classifier"},
+]
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def family(request, backbone_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    return folder, write_family(request.param, backbone_dir, folder)
+
+
+def rows_for(backbone):
+    encoder = Encoder(backbone.tokenizer, Inputs.of("text"), "{text} It was <mask>.", 64, backbone.family.causal)
+    return encoder([(text,) for text in TEXTS])[0]
+
+
+def numbers(branches):
+    return torch.cat([branches.summary.flatten(1), branches.answer.flatten(1), branches.log_weights], 1)
+
+
+def methods_on(backbone):
+    for description in SHARING:
+        (method := build_method(description)).attach(backbone)
+        method.initialise(backbone)
+        for weight in method.parameters():
+            weight.data += 0.1 * torch.randn_like(weight)
+        yield method
+
+
+@pytest.mark.parametrize("tuned", [("cpu",), ()], ids=["cpu", "fused"])
+@torch.no_grad()
+def test_with_no_prompt_our_pass_is_the_stock_models(family, tuned, monkeypatch):
+    monkeypatch.setattr("mvp_lightning.model.attention.TUNED_DEVICES", tuned)
+    (folder, stock), method = family, build_method({"name": "classifier"})
+    backbone = BackboneSource(str(folder)).load()[0]
+    rows = [*rows_for(backbone), Tokens([0, *range(5, 200)]), Tokens([7])]
+    theirs = [stock(torch.tensor([row.ids])).last_hidden_state[0] for row in rows]
+    anchored = torch.stack([states[at] for states, at in zip(theirs, backbone.anchors(rows), strict=True)])
+    branches = method(backbone, rows)
+    torch.testing.assert_close(torch.cat([branches.summary, branches.answer], 1), anchored, atol=5e-5, rtol=0)
+    method.per_token = True
+    torch.testing.assert_close(method(backbone, rows).tokens[:, 0], torch.cat(theirs), atol=5e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_a_row_ignores_its_batch_and_the_other_methods_in_it(family):
+    backbone = BackboneSource(str(family[0])).load()[0]
+    rows = rows_for(backbone)
+    jobs = [Job(method, rows[at % 3 :] + rows[1:2]) for at, method in enumerate(methods_on(backbone))]
+    calls = []
+    backbone.layers[0].register_forward_pre_hook(lambda *_: calls.append(1))
+    together = forward_together(backbone, jobs)
+    assert len(calls) == 2  # All the texts, and then the one set of read-only prompts that enters there.
+    for (method, batch), found in zip(jobs, together, strict=True):
+        alone = torch.cat([numbers(method(backbone, [row])) for row in batch])
+        torch.testing.assert_close(numbers(found), alone, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_a_prompt_of_words_is_those_words_after_the_text(family):
+    """Where positions act only inside the layers, the stock model shows where a prompt must stand."""
+    folder, stock = family
+    model = task_model(folder, {"name": "mvp", "lengths": [3]})
+    if model.backbone.config.model_type not in ("llama", "modernbert", "t5"):
+        pytest.skip("Positions are embedded.")
+    words, bank = [20, 31, 9], model.method.bank
+    bank.offsets[0] = model.backbone.embed([Tokens(words)])[0] / bank.scales[0]
+    rows = rows_for(model.backbone)
+    theirs = torch.cat([stock(torch.tensor([row.ids + words])).last_hidden_state[:, -3:].mean(1) for row in rows])
+    for read_only in {False, model.backbone.family.causal}:
+        model.method.read_only = read_only
+        torch.testing.assert_close(model(rows).branches.answer[:, 0], theirs, atol=5e-5, rtol=0)
+
+
+@pytest.mark.parametrize("description", [FAST, *({"name": n} for n in ("mvp", "lora", "adapter", "prefix"))], ids=str)
+def test_every_method_can_learn(family, description):
+    model = task_model(family[0], description, ["terrible", "great"])
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    for weight in trained.values():
+        weight.data += 0.05 * torch.randn_like(weight)
+    model(rows_for(model.backbone)).mixed[:, 0].sum().backward()
+    assert len(trained) > 2
+    assert [name for name, weight in trained.items() if not weight.grad.any() or not weight.grad.isfinite().all()] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "name"), [("electra", {}, "electra"), ("bert", {"is_decoder": True}, "bert decoder")]
+)
+def test_another_model_is_refused_by_name(tmp_path, kind, options, name):
+    AutoConfig.for_model(kind, **options).save_pretrained(tmp_path)
+    with pytest.raises(MVPError, match=f"'{name}' are not supported"):
+        BackboneSource(str(tmp_path))
