@@ -103,3 +103,11 @@ def pack(fit):
 @pytest.fixture(scope="session")
 def pair_pack(fit):
     return fit("mnli", "--name=pairs", "--model.method.lengths=[5,2]") / "pack"
+
+
+@pytest.fixture(scope="session")
+def kind_runs(fit):
+    """The fast recipe on a benchmark of each kind that is not classification."""
+    learning = ["--data.train_rows=160", "--trainer.max_epochs=3", "--model.lr=0.1", "--model.head_lr=0.05"]
+    learning += ["--data.label_words=null", "--cache.disk_gb=0"]
+    return {name: fit(name, "method/fast", *learning) for name in ("stsb", "go_emotions", "wnut_17", "squad", "codah")}

@@ -1,5 +1,6 @@
 """The small tasks that the tests train on."""
 
+import math
 import random
 
 import pyarrow as pa
@@ -48,12 +49,55 @@ def write_benchmarks(root):
         "ag_news": (["text"], "label", ["test"]),
         "yahoo_answers": (["question_title", "question_content", "best_answer"], "topic", ["test"]),
     }
+    shapes |= {name: (["sentence1", "sentence2"], "label", ["validation"]) for name in ("mrpc", "rte", "wnli")}
+    shapes |= {"cola": shapes["sst2"], "qqp": (["question1", "question2"], "label", ["validation"])}
     shapes |= {f"{name}_aave": shapes[name] for name in ("sst2", "mnli", "qnli")}
     for name, (columns, label_column, splits) in shapes.items():
         for index, split in enumerate(["train", *splits]):
             count = 200 if split == "train" else 29 if "aave" in name else 37
             rows = reviews(count, seed=f"{name}{index}")
             write_split(root / name, split, ({**dict.fromkeys(columns, text), label_column: y} for text, y in rows))
+    for name, make in ROWS.items():
+        for split, count in {"train": 200, "validation": 37, "test": 11}.items():
+            write_split(root / name, split, (make(text, y) for text, y in reviews(count, f"{name}{split}")))
+
+
+def _tagged(text, mood):
+    """The mood words are people, in WNUT's numbers."""
+    return {"tokens": text.split(), "ner_tags": [9 * (word in MOODS[mood]) for word in text.split()]}
+
+
+def _asked(text, mood):
+    """The answer is the one word of a kind that the rest of the context lacks."""
+    context = text.replace(next(word for word in text.split() if word in MOODS[mood]), "Maybe", 1)
+    return {
+        "question": "It",
+        "context": context,
+        "answers": {"text": ["Maybe"], "answer_start": [context.index("Maybe")]},
+    }
+
+
+def _choices(text, mood):
+    return ["great lovely great" if at == len(text) % 4 else "awful terrible awful" for at in range(4)]
+
+
+ROWS = {
+    "stsb": lambda text, mood: {"sentence1": text, "sentence2": text, "label": 4.0 * mood + len(text) / 100},
+    "go_emotions": lambda text, mood: {"text": text, "labels": [0, 17] if mood else [2]},
+    "wnut_17": _tagged,
+    "squad": _asked,
+    "codah": lambda text, mood: {
+        "question_propmt": "the film",
+        "candidate_answers": _choices(text, mood),
+        "correct_answer_idx": len(text) % 4,
+    },
+    "swag": lambda text, mood: {
+        "startphrase": "the film",
+        **{f"ending{at}": choice for at, choice in enumerate(_choices(text, mood))},
+        "label": len(text) % 4,
+    },
+}
+"""For the benchmarks that are not classification, a row from a review."""
 
 
 def task_model(folder, description, label_words=None, **options):
@@ -62,7 +106,11 @@ def task_model(folder, description, label_words=None, **options):
     return TaskModel(backbone, build_method(description), task, **options).initialise()
 
 
-def largest_gap(predictions, others):
-    """The largest difference between two lists of predictions, over scores and gate weights."""
-    numbers = [[x for row in rows for x in (*row["scores"].values(), *row["gate"])] for rows in (predictions, others)]
-    return max(abs(a - b) for a, b in zip(*numbers, strict=True))
+def largest_gap(ours, theirs):
+    """The largest difference between the scores in two predictions, or lists of them. All else must be equal."""
+    if isinstance(ours, dict):
+        assert list(ours) == list(theirs)
+        return largest_gap(list(ours.values()), list(theirs.values()))
+    if isinstance(ours, list):
+        return max((largest_gap(*pair) for pair in zip(ours, theirs, strict=True)), default=0)
+    return abs(ours - theirs) if isinstance(ours, float) else 0 if ours == theirs else math.inf

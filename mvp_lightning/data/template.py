@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mvp_lightning.data.inputs import SLOTS, Inputs, Texts
 from mvp_lightning.errors import MVPError
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 MASK = "<mask>"
+ANSWER_CUE = " Answer:"
+_SENTINEL = "<extra_id_0>"
+"""What T5 has for a mask."""
 _MARKS = re.compile(r"(\s*\{[^{}]*\}|\s*<mask>)")
 
 
@@ -45,51 +48,96 @@ def parse_template(template: str, inputs: Inputs) -> list[str | Slot]:
     return parts
 
 
+def without_mask(parts: list[str | Slot]) -> list[str | Slot]:
+    """For a model that answers with its next word: the template ends where the mask was, or else with a cue."""
+    at = parts.index(MASK)
+    if any(isinstance(part, Slot) for part in parts[at:]):
+        return [*parts[:at], *parts[at + 1 :], ANSWER_CUE]
+    return parts[:at]
+
+
 class Encoder:
     """Tokenises rows for one task. A `<mask>` or `</s>` inside a user's text is ordinary text."""
 
     def __init__(
-        self, tokenizer: "PreTrainedTokenizerBase", inputs: Inputs, template: str | None, max_length: int
+        self,
+        tokenizer: "PreTrainedTokenizerBase",
+        inputs: Inputs,
+        template: str | None,
+        max_length: int,
+        causal: bool = False,
     ) -> None:
         self.tokenizer, self.inputs, self.template, self.max_length = tokenizer, inputs, template, max_length
+        self.causal = causal
         self._mask_part: int | None = None
         self._second_part: int | None = None
         self._parts = self._stock_parts(len(inputs.fields)) if template is None else self._template_parts(template)
-        self._slots = sorted(part for part in self._parts if isinstance(part, Slot))
+        self.slots = sorted(part for part in self._parts if isinstance(part, Slot))
         fixed = sum(len(part) for part in self._parts if isinstance(part, list))
-        self._room = max_length - fixed
-        if self._room < len(self._slots):
+        self.room = max_length - fixed
+        """The most tokens of text in a row."""
+        if self.room < len(self.slots):
             raise MVPError(
                 f"--data.max_length {max_length} leaves no room for text: template and special tokens take {fixed}."
             )
 
     def __call__(self, rows: Sequence[Texts]) -> tuple[list[Tokens], list[bool]]:
         """The rows' tokens, and for each whether it was cut."""
-        if not rows:
-            return [], []
-        columns = [self._ids([row[text] and space + row[text] for row in rows]) for text, space in self._slots]
+        columns = [self.ids([row[text] and space + row[text] for row in rows]) for text, space in self.slots]
         texts = list(zip(*columns, strict=True))
-        return [self._fill(row) for row in texts], [sum(map(len, row)) > self._room for row in texts]
+        return [self.fill(row) for row in texts], [sum(map(len, row)) > self.room for row in texts]
+
+    @property
+    def layout(self) -> str:
+        """Equal for two encoders of one tokenizer that give the same tokens."""
+        return repr((self.inputs.kind, self._parts, self._mask_part, self._second_part, self.max_length))
+
+    def pieces(self) -> list[dict[str, Any]]:
+        """How a row is put together, for programs that tokenise without this package."""
+        return [
+            {"field": SLOTS[part.text], "prefix": part.space, "type": kind}
+            if isinstance(part, Slot)
+            else {"ids": part, "type": kind}
+            for at, part in enumerate(self._parts)
+            for kind in [int(self._second_part is not None and at >= self._second_part)]
+        ]
+
+    @property
+    def mask_id(self) -> int | None:
+        """The token that stands for the template's mask, if the rows have one."""
+        return None if self._mask_part is None else self._parts[self._mask_part][0]
 
     def identity(self) -> str:
-        """Equal for two encoders that give the same tokens."""
-        vocabulary = self.tokenizer.backend_tokenizer.to_str()
-        return repr((vocabulary, self.inputs, self._parts, self._mask_part, self._second_part, self.max_length))
+        """Equal for two encoders that give the same tokens for the same cells."""
+        return repr((self.tokenizer.backend_tokenizer.to_str(), self.inputs, self.layout))
 
-    def _fill(self, texts: Sequence[list[int]]) -> Tokens:
+    def fill(self, texts: Sequence[list[int]]) -> Tokens:
         # The longer text gives way first.
         shortest = min(map(len, texts)) if len(texts) > 1 else 0
-        kept = max(self._room - shortest, self._room // 2)
+        kept = max(self.room - shortest, self.room // 2)
         pieces = [texts[part.text][:kept] if isinstance(part, Slot) else part for part in self._parts]
         mask_at, second_at = (sum(map(len, pieces[: part or 0])) for part in (self._mask_part, self._second_part))
         return Tokens([token for piece in pieces for token in piece], mask_at, second_at)
 
-    def _ids(self, texts: list[str]) -> list[list[int]]:
-        return self.tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
+    def start_of_last(self, texts: Sequence[list[int]]) -> int:
+        """Where `fill` puts the last of some texts that need no cutting."""
+        before = self._parts[: self._parts.index(self.slots[-1])]
+        return sum(len(texts[part.text] if isinstance(part, Slot) else part) for part in before)
+
+    def ids(self, texts: list[str]) -> list[list[int]]:
+        return self.tokenised(texts)["input_ids"] if texts else []
+
+    def tokenised(self, texts: list[str], **options: bool) -> Any:
+        plain: dict[str, Any] = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return self.tokenizer(texts, **(plain | options))
 
     def _stock_parts(self, texts: int) -> list[list[int] | Slot]:
         """The tokenizer's own arrangement of special tokens, read off an example."""
         example = self.tokenizer(*["a"] * texts)
+        if None not in example.sequence_ids():
+            # GPT-2 adds none. Its first token soaks up attention, and so should not be a word of the text.
+            mark = self.tokenizer.all_special_ids[:1]
+            return [part for text in range(texts) for part in (mark, Slot(text))]
         types = example.get("token_type_ids") or [0] * len(example["input_ids"])
         parts: list[list[int] | Slot] = []
         for token, text, kind in zip(example["input_ids"], example.sequence_ids(), types, strict=True):
@@ -102,15 +150,17 @@ class Encoder:
         return parts
 
     def _template_parts(self, template: str) -> list[list[int] | Slot]:
-        stock = self._stock_parts(1)
+        stock, written = self._stock_parts(1), parse_template(template, self.inputs)
+        mask = self.tokenizer.mask_token_id
+        mask = self.tokenizer.backend_tokenizer.token_to_id(_SENTINEL) if mask is None else mask
         at = stock.index(Slot(0))
-        parts = stock[:at]
-        for part in parse_template(template, self.inputs):
+        parts, closing = stock[:at], [] if self.causal else stock[at + 1 :]
+        if MASK in written and (self.causal or mask is None):
+            written = without_mask(written)
+        for part in written:
             if part == MASK:
-                if self.tokenizer.mask_token_id is None:
-                    raise MVPError(f"The template holds {MASK}, but the backbone's tokenizer has no mask token.")
                 self._mask_part = len(parts)
-                parts.append([self.tokenizer.mask_token_id])
+                parts.append([mask])
             else:
-                parts.append(part if isinstance(part, Slot) else self._ids([part])[0])
-        return parts + stock[at + 1 :]
+                parts.append(part if isinstance(part, Slot) else self.ids([part])[0])
+        return parts + closing

@@ -1,56 +1,54 @@
 """One label a row, out of a fixed list."""
 
 from collections.abc import Sequence
-from typing import Any, Final
+from functools import partial
+from typing import ClassVar
 
-import torch
-from torch import Tensor, nn
-from torchmetrics import MetricCollection
-from torchmetrics.classification import MulticlassAccuracy
+from torch import Tensor
+from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score, MulticlassMatthewsCorrCoef
 
+from mvp_lightning.data.examples import Example
 from mvp_lightning.model import equations
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.method import Branches
+from mvp_lightning.tasks.task import Prediction, Task
 
-HEAD_STD = 0.02
+
+class LastLabelF1(MulticlassF1Score):
+    """GLUE's F1, which is that of the positive class."""
+
+    def compute(self) -> Tensor:
+        return super().compute()[-1]
 
 
-class Classification(nn.Module):
-    """A linear head, shared by the branches. Its outputs are log-probabilities, `(batch, classes)`."""
+class Classification(Task):
+    """Its outputs are log-probabilities, `(batch, classes)`."""
 
-    kind: Final = "classification"
-    main_metric = "accuracy"
-
-    def __init__(self, dim: int, labels: Sequence[str], label_words: Sequence[str] | None = None) -> None:
-        super().__init__()
-        self.labels, self.label_words = list(labels), list(label_words) if label_words else None
-        self.head = nn.Linear(dim, len(labels))
-
-    @torch.no_grad()
-    def initialise(self, backbone: Backbone) -> None:
-        self.head.weight.normal_(std=HEAD_STD)
-        self.head.bias.zero_()
-        for label, word in enumerate(self.label_words or ()):
-            self.head.weight[label], self.head.bias[label] = backbone.word_output(word)
+    kind = "classification"
+    usual_metrics = ("accuracy",)
+    known_metrics: ClassVar = {
+        "accuracy": partial(MulticlassAccuracy, average="micro", validate_args=False),
+        "f1": partial(LastLabelF1, average="none", validate_args=False),
+        "f1_macro": partial(MulticlassF1Score, average="macro", validate_args=False),
+        "matthews": partial(MulticlassMatthewsCorrCoef, validate_args=False),
+    }
 
     def each_branch(self, backbone: Backbone, branches: Branches) -> Tensor:
         """`(batch, K, classes)`."""
-        features = backbone.head_transform(branches.answer.float()) if self.label_words else branches.summary.float()
-        return equations.classify(self.head, features)
+        return equations.classify(self.head, self.features(backbone, branches))
 
-    def forward(self, backbone: Backbone, branches: Branches) -> Tensor:
-        return equations.mix(self.each_branch(backbone, branches), branches.log_weights)
+    def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
+        return equations.mix(self.each_branch(backbone, branches), log_weights)
 
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """For each row."""
-        return equations.supervised_loss(outputs, labels)
+    def loss(self, outputs: Tensor, batch: Sequence[Example]) -> Tensor:
+        return equations.supervised_loss(outputs, self.targets(batch))
 
-    def metrics(self) -> MetricCollection:
-        accuracy = MulticlassAccuracy(len(self.labels), average="micro", validate_args=False)
-        return MetricCollection({"accuracy": accuracy}, compute_groups=False)
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        """The temperature comes after the mixing, so that it never changes the label."""
+        return (outputs / self.temperature).softmax(-1)
 
-    def decode(self, outputs: Tensor, min_confidence: float = 0.0) -> list[dict[str, Any]]:
-        rows = (dict(zip(self.labels, row, strict=True)) for row in outputs.exp().clamp(max=1).tolist())
+    def decode(self, outputs: Tensor, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
+        rows = (dict(zip(self.labels, row, strict=True)) for row in self.probabilities(outputs).tolist())
         return [
             {"label": max(row, key=row.__getitem__) if max(row.values()) >= min_confidence else None, "scores": row}
             for row in rows

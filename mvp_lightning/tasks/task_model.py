@@ -1,31 +1,37 @@
 """A backbone, a method and a task kind, put together."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from mvp_lightning.data.examples import Example
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.method import Branches, Method
-from mvp_lightning.tasks.classification import Classification
+from mvp_lightning.model.ragged import Ragged
+from mvp_lightning.tasks.task import Task
 from mvp_lightning.tokens import Tokens
 
 
 class Output(NamedTuple):
     mixed: Tensor
     branches: Branches
+    """One entry for each row."""
 
 
 class TaskModel(nn.Module):
-    def __init__(self, backbone: Backbone, method: Method, task: Classification, dropout: bool = False) -> None:
+    def __init__(self, backbone: Backbone, method: Method, task: Task, dropout: bool = False) -> None:
         super().__init__()
+        method.per_token = task.per_token
         method.attach(backbone)
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
+        if not method.trains:
+            task.requires_grad_(False)
 
-    def initialise(self) -> Self:
+    def initialise(self, targets: Sequence[Any] = ()) -> Self:
         self.method.initialise(self.backbone)
-        self.task.initialise(self.backbone)
+        self.task.initialise(self.backbone, targets)
         return self
 
     def train(self, mode: bool = True) -> Self:
@@ -33,10 +39,19 @@ class TaskModel(nn.Module):
         self.backbone.train(mode and self.dropout)
         return self
 
-    def forward(self, batch: Sequence[Tokens]) -> Output:
-        branches = self.method(self.backbone, batch)
+    def forward(self, batch: Sequence[Example | Tokens]) -> Output:
+        examples = [Example([row]) if isinstance(row, Tokens) else row for row in batch]
+        return self.mix(self.method(self.backbone, sequences_of(examples)), examples)
+
+    def mix(self, branches: Branches, batch: Sequence[Example]) -> Output:
+        """A row of several sequences has one set of gate weights: the mean of theirs."""
+        rows = branches
+        if len(branches.log_weights) > len(batch):
+            mean = Ragged([len(example.sequences) for example in batch], self.backbone.device).mean
+            weights = mean(branches.log_weights.exp()).clamp(min=torch.finfo().tiny)
+            rows = Branches(mean(branches.summary), mean(branches.answer), weights.log())
         with torch.autocast(self.backbone.device.type, enabled=False):  # bf16 is too coarse for logits.
-            return Output(self.task(self.backbone, branches), branches)
+            return Output(self.task(self.backbone, branches, rows.log_weights, batch), rows)
 
     def trained_state(self) -> dict[str, Tensor]:
         """All that training can change: the method, the head, and what the method unfroze in the backbone."""
@@ -51,3 +66,7 @@ class TaskModel(nn.Module):
         trained = self.trained_state()
         frozen = {name: tensor for name, tensor in self.state_dict().items() if name not in trained}
         self.load_state_dict({**frozen, **state})
+
+
+def sequences_of(batch: Sequence[Example]) -> list[Tokens]:
+    return [sequence for example in batch for sequence in example.sequences]

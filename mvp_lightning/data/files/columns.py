@@ -23,6 +23,12 @@ class Columns:
     inputs: Inputs
     labels: list[str]
 
+    @property
+    def targets(self) -> list[list[str]]:
+        """The label columns of each task. With several labels a row, they are one task's columns of 0 and 1."""
+        is_one_task = self.inputs.kind == "multi_label" and self.labels
+        return [self.labels] if is_one_task else [[column] for column in self.labels]
+
 
 def choose_columns(
     table: Table,
@@ -34,19 +40,19 @@ def choose_columns(
     needs_label: bool = True,
 ) -> Columns:
     """Fill in whichever columns are not named. `flags` is how the caller's flags begin, for messages."""
-    first, second, labels = (_resolve(table, named) for named in (text, text_pair, label))
+    first, second, labels = (resolve(table, named) for named in (text, text_pair, label))
     if both := [column for column in labels if column in first + second]:
         raise MVPError(f"The column {both[0]!r} cannot be both text and label. Change {flags}label.")
     if not labels:
         labels = _label_candidates(table, first + second, has_text=bool(first))
         if len(labels) > 1 or (needs_label and not labels):
-            raise _unsettled(table, "label", labels, f"{flags}label")
+            raise unsettled(table, "label", labels, f"{flags}label")
     if not first:
         found = text_columns(profiles(table, second + labels))
         if (_match(table, SLOTS[0]) in found and len(found) > 2) or all(_match(table, slot) in found for slot in SLOTS):
             found = [column for slot in SLOTS if (column := _match(table, slot)) and column in found]
         if not 1 <= len(found) <= (1 if second else 2):
-            raise _unsettled(table, "text", found, f"{flags}text (and {flags}text_pair for a pair)")
+            raise unsettled(table, "text", found, f"{flags}text (and {flags}text_pair for a pair)")
         first, second = found[:1], second or found[1:]
     columns = Columns(Inputs.of(first, second), labels)
     log.info("%s: %s; label %s.", table.source, _described(columns.inputs), listed(labels) or "not found")
@@ -70,7 +76,7 @@ def trained_inputs(
     slots = len(trained.fields)
     cure = f"{flags}text" + f" and {flags}text_pair" * (slots - 1)
     if text or text_pair:
-        inputs = Inputs.of(_resolve(table, text), _resolve(table, text_pair))
+        inputs = Inputs.of(resolve(table, text), resolve(table, text_pair))
         if not text or len(inputs.fields) != slots:
             raise MVPError(f"This task reads {'a pair of texts' if slots == 2 else 'one text'}. Pass just {cure}.")
     elif own := own_inputs(table, trained):
@@ -82,7 +88,7 @@ def trained_inputs(
         # With one of the trained columns in the file, the order of the others would be a guess.
         if len(found) != slots or (0 < len(missing) < len(trained.columns) and not _is_positional(trained)):
             raise _missing(table, (missing or trained.columns)[0], f"Name the text with {cure}.")
-        inputs = Inputs.of(*found)
+        inputs = Inputs([[column] for column in found])
     log.info("%s: %s%s.", table.source, f"'{task}' reads " * bool(task), _described(inputs))
     return inputs
 
@@ -90,7 +96,7 @@ def trained_inputs(
 def own_inputs(table: Table, trained: Inputs) -> Inputs | None:
     """The trained columns, or `text` and `text_pair`, if the table has them."""
     for spelling in trained.spellings():
-        inputs = Inputs([[_match(table, name) or "" for name in slot] for slot in spelling.fields])
+        inputs = Inputs([[_match(table, name) or "" for name in slot] for slot in spelling.fields], trained.kind)
         # In files with no header, columns move when the labels are left out.
         known = text_columns(profiles(table)) if _is_positional(spelling) else table.columns
         if all(column in known for column in inputs.columns):
@@ -101,9 +107,9 @@ def own_inputs(table: Table, trained: Inputs) -> Inputs | None:
 def trained_label(table: Table, trained: str, inputs: Inputs, label: Named = None, *, flags: str = "--") -> str:
     """This table's column for the labels that were in the column `trained`."""
     own = None if _POSITION.fullmatch(trained) else _match(table, trained)
-    found = _resolve(table, label) or ([own] if own else _label_candidates(table, inputs.columns, has_text=True))
+    found = resolve(table, label) or ([own] if own else _label_candidates(table, inputs.columns, has_text=True))
     if len(found) != 1:
-        raise _unsettled(table, "label", found, f"{flags}label")
+        raise unsettled(table, "label", found, f"{flags}label")
     log.info("%s: label %r.", table.source, found[0])
     return found[0]
 
@@ -136,7 +142,7 @@ def _loose(name: str) -> str:
     return re.sub(r"[ _-]", "", folded(name))
 
 
-def _resolve(table: Table, named: Named) -> list[str]:
+def resolve(table: Table, named: Named) -> list[str]:
     columns = []
     for item in [] if named is None else [named] if isinstance(named, str | int) else named:
         if column := _match(table, name := str(item)):
@@ -157,7 +163,7 @@ def _missing(table: Table, name: str, cure: str) -> MVPError:
     return MVPError(f"{table.source} has no column {name!r}. Its columns are {listed(table.columns)}. {cure}")
 
 
-def _unsettled(table: Table, role: str, found: list[str], flags: str) -> MVPError:
+def unsettled(table: Table, role: str, found: list[str], flags: str) -> MVPError:
     cause = f"the {role} could be any of {listed(found)}" if found else f"no column looks like the {role}"
     return MVPError(
         f"{table.source}: {cause}. Its columns are {listed(table.columns)}. "

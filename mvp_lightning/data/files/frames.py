@@ -1,6 +1,6 @@
 """Sources that already have columns: Parquet files, data frames and Hugging Face data sets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,23 +33,37 @@ def read_frame(frame: Any) -> Table:
         for start in range(0, len(frame), BATCH_ROWS):
             part = frame.iloc[start : start + BATCH_ROWS].astype(object)
             for number, cells in enumerate(part.where(part.notna(), None).to_numpy().tolist(), start + 1):
-                yield number, dict(zip(names, cells, strict=True))
+                yield number, dict(zip(names, map(_plain, cells), strict=True))
 
     return Table("data", rows, unit="row")
 
 
+def _plain(cell: Any) -> Any:
+    """pandas keeps lists as arrays."""
+    if isinstance(cell, dict):
+        return {key: _plain(value) for key, value in cell.items()}
+    return list(map(_plain, cell.tolist())) if getattr(cell, "ndim", 0) else cell
+
+
 def read_dataset(dataset: Any, source: str = "data") -> Table:
     """Class numbers become their names, and -1, which marks an unlabelled row, becomes nothing."""
-    classes = {column: feature.names for column, feature in dataset.features.items() if hasattr(feature, "names")}
+    features = {column: getattr(feature, "feature", feature) for column, feature in dataset.features.items()}
+    classes = {column: feature.names for column, feature in features.items() if hasattr(feature, "names")}
 
     def rows() -> Iterator[Row]:
         batches = dataset.with_format("arrow").iter(BATCH_ROWS)
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
             for column, names in classes.items():
-                row[column] = None if row[column] in (None, -1) else names[row[column]]
+                row[column] = named(row[column], names)
             yield number, row
 
     return Table(source, rows, unit="row")
+
+
+def named(number: Any, names: Sequence[str]) -> Any:
+    if isinstance(number, list):
+        return [named(item, names) for item in number]
+    return None if number in (None, -1) else names[number]
 
 
 def read_hub(name: str, subset: str | None, split: str | None) -> Table:

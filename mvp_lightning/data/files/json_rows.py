@@ -82,7 +82,7 @@ def _table_in(path: Path, document: dict[str, Any]) -> list[Any]:
     if len(records) > 1:
         raise MVPError(f"{path} holds several tables ({', '.join(records)}). Save each in a file of its own.")
     if records:
-        return lists[records[0]]
+        return _questions(path, lists[records[0]]) if "paragraphs" in lists[records[0]][0] else lists[records[0]]
     if {"columns", "data"} <= lists.keys() and all(isinstance(row, list) for row in lists["data"]):
         return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists["data"]]
     if len(lists) == len(document):
@@ -95,6 +95,19 @@ def _table_in(path: Path, document: dict[str, Any]) -> list[Any]:
     if all(map(str.isdecimal, keys)):  # What `DataFrame.to_json` writes by default.
         return [{column: cells.get(key) for column, cells in document.items()} for key in keys]
     return list(document.values())
+
+
+def _questions(path: Path, articles: list[Any]) -> list[Any]:
+    """SQuAD's nesting of articles, paragraphs and questions, as one row for each question."""
+    try:
+        return [
+            {"title": article.get("title"), "context": paragraph["context"], **question}
+            for article in articles
+            for paragraph in article["paragraphs"]
+            for question in paragraph["qas"]
+        ]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise MVPError(f"{path} is not laid out like SQuAD: each paragraph needs `context` and `qas`.") from error
 
 
 def _rows(path: Path, unit: str, items: Iterable[tuple[int, Any]]) -> Iterator[Row]:

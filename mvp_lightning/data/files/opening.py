@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from mvp_lightning.data.files.conll import is_conll, read_conll
 from mvp_lightning.data.files.delimited import read_delimited
 from mvp_lightning.data.files.frames import read_dataset, read_frame, read_hub, read_parquet
 from mvp_lightning.data.files.json_rows import read_json
@@ -60,4 +61,6 @@ def _read_file(path: Path, sheet: str | int | None, header: bool | None) -> Tabl
         return read_workbook(path, sheet, header)
     if suffix in (".parquet", ".pq"):
         return read_parquet(path)
-    return read_json(path) if suffix in (".json", ".jsonl", ".ndjson") else read_delimited(path, header)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return read_json(path)
+    return read_conll(path) if suffix != ".csv" and is_conll(path) else read_delimited(path, header)

@@ -74,14 +74,14 @@ def _delimited(delimiter: str) -> Callable[[Path, list[str], Values, Any], None]
         # Without the byte-order mark, Excel reads UTF-8 as the local code page.
         with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
             writer = csv.writer(file, delimiter=delimiter)
-            writer.writerows([_defused(cell_text(value)) for value in row] for row in chain([columns], rows))
+            writer.writerows([defused(cell_text(value)) for value in row] for row in chain([columns], rows))
 
     return write
 
 
-def _defused(text: str) -> str:
+def defused(text: str) -> str:
     """CSV has no types, so a leading apostrophe is the only way to keep a spreadsheet from running a text."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) and not NUMBER.fullmatch(text) else text
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) and not NUMBER.fullmatch(text) else text
 
 
 def _json_lines(path: Path, columns: list[str], rows: Values, _: Any) -> None:

@@ -68,6 +68,7 @@ def test_inspect_counts_and_imports_no_model_library(tmp_path):
     assert json.loads(done.stdout) == {
         "columns": ["id", "a", "b"],
         "text": ["a"],
+        "task": "classification",
         "label": "b",
         "rows": 3,
         "skipped_rows": 1,

@@ -1,0 +1,11 @@
+# Your own file: mvp fit --config custom --data.train FILE. docs/your-data.md gives the measurements behind these.
+extends: method/fast
+model:
+  backbone: sentence-transformers/all-mpnet-base-v2
+  fit_head: true
+  method:
+    pooling: mean
+data:
+  # The bare text, at the default length, whatever the task: that is what lets packs share a pass over it.
+  template: null
+  label_words: null

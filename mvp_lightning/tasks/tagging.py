@@ -1,0 +1,84 @@
+"""A tag for each word, read as entities with character spans."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchmetrics import Metric
+
+from mvp_lightning.data.examples import Example
+from mvp_lightning.data.targets import Span, spans_of
+from mvp_lightning.model import equations
+from mvp_lightning.model.backbone import Backbone
+from mvp_lightning.model.method import Branches
+from mvp_lightning.model.ragged import send
+from mvp_lightning.tasks.task import Prediction, Task
+
+_IGNORED = -100
+
+
+class EntityF1(Metric):
+    """An entity is right if its words and its type are, as in CoNLL's shared tasks."""
+
+    right: Tensor
+    entities: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("right", "entities"):
+            self.add_state(name, torch.zeros((), dtype=torch.long), dist_reduce_fx="sum")
+
+    def update(self, found: Sequence[list[Span]], wanted: Sequence[list[Span]]) -> None:
+        for ours, theirs in zip(found, wanted, strict=True):
+            self.right += len(set(ours) & set(theirs))
+            self.entities += len(ours) + len(theirs)
+
+    def compute(self) -> Tensor:
+        return 2 * self.right / self.entities.clamp(min=1)
+
+
+class Tagging(Task):
+    """Its outputs are log-probabilities, `(batch, most words, tags)`."""
+
+    kind = "tagging"
+    per_token = True
+    usual_metrics = ("f1",)
+    known_metrics: ClassVar = {"f1": lambda _: EntityF1()}
+
+    @torch.no_grad()
+    def initialise(self, backbone: Backbone, targets: Sequence[Any] = ()) -> None:
+        """Each tag starts at its frequency, since nearly all words are outside any entity."""
+        super().initialise(backbone)
+        tags = torch.tensor([tag for row in targets for tag in row], dtype=torch.long)
+        self.head.bias.copy_((tags.bincount(minlength=len(self.labels)) + 1).log().log_softmax(0))
+
+    def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
+        return equations.mix(self.at_places(branches, batch)[0].log_softmax(-1), log_weights)
+
+    def loss(self, outputs: Tensor, batch: Sequence[Example]) -> Tensor:
+        """Summed over a row's words, so that every word counts alike."""
+        tags = torch.full(outputs.shape[:2], _IGNORED)
+        for row, example in zip(tags, batch, strict=True):
+            row[: len(example.places)] = torch.tensor(example.target[: len(example.places)])
+        return F.nll_loss(outputs.mT, send(tags, outputs.device), reduction="none", ignore_index=_IGNORED).sum(1)
+
+    def compared(self, outputs: Tensor, batch: Sequence[Example]) -> tuple[Any, Any]:
+        found = [spans_of(row["tags"]) for row in self.decode(outputs, batch)]
+        return found, [spans_of([self.labels[tag] for tag in example.target]) for example in batch]
+
+    def decode(self, outputs: Tensor, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
+        best, predictions = outputs.exp().clamp(max=1).max(-1), []
+        for scores, indices, example in zip(best.values.tolist(), best.indices.tolist(), batch, strict=True):
+            text, places, entities = example.texts[0], example.places, []
+            tags = [self.labels[index] for index in indices[: len(places)]]
+            for first, after, label in spans_of(tags):
+                start, end, score = places[first][1], places[after - 1][2], fmean(scores[first:after])
+                if score >= min_confidence:
+                    entities.append(
+                        {"label": label, "text": text[start:end], "start": start, "end": end, "score": score}
+                    )
+            predictions.append({"entities": entities, "words": [text[a:b] for _, a, b in places], "tags": tags})
+        return predictions
