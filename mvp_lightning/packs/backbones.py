@@ -6,12 +6,11 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import cached_file
 from transformers.utils import logging as transformers_logging
 
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.model.attention import IMPLEMENTATION
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.families import family_of
 from mvp_lightning.packs.manifest import MANIFEST, OWN_BACKBONE, BackboneId, pack_folder, read_manifest
@@ -34,10 +33,10 @@ class BackboneSource:
             raise MVPError(f"Cannot load the model '{name}': there is no such folder.")
         files = str(self.pack / OWN_BACKBONE) if self.pack else self.name
         with self._loading():
-            self.config = AutoConfig.from_pretrained(files, revision=revision)
-            self.positions = family_of(self.config).positions(self.config)
-            self.revision = None if folder.is_dir() else _commit(name, revision)
-            self.tokenizer = AutoTokenizer.from_pretrained(files, revision=revision)
+            self.config = AutoConfig.from_pretrained(files, revision=revision, trust_remote_code=False)
+            self.family = family_of(self.config)
+            self.revision = None if folder.is_dir() else _snapshot(name, revision).name
+            self.tokenizer = AutoTokenizer.from_pretrained(files, revision=revision, trust_remote_code=False)
         self._asked_revision = revision
         if not len(self.tokenizer.all_special_ids) < len(self.tokenizer) <= self.config.vocab_size:
             raise MVPError(f"The model '{name}' has no tokenizer that fits it. Save its tokenizer in the same folder.")
@@ -47,25 +46,34 @@ class BackboneSource:
             backbone = self._from_pack(self.pack) if self.pack else self._from_pretrained()
         return backbone, BackboneId(name=self.name, revision=self.revision, fingerprint=backbone.fingerprint())
 
+    def folder(self) -> Path:
+        """Where its files are, once it has been loaded."""
+        return Path(self.name) if Path(self.name).is_dir() else _snapshot(self.name, self._asked_revision)
+
     def _from_pretrained(self) -> Backbone:
-        model, report = AutoModelForMaskedLM.from_pretrained(
+        model, report = self.family.loader.from_pretrained(
             self.name,
             revision=self._asked_revision,
             dtype=torch.float32,
-            attn_implementation=IMPLEMENTATION,
+            attn_implementation=self.family.implementation,
             output_loading_info=True,
         )
-        missing = sorted(report["missing_keys"])
-        if lost := [name for name in missing if name.startswith(f"{model.base_model_prefix}.")]:
+        missing, head = sorted(report["missing_keys"]), self.family.head_transform
+        has_head = bool(head or self.family.causal) and not any(name.startswith(head or "lm_head.") for name in missing)
+        backbone = Backbone(model, self.tokenizer, has_head)
+        needed = set(backbone.encoder.parameters())
+        if lost := [name for name, weight in model.named_parameters() if name in missing and weight in needed]:
             raise MVPError(f"The model '{self.name}' lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
-        has_head = not any(name.startswith(family_of(self.config).head_transform) for name in missing)
-        return Backbone(model, self.tokenizer, has_head)
+        return backbone
 
     def _from_pack(self, pack: Path) -> Backbone:
         weights = read_weights(pack, read_manifest(pack)).items()
         state = {name.removeprefix("backbone."): tensor for name, tensor in weights if name.startswith("backbone.")}
-        model = AutoModelForMaskedLM.from_config(self.config, dtype=torch.float32, attn_implementation=IMPLEMENTATION)
-        backbone = Backbone(model, self.tokenizer, has_head=any(name.startswith("head_transform.") for name in state))
+        family = self.family
+        model = family.loader.from_config(self.config, dtype=torch.float32, attn_implementation=family.implementation)
+        is_tied = family.causal and self.config.tie_word_embeddings
+        has_head = is_tied or any(name.startswith(("head_transform.", "word_rows")) for name in state)
+        backbone = Backbone(model, self.tokenizer, has_head)
         backbone.load_state_dict(state)
         return backbone
 
@@ -86,6 +94,6 @@ class BackboneSource:
             transformers_logging.set_verbosity(verbosity)
 
 
-def _commit(name: str, revision: str | None) -> str:
+def _snapshot(name: str, revision: str | None) -> Path:
     """The hub's cache names a snapshot's folder after its commit."""
-    return Path(str(cached_file(name, "config.json", revision=revision))).parent.name
+    return Path(str(cached_file(name, "config.json", revision=revision))).parent

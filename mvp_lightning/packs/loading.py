@@ -1,49 +1,109 @@
-"""Puts packs on their one backbone."""
+"""One backbone in memory, and the packs that may go on it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import torch
 
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.precision import DTYPES, best_precision, lower_frozen_weights
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.pack import Pack
-
-Places = Sequence[str | Path | Mapping[str, str | Path]]
-
-
-def load_packs(
-    places: Places,
-    backbone: str | Path | None = None,
-    plugins: Collection[str] = (),
-    device: str | None = None,
-    mixed_precision: bool = False,
-) -> dict[str, Pack]:
-    """By name, ready to run. `Predictor.load` describes the arguments."""
-    packs, target = _open(places, plugins), _device(device)
-    dtype = DTYPES[best_precision(target.type)] if mixed_precision else torch.float32
-    shared = _backbone_of(next(iter(packs.values())), backbone)
-    for pack in packs.values():
-        pack.attach(shared, dtype)
-        pack.model.requires_grad_(False).to(target)
-    lower_frozen_weights(shared.encoder, dtype)
-    return packs
+from mvp_lightning.packs.places import Place, find_packs, named_twice
 
 
-def _backbone_of(pack: Pack, moved_to: str | Path | None) -> Backbone:
-    if pack.is_own_backbone:
-        return BackboneSource(str(pack.folder)).load()[0]
+class Host:
+    """`Predictor.load` describes the arguments."""
+
+    def __init__(
+        self,
+        places: Iterable[Place],
+        backbone: str | Path | None = None,
+        plugins: Collection[str] = (),
+        device: str | None = None,
+        mixed_precision: bool = False,
+    ) -> None:
+        self.device, self.plugins = _device(device), [plugins] if isinstance(plugins, str) else plugins
+        self.dtype = DTYPES[best_precision(self.device.type)] if mixed_precision else torch.float32
+        self.packs: dict[str, Pack] = {}
+        """Replaced, never changed, so that a prediction under way keeps its packs."""
+        packs = self._open(places)
+        _require_compatible(packs)
+        first = next((pack for pack in packs.values() if pack.is_own_backbone), next(iter(packs.values())))
+        self.source = _source(first, backbone)
+        self.backbone, found = self.source.load()
+        self._fingerprint = found.fingerprint
+        self._altered_by = {name: pack for name, pack in packs.items() if pack.alters_backbone}
+        if not first.is_own_backbone and first.manifest.backbone.fingerprint != found.fingerprint:
+            raise MVPError(
+                f"The pack {first.folder} was trained on other backbone weights, or another tokenizer, than those "
+                f"in '{found.name}'. Name the original with --backbone, or train the pack again."
+            )
+        self._attach(packs)
+        lower_frozen_weights(self.backbone.encoder, self.dtype)
+
+    def add(self, places: Iterable[Place]) -> list[str]:
+        packs = self._open(places)
+        if altering := [name for name, pack in (self._altered_by | packs).items() if pack.alters_backbone]:
+            raise _alters(altering[0])
+        self._attach(packs)
+        return list(packs)
+
+    def _open(self, places: Iterable[Place]) -> dict[str, Pack]:
+        found = find_packs(places)
+        if taken := [name for name in found if name in self.packs]:
+            raise named_twice(taken[0])
+        return {name: Pack(folder, self.plugins) for name, (folder, _) in found.items()}
+
+    def _attach(self, packs: Mapping[str, Pack]) -> None:
+        """All of them, or none."""
+        for name, pack in packs.items():
+            if self._needs(pack) != self._fingerprint:
+                tuned = [other for other, one in {**self.packs, **packs}.items() if one.is_own_backbone]
+                if tuned:
+                    raise _alters(name if pack.is_own_backbone else tuned[0])
+                raise MVPError(
+                    f"The pack '{name}' and those loaded were trained on different backbones "
+                    f"({pack.manifest.backbone.name} and {self.source.name}). Load them apart."
+                )
+        for pack in packs.values():
+            pack.attach(self.backbone)
+            pack.model.requires_grad_(False).to(self.device)
+        self.packs = {**self.packs, **packs}
+
+    def _needs(self, pack: Pack) -> str:
+        """The fingerprint of the weights that a pack runs on."""
+        if not pack.is_own_backbone:
+            return pack.manifest.backbone.fingerprint
+        if self.source.pack and self.source.pack.resolve() == pack.folder.resolve():
+            return self._fingerprint
+        return BackboneSource(str(pack.folder)).load()[1].fingerprint
+
+
+def _require_compatible(packs: Mapping[str, Pack]) -> None:
+    """What can be known before a backbone is loaded."""
+    if len(packs) > 1 and (altering := [name for name, pack in packs.items() if pack.alters_backbone]):
+        raise _alters(altering[0])
+    guests = {name: pack.manifest.backbone for name, pack in packs.items() if not pack.is_own_backbone}
+    if len({backbone.fingerprint for backbone in guests.values()}) > 1:
+        pairs = ", ".join(f"{name} on {backbone.name}" for name, backbone in guests.items())
+        raise MVPError(f"These packs were trained on different backbones ({pairs}). Load them apart.")
+
+
+def _alters(name: str) -> MVPError:
+    return MVPError(
+        f"The pack '{name}' alters its backbone, so it cannot share it. Load it on its own, "
+        "or, if it is of 'full', with packs that were trained on top of it."
+    )
+
+
+def _source(pack: Pack, moved_to: str | Path | None) -> BackboneSource:
+    if pack.is_own_backbone or moved_to:
+        return BackboneSource(str(pack.folder if pack.is_own_backbone else moved_to))
     trained_on = pack.manifest.backbone
-    source = BackboneSource(str(moved_to)) if moved_to else BackboneSource(trained_on.name, trained_on.revision)
-    backbone, found = source.load()
-    if found.fingerprint != trained_on.fingerprint:
-        raise MVPError(
-            f"The pack {pack.folder} was trained on other backbone weights, or another tokenizer, than those "
-            f"in '{found.name}'. Name the original with --backbone, or train the pack again."
-        )
-    return backbone
+    if trained_on.name.startswith("../"):
+        return BackboneSource(str((pack.folder / trained_on.name).resolve()))
+    return BackboneSource(trained_on.name, trained_on.revision)
 
 
 def _device(name: str | None) -> torch.device:
@@ -51,22 +111,3 @@ def _device(name: str | None) -> torch.device:
         return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
     except (RuntimeError, AssertionError) as error:
         raise MVPError(f"Cannot use the device '{name}': {first_line(error)}") from error
-
-
-def _open(places: Places, plugins: Collection[str]) -> dict[str, Pack]:
-    """Read the packs and check that they can share a backbone."""
-    opened: dict[str, Pack] = {}
-    for item in places:
-        for name, path in item.items() if isinstance(item, Mapping) else [("", item)]:
-            pack = Pack(path, plugins)
-            if (name := name or pack.manifest.name) in opened:
-                raise MVPError(f"Two packs are named '{name}'. Rename one: NAME=DIR, or {{name: folder}} in Python.")
-            opened[name] = pack
-    if not opened:
-        raise MVPError("Name at least one pack.")
-    if len(opened) > 1 and (altering := [name for name, pack in opened.items() if pack.method.alters_backbone]):
-        raise MVPError(f"The pack '{altering[0]}' alters its backbone, so it cannot share it. Load it on its own.")
-    if len({pack.manifest.backbone.fingerprint for pack in opened.values()}) > 1:
-        pairs = ", ".join(f"{name} on {pack.manifest.backbone.name}" for name, pack in opened.items())
-        raise MVPError(f"These packs were trained on different backbones ({pairs}). Load them apart.")
-    return opened

@@ -2,13 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mvp_lightning.data.inputs import Inputs, Kind
 from mvp_lightning.errors import MVPError, first_line
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is this one without `metrics` and `temperature`, for classification only."""
 MANIFEST, WEIGHTS, CARD = "pack.json", "weights.safetensors", "README.md"
 OWN_BACKBONE = "backbone"
 """A pack of `full` keeps its model's config and tokenizer in this folder, and needs nothing from outside."""
@@ -16,7 +18,7 @@ OWN_BACKBONE = "backbone"
 
 class BackboneId(BaseModel):
     name: str
-    """A hub name, or an absolute path."""
+    """A hub name, an absolute path, or in an export a path from the pack that begins with `../`."""
     revision: str | None
     fingerprint: str
 
@@ -24,16 +26,22 @@ class BackboneId(BaseModel):
 class Manifest(BaseModel):
     format: int = FORMAT
     name: str
-    task: Literal["classification"]
+    task: Kind
     method: dict[str, Any]
     fields: list[list[str]] = Field(min_length=1, max_length=2)
     label_field: str
     template: str | None
     max_length: int
-    labels: list[str] = Field(min_length=2)
+    labels: list[str]
     label_words: list[str] | None
+    metrics: list[str] | None = None
+    temperature: float = Field(default=1.0, gt=0, allow_inf_nan=False)
     backbone: BackboneId
     weights_digest: str = ""
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.fields, self.task)
 
 
 def pack_folder(path: str | Path) -> Path:

@@ -2,36 +2,36 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 import yaml
 
 from mvp_lightning.atomic import staged
-from mvp_lightning.data.batching import Indices, sorted_batches
-from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.data.examples import Example, examples_of
+from mvp_lightning.data.inputs import Texts
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.catalog import build_method, modules_needed
-from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, Manifest, damaged, pack_folder, read_manifest
+from mvp_lightning.model.method import Method
+from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, Manifest, damaged, read_manifest
 from mvp_lightning.packs.weights import read_weights, write_weights
-from mvp_lightning.tasks.classification import Classification
-from mvp_lightning.tasks.task_model import Output, TaskModel
+from mvp_lightning.tasks.catalog import TASKS
+from mvp_lightning.tasks.task_model import TaskModel
 
 log = logging.getLogger(__name__)
+_HUB_TAGS = {"tagging": "token-classification", "qa": "question-answering", "multiple_choice": "multiple-choice"}
 
 
 class Pack:
     """A pack that has been read and checked. `attach` puts it on a backbone."""
 
-    def __init__(self, path: str | Path, plugins: Collection[str] = ()) -> None:
-        self.folder = pack_folder(path)
+    def __init__(self, folder: Path, plugins: Collection[str] = ()) -> None:
+        self.folder = folder
         self.manifest = read_manifest(self.folder)
-        self.inputs = Inputs(self.manifest.fields)
+        self.inputs = self.manifest.inputs
         self._state = read_weights(self.folder, self.manifest)
         try:
             if unnamed := sorted(modules_needed(self.manifest.method) - set(plugins)):
@@ -47,29 +47,33 @@ class Pack:
     def is_own_backbone(self) -> bool:
         return self.manifest.method["name"] == "full"
 
-    def attach(self, backbone: Backbone, dtype: torch.dtype) -> None:
-        manifest, self._dtype = self.manifest, dtype
-        task = Classification(backbone.dim, manifest.labels, manifest.label_words)
+    @property
+    def alters_backbone(self) -> bool:
+        """A pack of `full` does not: it is a backbone."""
+        return self.method.alters_backbone and not self.is_own_backbone
+
+    def attach(self, backbone: Backbone) -> None:
+        manifest, state = self.manifest, self._state
+        if self.is_own_backbone:
+            self.method = Method()
+            state = {name: tensor for name, tensor in state.items() if not name.startswith("backbone.")}
+        task = TASKS[manifest.task](backbone.dim, manifest.labels, manifest.label_words, manifest.metrics)
+        task.temperature = manifest.temperature
         self.model = TaskModel(backbone, self.method, task).eval()
-        self.encoder = Encoder(backbone.tokenizer, self.inputs, manifest.template, manifest.max_length)
+        self.encoder = Encoder(
+            backbone.tokenizer, self.inputs, manifest.template, manifest.max_length, backbone.family.causal
+        )
         try:
-            self.model.load_trained_state(self._state)
+            self.model.load_trained_state(state)
         except RuntimeError as error:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
         del self._state
 
-    def run(self, rows: Sequence[Any], batch_size: int) -> Iterator[tuple[Indices, Output]]:
-        """Outputs in batches of similar length, each with its rows' places in `rows`."""
-        if batch_size < 1:
-            raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
-        tokens, cut = self.encoder([self.inputs.texts(row) for row in rows])
-        if any(cut):
-            log.warning("%d of %d texts were cut to fit %d tokens.", sum(cut), len(cut), self.manifest.max_length)
-        device_type = self.model.backbone.device.type
-        for batch in sorted_batches(np.array([len(row.ids) for row in tokens]), batch_size):
-            with torch.inference_mode(), torch.autocast(device_type, self._dtype, self._dtype != torch.float32):
-                output = self.model([tokens[index] for index in batch])
-            yield batch, output
+    def examples(self, rows: Sequence[Texts]) -> list[Example]:
+        examples = examples_of(self.encoder, rows)
+        if cut := sum(example.cut for example in examples):
+            log.warning("%d of %d texts were cut to fit %d tokens.", cut, len(rows), self.manifest.max_length)
+        return examples
 
 
 def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapping[str, Any]) -> None:
@@ -87,11 +91,11 @@ def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapp
 
 def _model_card(manifest: Manifest, results: Mapping[str, Any]) -> str:
     """Whatever a user wrote goes inside the code block, one JSON value a line, where it cannot become markup."""
-    header = {"library_name": "mvp-lightning", "pipeline_tag": "text-classification"}
+    header = {"library_name": "mvp-lightning", "pipeline_tag": _HUB_TAGS.get(manifest.task, "text-classification")}
     if manifest.backbone.revision:
         header["base_model"] = manifest.backbone.name
     facts = {
-        **manifest.model_dump(include={"name", "method", "fields", "template", "labels", "label_words"}),
+        **manifest.model_dump(include={"name", "task", "method", "fields", "template", "labels", "label_words"}),
         "backbone": manifest.backbone.name,
         "trained weights": results["parameters"]["trainable"],
         "training rows": results["train"]["rows"],
@@ -99,6 +103,6 @@ def _model_card(manifest: Manifest, results: Mapping[str, Any]) -> str:
     }
     lines = "\n".join(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
     return (
-        f"---\n{yaml.safe_dump(header)}---\n\n# A classifier trained with mvp-lightning\n\n{lines}\n\n"
+        f"---\n{yaml.safe_dump(header)}---\n\n# A task trained with mvp-lightning\n\n{lines}\n\n"
         "Label a file with it:\n\n    mvp predict --pack THIS_FOLDER --input FILE\n"
     )

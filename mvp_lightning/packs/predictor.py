@@ -3,30 +3,31 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
-import torch
-
-from mvp_lightning.data.labels import LabelIndex
+from mvp_lightning.data.labels import LabelIndex, numbered
 from mvp_lightning.errors import MVPError
-from mvp_lightning.packs.loading import load_packs
+from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer
+from mvp_lightning.packs.loading import Host
+from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.places import Place
+from mvp_lightning.tasks.task import Prediction
 
-Prediction = dict[str, Any]
-CHUNK_ROWS = 4096
 _MISSING = object()
 
 
 class Predictor:
     """Labels rows. A row is a string, a pair of strings, or a mapping of the fields that the pack was trained on."""
 
-    def __init__(self, packs: Mapping[str, Pack]) -> None:
-        self._packs = dict(packs)
+    def __init__(self, host: Host) -> None:
+        self._host, self._changing = host, Lock()
 
     @classmethod
     def load(
         cls,
-        *packs: str | Path | Mapping[str, str | Path],
+        *packs: Place,
         backbone: str | Path | None = None,
         plugins: Collection[str] = (),
         device: str | None = None,
@@ -35,19 +36,29 @@ class Predictor:
         """Load packs, and their backbone once.
 
         Args:
-            packs: Pack folders or run directories. A mapping gives them new names.
+            packs: Pack folders, run directories, exports or hub names. A mapping gives them new names.
             backbone: Where the backbone is now, if it has moved. Its weights must be the same.
             plugins: Modules with your own methods or gates that the packs may import.
             device: Default: CUDA if there is one.
             mixed_precision: Use bf16 or fp16 where the device has it: faster, and exact to about two digits.
         """
-        plugins = [plugins] if isinstance(plugins, str) else plugins
-        return cls(load_packs(packs, backbone, plugins, device, mixed_precision))
+        return cls(Host(packs, backbone, plugins, device, mixed_precision))
 
     @property
     def tasks(self) -> list[str]:
         """The packs' names."""
-        return list(self._packs)
+        return list(self._host.packs)
+
+    def add(self, *packs: Place) -> list[str]:
+        """Put more packs on the loaded backbone, all or none, and return their names. Other threads may predict."""
+        with self._changing:
+            return self._host.add(packs)
+
+    def remove(self, task: str) -> None:
+        """Predictions that are under way still finish."""
+        with self._changing:
+            gone = self._pack(task)
+            self._host.packs = {name: pack for name, pack in self._host.packs.items() if pack is not gone}
 
     def predict(
         self,
@@ -60,49 +71,68 @@ class Predictor:
 
         `task` names one pack, or a pack for each row. Without it every pack answers, and if there are several,
         a row's result maps each pack's name to its prediction. Where no score reaches `min_confidence`, the label
-        is `None`.
+        is `None`. Other task kinds have their own keys in place of `label` and `scores`.
         """
-        rows = list(_rows(inputs))
-        if task is None and len(self._packs) > 1:
-            answers = {name: self.predict(rows, name, batch_size, min_confidence) for name in self._packs}
-            return [dict(zip(answers, row, strict=True)) for row in zip(*answers.values(), strict=True)]
-        names: Sequence[str | None] = [task] * len(rows) if task is None or isinstance(task, str) else list(task)
-        if len(names) != len(rows):
-            raise MVPError(f"There are {len(rows)} rows but {len(names)} task names. Give one name, or one a row.")
-        predictions: list[Prediction] = [{} for _ in rows]
-        for name, pack in {name: self._pack(name) for name in names}.items():
-            own = [index for index, wanted in enumerate(names) if wanted == name]
-            for batch, output in pack.run([rows[index] for index in own], batch_size):
-                decoded = pack.model.task.decode(output.mixed, min_confidence)
-                gates = output.branches.log_weights.exp().tolist()
-                for index, prediction, gate in zip(batch, decoded, gates, strict=True):
-                    predictions[own[index]] = {**prediction, "gate": gate}
-        return predictions
+        rows, packs = list(_rows(inputs)), self._host.packs
+        if task is None and len(packs) > 1:
+            asked = [(pack, row) for row in rows for pack in packs.values()]
+            found = iter(self._predict(asked, batch_size, min_confidence, CHUNK_ROWS * len(packs)))
+            return [dict(zip(packs, islice(found, len(packs)), strict=True)) for _ in rows]
+        chosen = (
+            [self._pack(task)] * len(rows) if task is None or isinstance(task, str) else list(map(self._pack, task))
+        )
+        if len(chosen) != len(rows):
+            raise MVPError(f"There are {len(rows)} rows but {len(chosen)} task names. Give one name, or one a row.")
+        return self._predict(list(zip(chosen, rows, strict=True)), batch_size, min_confidence, CHUNK_ROWS * len(packs))
 
     def evaluate(
         self, inputs: Iterable[Any], labels: Iterable[Any], task: str | None = None, batch_size: int = 32
     ) -> dict[str, float]:
         """The task's metrics and the number of `rows`. A label is a name, or a number from 0."""
         pack, count = self._pack(task), 0
-        index, metrics = LabelIndex(pack.manifest.labels), pack.model.task.metrics()
+        index, scorer, metrics = LabelIndex(pack.manifest.labels), pack.model.task, pack.model.task.metrics()
         pairs = zip_longest(_rows(inputs), labels, fillvalue=_MISSING)
         while chunk := list(islice(pairs, CHUNK_ROWS)):
             if any(part is _MISSING for part in chunk[-1]):
                 raise MVPError("Scoring needs one label for each row.")
-            targets = torch.tensor([index(label) for _, label in chunk])
-            for batch, output in pack.run([row for row, _ in chunk], batch_size):
-                metrics.update(output.mixed.cpu(), targets[batch])
+            rows = [numbered(scorer.kind, pack.inputs.texts(row), label, index) for row, label in chunk]
+            examples = zip(pack.examples([texts for texts, _ in rows]), rows, strict=True)
+            questions = [Question(pack, example._replace(target=target)) for example, (_, target) in examples]
+            for share in answer(questions, batch_size, self._host.dtype):
+                metrics.to(self._host.device).update(*scorer.compared(share.output.mixed, share.examples))
             count += len(chunk)
         if not count:
             raise MVPError("There are no rows to score.")
-        return {**{name: float(value) for name, value in metrics.compute().items()}, "rows": count}
+        return {**scorer.scores(metrics), "rows": count}
+
+    def _predict(
+        self, asked: Sequence[tuple[Pack, Any]], batch_size: int, min_confidence: float, chunk_size: int = CHUNK_ROWS
+    ) -> list[Prediction]:
+        texts = [pack.inputs.texts(row) for pack, row in asked]  # All of them first, so that a bad one fails early.
+        predictions: list[Prediction] = [{} for _ in asked]
+        for start in range(0, len(asked), chunk_size):
+            chunk = [pack for pack, _ in asked[start : start + chunk_size]]
+            examples = {
+                pack: iter(pack.examples([texts[at] for at, other in enumerate(chunk, start) if other is pack]))
+                for pack in dict.fromkeys(chunk)
+            }
+            for share in answer([Question(pack, next(examples[pack])) for pack in chunk], batch_size, self._host.dtype):
+                decoded = share.pack.model.task.decode(share.output.mixed, share.examples, min_confidence)
+                gates = share.output.branches.log_weights.exp().tolist()
+                for place, prediction, gate in zip(share.places, decoded, gates, strict=True):
+                    predictions[start + place] = {**prediction, "gate": gate}
+        return predictions
+
+    def _manifests(self) -> dict[str, Manifest]:
+        return {name: pack.manifest for name, pack in self._host.packs.items()}
 
     def _pack(self, name: str | None) -> Pack:
-        if name is None and len(self._packs) == 1:
-            return next(iter(self._packs.values()))
-        if name is None or name not in self._packs:
-            raise MVPError(f"There is no task named {name!r}. The packs are: {', '.join(self._packs)}.")
-        return self._packs[name]
+        packs = self._host.packs
+        if name is None and len(packs) == 1:
+            return next(iter(packs.values()))
+        if name is None or name not in packs:
+            raise MVPError(f"There is no task named {name!r:.80}. The packs are: {', '.join(packs) or 'none'}.")
+        return packs[name]
 
 
 def _rows(inputs: Any) -> Iterable[Any]:

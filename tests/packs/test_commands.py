@@ -35,7 +35,7 @@ def same(found, expected):
 
 
 def test_one_line_for_each_row_in_order(mvp, pack, saved, expected, monkeypatch, caplog):
-    monkeypatch.setattr(commands, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(commands, "ROWS_IN_MEMORY", 2)
     path = saved("in.xlsx", id=range(6), Sentence=[*TEXTS[:2], "", " ", *TEXTS[2:]], note=["a long note here"] * 6)
     found = lines(mvp("predict", "--pack", pack, "--input", path))
     assert [row["label"] for row in found[2:4]] == [None, None]

@@ -75,7 +75,7 @@ def test_bad_calls(predictor, call, cause):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda pack: edit(pack, format=2, task="new"), "format 2, newer"),
+        (lambda pack: edit(pack, format=99, task="new"), "format 99, newer"),
         (lambda pack: edit(pack, labels=["a", "b", "c"]), "weights do not fit"),
         (lambda pack: edit(pack, max_length="long"), "max_length"),
         (lambda pack: edit(pack, method={"name": "mvp", "colour": 1}), "cannot be built"),

@@ -1,0 +1,1 @@
+"""Packs for use elsewhere: in one folder with their backbone, or as ONNX."""

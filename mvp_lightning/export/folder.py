@@ -1,0 +1,47 @@
+"""One backbone and any number of packs, in a folder that can be moved and needs no network."""
+
+import shutil
+from pathlib import Path
+
+from mvp_lightning.atomic import folder_names
+from mvp_lightning.packs.backbones import BackboneSource
+from mvp_lightning.packs.loading import Host
+from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, WEIGHTS
+from mvp_lightning.packs.places import EXPORTED_PACKS
+
+_WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
+
+
+def write(host: Host, out: Path) -> None:
+    folders = dict(zip(host.packs, folder_names(host.packs), strict=True))
+    if tuned := [name for name, pack in host.packs.items() if pack.is_own_backbone]:
+        backbone = f"../{folders[tuned[0]]}"
+    else:
+        backbone = "../../backbone"
+        _copy_backbone(host.source, out / "backbone")
+    for name, pack in host.packs.items():
+        _copy_pack(pack.folder, target := out / EXPORTED_PACKS / folders[name])
+        manifest = pack.manifest.model_copy(update={"name": name}, deep=True)
+        if not pack.is_own_backbone:
+            manifest.backbone.name, manifest.backbone.revision = backbone, None
+        (target / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def _copy_backbone(source: BackboneSource, target: Path) -> None:
+    """The weights' files as they are: saving the model again would give one with no head a random head."""
+    if source.pack:
+        _copy_pack(source.pack, target)
+        return
+    target.mkdir()
+    weights = next(filter(None, (sorted(source.folder().glob(pattern)) for pattern in _WEIGHT_FILES)))
+    for file in (source.folder() / "config.json", *weights):
+        shutil.copyfile(file, target / file.name)
+    source.tokenizer.save_pretrained(target)
+
+
+def _copy_pack(folder: Path, target: Path) -> None:
+    for file in filter(
+        Path.is_file, [folder / MANIFEST, folder / WEIGHTS, folder / CARD, *folder.glob(f"{OWN_BACKBONE}/*")]
+    ):
+        (copy := target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)

@@ -1,0 +1,67 @@
+"""Rows for any number of packs, in shared batches."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from mvp_lightning.data.examples import Example
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.together import Job, forward_together, shares_text
+from mvp_lightning.packs.pack import Pack
+from mvp_lightning.tasks.task_model import Output, sequences_of
+
+CHUNK_ROWS = 2048
+"""Rows that are tokenised and sorted by length at once."""
+
+
+class Question(NamedTuple):
+    pack: Pack
+    example: Example
+
+
+class Answered(NamedTuple):
+    """One pack's share of one batch."""
+
+    pack: Pack
+    places: list[int]
+    """Among the questions."""
+    examples: list[Example]
+    output: Output
+
+
+def answer(questions: Sequence[Question], batch_size: int, dtype: torch.dtype = torch.float32) -> Iterator[Answered]:
+    """The packs must be on one backbone."""
+    if batch_size < 1:
+        raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
+    for batch in _batches(questions, batch_size):
+        shares: dict[Pack, list[int]] = defaultdict(list)
+        for place in batch:
+            shares[questions[place].pack].append(place)
+        examples = {pack: [questions[place].example for place in places] for pack, places in shares.items()}
+        backbone = next(iter(shares)).model.backbone
+        with torch.inference_mode(), torch.autocast(backbone.device.type, dtype, dtype != torch.float32):
+            branches = forward_together(backbone, [Job(pack.method, sequences_of(examples[pack])) for pack in shares])
+            outputs = [pack.model.mix(own, examples[pack]) for pack, own in zip(shares, branches, strict=True)]
+        for (pack, places), output in zip(shares.items(), outputs, strict=True):
+            yield Answered(pack, places, examples[pack], output)
+
+
+def _batches(questions: Sequence[Question], batch_size: int) -> Iterator[list[int]]:
+    """Longest first. Questions that share a pass over their text stay together, and count as one row."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    asked: dict[Hashable, int] = defaultdict(int)
+    for place, (pack, example) in enumerate(questions):
+        text = tuple(sequence.key for sequence in example.sequences)
+        asked[pack, text] += 1  # A thousand copies of one text must not become one row.
+        groups[(text, asked[pack, text]) if shares_text(pack.method) else place].append(place)
+    batch, size = list[int](), 0
+    for group in sorted(groups.values(), key=lambda group: -questions[group[0]].example.length):
+        sequences = len(questions[group[0]].example.sequences)
+        if batch and size + sequences > batch_size:
+            yield batch
+            batch, size = [], 0
+        batch, size = batch + group, size + sequences
+    if batch:
+        yield batch

@@ -1,0 +1,89 @@
+"""Predictions as `mvp predict` writes them: beside the input's columns, as JSON or as cells."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from mvp_lightning.data.files import Table, write_rows
+from mvp_lightning.data.files.cells import distinct_names
+from mvp_lightning.data.files.writing import JSON_LINES, column_types
+from mvp_lightning.packs.manifest import Manifest
+from mvp_lightning.packs.places import Found
+
+Predictions = dict[str, dict[str, Any]]
+"""By pack."""
+Answers = Iterator[tuple[dict[str, Any], Predictions]]
+"""Each input row's cells, and the predictions for it."""
+_TEXT, _NUMBER, _WHOLE = pa.string(), pa.float64(), pa.int64()
+_EMPTY: dict[str, dict[str, Any]] = {
+    "classification": {"label": None, "scores": {}},
+    "regression": {"value": None},
+    "multi_label": {"labels": [], "scores": {}},
+    "tagging": {"entities": [], "words": [], "tags": []},
+    "qa": {"answer": None, "start": None, "end": None, "score": None},
+    "multiple_choice": {"label": None, "choice": None, "scores": []},
+}
+
+
+def no_prediction(manifest: Manifest) -> dict[str, Any]:
+    """For a row with no text."""
+    return deepcopy(_EMPTY[manifest.task]) | {"gate": []}
+
+
+def line(predictions: Predictions) -> dict[str, Any]:
+    return predictions if len(predictions) > 1 else next(iter(predictions.values()))
+
+
+def write_predictions(path: Path, table: Table, packs: Mapping[str, Found], answers: Answers) -> None:
+    (_write_lines if path.suffix.lower() in JSON_LINES else _write_columns)(path, table, packs, answers)
+
+
+def _write_lines(path: Path, table: Table, packs: Mapping[str, Found], answers: Answers) -> None:
+    """The keys of standard output keep their meaning, so an input column of the same name becomes `input_NAME`."""
+    keys = list(line({name: no_prediction(pack.manifest) for name, pack in packs.items()}))
+    kept = [column for column in table.columns if column not in keys]
+    clashing = [column for column in table.columns if column in keys]
+    renamed = distinct_names([*keys, *kept, *(f"input_{column}" for column in clashing)])[len(keys) :]
+    names = dict(zip([*kept, *clashing], renamed, strict=True))
+    rows = ({names[column]: value for column, value in cells.items()} | line(found) for cells, found in answers)
+    write_rows(path, [*map(names.__getitem__, table.columns), *keys], rows)
+
+
+def _write_columns(path: Path, table: Table, packs: Mapping[str, Found], answers: Answers) -> None:
+    """The input's columns keep their names, so a new column of the same name gets a number."""
+    added = [
+        (f"{name}_" * (len(packs) > 1) + column, kind)
+        for name, (_, manifest) in packs.items()
+        for column, kind, _ in _cells(manifest, no_prediction(manifest))
+    ]
+    names = distinct_names([*table.columns, *(name for name, _ in added)])[len(table.columns) :]
+
+    def values(predictions: Predictions) -> Iterator[Any]:
+        return (value for name, found in predictions.items() for *_, value in _cells(packs[name].manifest, found))
+
+    rows = (cells | dict(zip(names, values(predictions), strict=True)) for cells, predictions in answers)
+    types = column_types(table) | {name: kind for name, (_, kind) in zip(names, added, strict=True)}
+    write_rows(path, [*table.columns, *names], rows, types)
+
+
+def _cells(manifest: Manifest, found: Mapping[str, Any]) -> list[tuple[str, pa.DataType, Any]]:
+    """Each column's name, type and value."""
+    match manifest.task:
+        case "regression":
+            return [("prediction", _NUMBER, found["value"])]
+        case "tagging":
+            return [("prediction", _TEXT, found["entities"])]
+        case "qa":
+            span = [(edge, _WHOLE, found[edge]) for edge in ("start", "end")]
+            return [("prediction", _TEXT, found["answer"]), ("confidence", _NUMBER, found["score"]), *span]
+        case "multiple_choice":
+            confidence = ("confidence", _NUMBER, max(found["scores"], default=None))
+            return [("prediction", _WHOLE, found["label"]), confidence, ("choice", _TEXT, found["choice"])]
+    scores = [(f"score_{label}", _NUMBER, found["scores"].get(label)) for label in manifest.labels]
+    if manifest.task == "multi_label":
+        return [("prediction", _TEXT, "; ".join(found["labels"])), *scores]
+    confidence = ("confidence", _NUMBER, max(found["scores"].values(), default=None))
+    return [("prediction", _TEXT, found["label"]), confidence, *scores]

@@ -1,0 +1,50 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from mvp_lightning import MVPError, Predictor
+from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.data.template import Encoder
+from mvp_lightning.export.padded import PaddedModel
+from mvp_lightning.export.to_onnx import padded_inputs
+from tests.families import SHAPES, write_family
+from tests.tiny import FAST, TEXTS, task_model
+
+PAGE = Path(__file__).parents[2] / "docs/serving.md"
+METHODS = [FAST, FAST | {"pooling": "mean"}, {"name": "mvp", "lengths": [3, 2]}, {"name": "prompt"}, {"name": "prefix"}]
+
+
+@pytest.mark.parametrize("recipe", ["pack", "pair_pack"])
+def test_the_documented_program_gives_the_packs_scores(recipe, request, mvp, tmp_path):
+    pack, program = request.getfixturevalue(recipe), {}
+    mvp("export", "--pack", pack, "--format=onnx", "--out", tmp_path)
+    exec(re.search(r"```python\n(# onnx_scores.py.*?)```", PAGE.read_text(), re.S)[1], program)
+    task = json.loads((tmp_path / "task.json").read_text())
+    texts = [*filter(None, TEXTS), "a <mask> or </s> is text"]
+    rows = [dict(zip(["text", "text_pair"], [text, "great"][: len(task["fields"])], strict=False)) for text in texts]
+    for batch in (rows, rows[:1]):
+        expected = [[row["scores"][label] for label in task["labels"]] for row in Predictor.load(pack).predict(batch)]
+        torch.testing.assert_close(
+            torch.tensor(program["scores"](tmp_path, batch)), torch.tensor(expected), atol=1e-4, rtol=0
+        )
+
+
+@pytest.mark.parametrize("family", SHAPES)
+def test_the_traced_form_is_the_model_for_every_family(family, backbone_dir, tmp_path):
+    write_family(family, backbone_dir, tmp_path)
+    for method in METHODS:
+        model = task_model(tmp_path, method).eval()
+        encoder = Encoder(
+            model.backbone.tokenizer, Inputs.of("text"), "{text} <mask>.", 64, model.backbone.family.causal
+        )
+        rows = encoder([(text,) for text in TEXTS])[0]
+        scores, _ = PaddedModel(model, encoder.mask_id)(**padded_inputs(rows))
+        torch.testing.assert_close(scores, model(rows).mixed.exp(), atol=1e-4, rtol=0)
+
+
+def test_one_model_holds_one_pack(pack, pair_pack, mvp, tmp_path):
+    with pytest.raises(MVPError, match="holds one pack"):
+        mvp("export", "--pack", pack, "--pack", pair_pack, "--format=onnx", "--out", tmp_path / "out")

@@ -1,0 +1,46 @@
+import asyncio
+import threading
+
+import httpx
+
+from mvp_lightning import Predictor
+from mvp_lightning.serve.app import make_app
+from mvp_lightning.serve.batcher import Batcher
+from mvp_lightning.serve.limits import Limits
+
+
+def ask(requests, batch_size):
+    """The answers, and the batches that gave them."""
+    batches = []
+
+    async def all_at_once():
+        batcher = Batcher(lambda rows: batches.append(rows) or [12 // row for row in rows], batch_size)
+        return await asyncio.gather(*map(batcher, requests), return_exceptions=True)
+
+    return asyncio.run(all_at_once()), batches
+
+
+def test_requests_share_batches_and_take_turns():
+    assert ask([[1, 2, 3, 4], [6], [12]], 4) == ([[12, 6, 4, 3], [2], [1]], [[1, 6, 12, 2], [3, 4]])
+
+
+def test_a_row_that_fails_takes_only_its_own_request_with_it():
+    (first, failed, last), _ = ask([[1, 2], [3, 0, 3], [4]], 8)
+    assert (first, type(failed), last) == ([12, 6], ZeroDivisionError, [3])
+
+
+def test_a_full_queue_refuses_at_once_and_then_drains(pack):
+    predictor, busy, go = Predictor.load(pack), threading.Event(), threading.Event()
+    predict = predictor.predict
+    predictor.predict = lambda *args: (busy.set(), go.wait(60), predict(*args))[-1]
+    transport = httpx.ASGITransport(make_app(predictor, Limits(max_queue_rows=4), batch_size=1))
+
+    async def scenario():
+        async with httpx.AsyncClient(transport=transport, base_url="http://server") as client:
+            first = asyncio.create_task(client.post("/predict", json={"inputs": ["a"] * 4}))
+            await asyncio.to_thread(busy.wait, 60)
+            refused = await client.post("/predict", json={"inputs": ["a"] * 2})
+            go.set()
+            return refused, await first, await client.post("/predict", json={"inputs": ["a"] * 2})
+
+    assert [answer.status_code for answer in asyncio.run(scenario())] == [429, 200, 200]
