@@ -23,10 +23,11 @@ table6 := table6_full same_vs_different
 table7 := table7
 figure2 := length
 regularisers := regularisers
+glue := glue
 all := $(table3) $(table4) $(table5) $(table6) $(table7) $(figure2)
-REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 regularisers all)
+REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 regularisers glue all)
 
-.PHONY: install demo test lint bench tune $(REPRODUCE)
+.PHONY: install demo test lint bench bench-accuracy tune $(REPRODUCE)
 
 install: $(READY)
 
@@ -50,6 +51,10 @@ lint: $(READY)
 
 bench: $(READY)
 	HF_HUB_DISABLE_PROGRESS_BARS=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m benchmarks $(FLAGS)
+
+bench-accuracy: $(READY)
+	$(BIN)/pip install --quiet setfit==1.2.0 sentence-transformers==6.3.0
+	$(BIN)/python -m benchmarks.own_files $(FLAGS)
 
 tune: $(READY)
 	@$(SWEEP) sweeps/lr.yaml -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)

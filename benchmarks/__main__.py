@@ -57,8 +57,23 @@ def main() -> None:
     parser.add_argument("--backbone", default="FacebookAI/roberta-base")
     parser.add_argument("--batches", type=int, default=128 if DEVICE.type == "cuda" else 4, help="Batches an epoch.")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="Gets results.json, a table and a plot.")
+    parser.add_argument("--only", choices=["training", "serving"], help="Default: both.")
     args = parser.parse_args()
+    if args.only != "serving":
+        training(args)
+    if args.only != "training":
+        serving(args)
 
+
+def serving(args: argparse.Namespace) -> None:
+    from benchmarks.serving import suite  # Each contender's process imports this file, and imports take memory.
+
+    atomic.write_json(args.out / "serving.json", results := suite.measure(args.backbone))
+    atomic.write_text(args.out / "serving.md", text := suite.markdown(results))
+    print(text)
+
+
+def training(args: argparse.Namespace) -> None:
     results: dict[str, Any] = {
         "device": device_name(DEVICE),
         "precision": str(DTYPE).removeprefix("torch."),

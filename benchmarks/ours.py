@@ -35,7 +35,7 @@ def measure(name: str, work: Workload, flags: Sequence[str] = ()) -> dict[str, A
         timer = LambdaCallback(on_train_epoch_end=lambda *_: seconds.append(run.curves.seconds))
         run = Run(CommandLine("fit", args), RunDir(folder / "run"), [timer])
         run.load()
-        warm_up, _ = run.data.train.take(run.data.train.lengths.argsort()[-BATCH:])  # Not through the cache.
+        warm_up = run.data.train.take(run.data.train.lengths.argsort()[-BATCH:])  # Not through the cache.
         run.model.to(run.trainer.strategy.root_device)(warm_up).mixed.sum().backward()
         run.model.zero_grad()
         counter = ProductCounter(run.model)

@@ -49,7 +49,7 @@ def measure(name: str, work: Workload) -> dict[str, Any]:
         scaler.update()
         optimizer.zero_grad()
 
-    labels = [torch.tensor([row[options.label] for row in batch], device=DEVICE) for batch in work.batches]
+    labels = [torch.tensor([row[options.label_columns[0]] for row in batch], device=DEVICE) for batch in work.batches]
     batches = [{**encode(batch), "labels": label} for batch, label in zip(work.batches, labels, strict=True)]
     step({key: tensor[:BATCH] for key, tensor in batches[0].items()})  # Warms up on the longest rows.
     counter, start, seconds = ProductCounter(model), clock(), []

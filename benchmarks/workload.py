@@ -52,7 +52,7 @@ def sorted_pool(benchmark: str, backbone: str, size: int, batch_size: int) -> li
     """A random sample of the training split in batches sorted by length, longest first."""
     shape = Workload(benchmark, backbone, [], 0)
     options, inputs = shape.options, shape.inputs
-    table = Source(benchmark, options.hub).load("train", [*inputs.columns, options.label])
+    table = Source(benchmark, options.hub).load("train", [*inputs.columns, *options.label_columns])
     rows = table.select(sample_order(len(table), 0)[:size]).to_list()
     tokens = AutoTokenizer.from_pretrained(backbone)(*zip(*map(inputs.texts, rows), strict=True))["input_ids"]
     return [[rows[index] for index in batch] for batch in sorted_batches(np.array(list(map(len, tokens))), batch_size)]

@@ -7,11 +7,18 @@ if TYPE_CHECKING:
     from mvp_lightning.errors import MVPError
     from mvp_lightning.model.method import Branches, Method
     from mvp_lightning.packs.predictor import Predictor
+    from mvp_lightning.training.api import fit
 
 __version__ = "0.1.0"
-__all__ = ["Branches", "MVPError", "Method", "Predictor"]
+__all__ = ["Branches", "MVPError", "Method", "Predictor", "fit"]
 
-_HOMES = {"Branches": "model.method", "MVPError": "errors", "Method": "model.method", "Predictor": "packs.predictor"}
+_HOMES = {
+    "Branches": "model.method",
+    "MVPError": "errors",
+    "Method": "model.method",
+    "Predictor": "packs.predictor",
+    "fit": "training.api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,3 +40,14 @@ def write_text(target: Path, text: str) -> None:
 
 def write_json(target: Path, content: Any) -> None:
     write_text(target, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def folder_names(names: Iterable[str]) -> list[str]:
+    """Users' names as folders that stay inside their parent and differ on any file system."""
+    taken: dict[str, str] = {}
+    for name in names:
+        folder = re.sub(r"[^\w-]", "_", name)[:50] or "_"
+        while folder.casefold() in taken:
+            folder += "_"
+        taken[folder.casefold()] = folder
+    return list(taken.values())

@@ -17,6 +17,8 @@ COMMANDS = {
     "inspect": ("data.files.inspection", "Show what would be read from a file, without loading a model."),
     "predict": ("packs.commands", "Label a file with one pack or many."),
     "evaluate": ("packs.commands", "Score a pack on a labelled file."),
+    "serve": ("serve.command", "Answer for many packs over HTTP, in shared batches."),
+    "export": ("export.command", "Write packs with their backbone in one folder, or one pack as ONNX."),
     "sweep": ("experiments.sweep", "Run the grids of W&B sweep files, with no server."),
     "report": ("experiments.report", "Draw the paper's tables and figures from finished runs."),
     "analyze": ("experiments.analysis", "Show which rows a pack's gate gives to which prompt."),
@@ -28,7 +30,7 @@ def _usage() -> str:
     commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
     return (
         f"usage: mvp COMMAND [FLAGS]\n\nMixture of Virtual Prompts.\n\n{commands}\n\n"
-        "`mvp COMMAND --help` lists a command's flags. To start:\n  mvp fit --config sst2 --config method/fast"
+        "`mvp COMMAND --help` lists a command's flags. To start:\n  mvp fit --config custom --data.train FILE"
     )
 
 

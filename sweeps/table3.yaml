@@ -1,4 +1,4 @@
-# Table 3's seven rows, the other reading of its Prefix rows (single prompts), and the fast recipe.
+# Table 3's seven rows, the other reading of its Prefix rows (single prompts), the fast recipe, LoRA and a written prompt.
 name: table3
 program: mvp
 method: grid
@@ -9,4 +9,4 @@ parameters:
   seed_everything: {values: [0]}
   benchmark: {values: [mnli, qnli, sst2, ag_news, yahoo_answers]}
   method:
-    values: [full, classifier, adapter, adapter_small, prefix, prefix_small, mvp, single_100, single_50, fast]
+    values: [full, classifier, adapter, adapter_small, prefix, prefix_small, mvp, single_100, single_50, fast, lora, zero_shot]

@@ -27,12 +27,14 @@ def analyze(args: Sequence[str]) -> None:
     manifest = read_manifest(folder)
     if len(manifest.method.get("lengths", ())) < 2:
         raise MVPError(f"The pack {folder} has no gate. Only MVP with two or more prompts has one.")
+    if manifest.task != "classification":
+        raise MVPError(f"`mvp analyze` is for classification, and the pack {folder} is for {manifest.task}.")
     examples = _file_rows(options, manifest) if options.input else _split_rows(options, folder)
 
     from mvp_lightning.experiments import gates, plots
-    from mvp_lightning.packs.loading import load_packs
+    from mvp_lightning.packs.loading import Host
 
-    (pack,) = load_packs([folder], options.backbone, options.plugin).values()
+    (pack,) = Host([folder], options.backbone, options.plugin).packs.values()
     analysis = gates.analyse(pack, examples)
     out = options.out or _new_folder()
     atomic.write_json(out / "analysis.json", analysis)

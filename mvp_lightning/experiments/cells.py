@@ -41,8 +41,8 @@ class Cell:
     def settings(self) -> dict[str, Any]:
         return self.runs[0].settings
 
-    def accuracy(self, split: str) -> Spread:
-        return Spread.of([100 * run.results["metrics"][split]["accuracy"] for run in self.runs])
+    def score(self, split: str, metric: str) -> Spread:
+        return Spread.of([100 * run.results["metrics"][split][metric] for run in self.runs])
 
     @property
     def splits(self) -> list[str]:
@@ -90,7 +90,7 @@ class Cells:
         matches = [
             cell
             for cell in reversed(self._cells)
-            if (data := cell.settings["data"])
+            if not (data := cell.settings["data"]).get("train")
             and (data["name"], bool(data["dialect"]), _start(cell.settings), _recipe(cell.settings)) == wanted
         ]
         return max(matches, key=lambda cell: self.winners.used_by(cell.settings), default=None)
@@ -107,7 +107,8 @@ def _start(settings: Mapping[str, Any]) -> str:
 
 
 def _recipe(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-    return settings["model"]["method"], bool(settings["data"]["template"]), bool(settings["data"]["label_words"])
+    method = {option: value for option, value in settings["model"]["method"].items() if value is not None}
+    return method, bool(settings["data"]["template"]), bool(settings["data"]["label_words"])
 
 
 @cache

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from statistics import mean
-from typing import Any
+from typing import Any, cast
 
 import torch
 from readability import FleschReadingEase
@@ -13,10 +13,11 @@ from readability.langdata import LANGDATA
 from mvp_lightning.data.inputs import Texts
 from mvp_lightning.data.labels import LabelIndex
 from mvp_lightning.errors import MVPError
+from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer
 from mvp_lightning.packs.pack import Pack
-from mvp_lightning.packs.predictor import CHUNK_ROWS
+from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.training.options import DataOptions
-from mvp_lightning.training.sources import class_names, sample_order, sources_of
+from mvp_lightning.training.splits import VALIDATION, benchmark_split, splits_of
 
 BINS = 200
 LEAST_SPREAD = 0.05
@@ -27,12 +28,10 @@ Example = tuple[Texts, Any]
 
 def benchmark_rows(options: DataOptions, split: str | None, rows: int | None) -> Iterator[Example]:
     """By default the last reported split, and the rows of it that a run with these options scores."""
-    inputs = options.inputs
-    table = sources_of(options)[""].load(split or options.splits[-1], [*inputs.columns, options.label])
-    names = class_names(table, options.label, options.labels) or ()
-    named = {-1: None, **dict(enumerate(names))}
-    sample = table.select(sample_order(len(table), options.sample_seed)[: rows or options.eval_rows])
-    return ((inputs.texts(row), named.get(row[options.label], row[options.label])) for row in sample)
+    name = split or options.splits[-1]
+    whole = splits_of(options).reported[VALIDATION] if options.train else benchmark_split(options, name)
+    examples = map(whole.read, whole.sample(rows or options.eval_rows, options.sample_seed).table)
+    return ((texts, None if label == -1 else label) for texts, label in examples)
 
 
 def words_and_flesch(texts: Texts) -> tuple[int, float | None]:
@@ -49,8 +48,9 @@ def analyse(pack: Pack, examples: Iterable[Example], batch_size: int = 32) -> di
     gates, guesses, labels, styles = [], [], [], []
     while chunk := list(islice(examples, CHUNK_ROWS)):
         known = [-1 if label is None else index(label) for _, label in chunk]
-        for batch, (mixed, branches) in pack.run([texts for texts, _ in chunk], batch_size):
-            alone = model.task.each_branch(model.backbone, branches)
+        questions = [Question(pack, example) for example in pack.examples([texts for texts, _ in chunk])]
+        for _, batch, _, (mixed, branches) in answer(questions, batch_size):
+            alone = cast(Classification, model.task).each_branch(model.backbone, branches)
             gates.append(branches.log_weights.exp().cpu())
             guesses.append(torch.cat([alone, mixed[:, None]], 1).argmax(-1).cpu())
             labels += [known[row] for row in batch]

@@ -54,6 +54,8 @@ TABLE_3 = Layout(
         Row("One prompt of 50", _lengths(50)),
         Row("MVP", _method("mvp"), _MVP, "0.03%"),
         Row("MVP, fast recipe", _method("fast")),
+        Row("LoRA", _method("lora")),
+        Row("Written prompt, no training", _method("zero_shot")),
     ],
     "The paper's first Prefix row equals its single prompt of 100 in Table 6, so both readings are shown. "
     "The fast recipe is not the paper's method.",

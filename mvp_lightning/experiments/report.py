@@ -11,10 +11,10 @@ from typing import Any
 from mvp_lightning import atomic
 from mvp_lightning.arguments import Parser, user_path
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.experiments import gates, paper, plots, results
+from mvp_lightning.experiments import gates, glue, paper, plots, results
 from mvp_lightning.experiments.cells import Cell, Cells
 from mvp_lightning.experiments.tables import Table
-from mvp_lightning.packs.loading import load_packs
+from mvp_lightning.packs.loading import Host
 from mvp_lightning.training.options import DataOptions
 from mvp_lightning.training.records import Record, finished_runs
 
@@ -51,6 +51,9 @@ def report(args: Sequence[str]) -> None:
             if layout.name in _PLOTS:
                 _PLOTS[layout.name](found, out / f"{layout.name}.png")
                 pictures.add(layout.name)
+    if glue_cells := glue.find_cells(cells):
+        tables.append(glue.table(glue_cells))
+        shown += glue_cells.values()
     if analyses := _analyses(cells, options.analyze):
         after = sum(table.name.startswith("table") for table in tables)
         tables.insert(after, results.gate_table(analyses))
@@ -96,7 +99,7 @@ def _analyses(cells: Cells, make_missing: bool) -> dict[str, dict[str, Any]]:
         if make_missing and not (run.path / ANALYSIS).is_file():
             log.info("Analysing the gate of %s", run.path)
             rows = gates.benchmark_rows(DataOptions(**run.settings["data"]), None, None)
-            (pack,) = load_packs([run.path]).values()
+            (pack,) = Host([run.path]).packs.values()
             atomic.write_json(run.path / ANALYSIS, gates.analyse(pack, rows))
         if (run.path / ANALYSIS).is_file():
             found[benchmark] = json.loads((run.path / ANALYSIS).read_bytes())

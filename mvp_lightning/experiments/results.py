@@ -42,7 +42,9 @@ def accuracy_table(layout: Layout, found: Found, cells: Cells) -> Table:
             benchmark: found[row.label, benchmark] for benchmark in layout.benchmarks if (row.label, benchmark) in found
         }
         papers = dict(zip(layout.benchmarks, row.figures, strict=False))
-        scores = [own[b].accuracy(split) if b in own and split in own[b].splits else None for _, b, split in titles]
+        scores = [
+            own[b].score(split, "accuracy") if b in own and split in own[b].splits else None for _, b, split in titles
+        ]
         table.rows.append([row.label, OURS, *(str(score or "") for score in scores), *_totals(own, layout)])
         if papers:
             figures = [str(papers[benchmark]) for _, benchmark, _ in titles]
@@ -150,9 +152,8 @@ def every_run_table(cells: Cells) -> Table:
     """Also the runs that no table of the paper has a place for."""
     settings = [result_settings(cell.settings) for cell in cells.everything]
     keys = {key: None for flat in settings for key in flat if key not in ("seed_everything", "model.method.name")}
-    table = Table(
-        "runs", "Every run", ["Benchmark", "Method", "Settings", "Split", "Accuracy", "Selection", "Seeds"], [], 4
-    )
+    columns = ["Benchmark", "Method", "Settings", "Split", "Accuracy", "Selection", "Seeds", "Other metrics"]
+    table = Table("runs", "Every run", columns, [], 4)
     for cell, flat in zip(cells.everything, settings, strict=True):
         peers = [other for other in settings if all(other.get(key) == flat.get(key) for key in _SAME_METHOD)]
         varied = [key for key in keys if key in flat and any(other.get(key) != flat[key] for other in peers)]
@@ -167,8 +168,10 @@ def every_run_table(cells: Cells) -> Table:
             flat["model.method.name"] + ", read-only" * flat.get("model.method.read_only", False),
             told,
         ]
-        for split in cell.runs[0].results["metrics"]:
-            table.rows.append([*names, split, str(cell.accuracy(split)), str(selection), str(len(cell.runs))])
+        for split, scores in cell.runs[0].results["metrics"].items():
+            shown = {name: str(cell.score(split, name)) for name in scores if name != "rows"}
+            accuracy, others = shown.pop("accuracy", ""), ", ".join(map(" ".join, shown.items()))
+            table.rows.append([*names, split, accuracy, str(selection), str(len(cell.runs)), others])
     table.rows.sort()
     table.notes = ["Settings are those that vary between runs of one method on one benchmark."]
     return table

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from mvp_lightning.data.files.writing import defused
+
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
@@ -43,7 +45,8 @@ class Table:
         if self.records:
             rows = [self.records[0], *(record.values() for record in self.records)]
         text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([[_spreadsheet_text(cell) for cell in row] for row in rows])
+        safe = [[defused(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+        csv.writer(text, lineterminator="\n").writerows(safe)
         return text.getvalue()
 
     def latex(self) -> str:
@@ -58,10 +61,3 @@ class Table:
 
 def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in text)
-
-
-def _spreadsheet_text(cell: object) -> object:
-    is_formula = (
-        isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not re.fullmatch(r"-[\d.]+", cell)
-    )
-    return f"'{cell}" if is_formula else cell

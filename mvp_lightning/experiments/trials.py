@@ -20,7 +20,7 @@ from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.records import finished_runs, is_standard_run, missing_backbone, on_run
 from mvp_lightning.training.run_dir import RunDir, result_settings
 from mvp_lightning.training.setup import Setup
-from mvp_lightning.training.sources import sources_of
+from mvp_lightning.training.sources import stamps
 
 
 @dataclass
@@ -57,9 +57,9 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path) -> list[Trial]:
     for grid in grids:
         for point in grid.points:
             label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
-            cli = CommandLine("fit", [*grid.arguments(point), *flags])
-            _tune(cli.settings, winners, fixed=cli.stack.chosen)
-            trials.append(_placed(label.replace('"', ""), cli.settings, out))
+            for cli in CommandLine("fit", [*grid.arguments(point), *flags]).runs():
+                _tune(cli.settings, winners, fixed=cli.stack.chosen)
+                trials.append(_placed(label.replace('"', ""), cli.settings, out))
 
     # A dialect trial builds on the matching run of this plan, finished or not, or else on the newest finished one.
     runs = [(trial.settings, trial.run_dir) for trial in trials]
@@ -82,7 +82,7 @@ def _tune(settings: dict[str, Any], winners: Winners, fixed: set[str]) -> None:
 
 def _placed(label: str, settings: dict[str, Any], out: Path, builds_on: RunDir | None = None) -> Trial:
     setup = Setup(settings)
-    data = [source.stamp() for source in sources_of(setup.data).values()]
+    data = stamps(setup.data)
     digest = xxhash.xxh3_64_hexdigest(json.dumps([result_settings(settings), data], sort_keys=True).encode())[:10]
     words = f"{setup.name}-{setup.description['name']}-seed{settings['seed_everything']}"
     return Trial(label, settings, RunDir(out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}"), builds_on)

@@ -17,7 +17,8 @@ from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.training.curves import Curves, ends_step
 from mvp_lightning.training.module import require_finite
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is this one with fewer settings."""
 KEY = "mvp_lightning"
 
 

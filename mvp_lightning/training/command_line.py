@@ -5,6 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, NoReturn
 
 import yaml
@@ -14,6 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import gate_class, method_class
+from mvp_lightning.training.adapting import adapted
 from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
 from mvp_lightning.training.stacking import GATE, METHOD, Stack
 
@@ -64,6 +66,14 @@ class CommandLine(LightningCLI):
         self.run_dir: str | None = self.settings.pop("run_dir")
         self.ckpt_path: str | None = self.settings.pop("ckpt_path")
 
+    def runs(self) -> list["CommandLine"]:
+        """One for each label column, with the settings that a user's file or the task kind decide."""
+        runs = []
+        for settings in adapted(self.settings, self.stack.chosen):
+            runs.append(run := copy(self))
+            run.settings = settings
+        return runs
+
     def setup_parser(
         self, add_subcommands: bool, main_kwargs: dict[str, Any], subparser_kwargs: dict[str, Any]
     ) -> None:
@@ -73,12 +83,13 @@ class CommandLine(LightningCLI):
         self.parser = _parsers[key] = _parsers.get(key) or self.parser
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--name", type=str | None, help="The pack's name. Default: the benchmark's.")
+        parser.add_argument("--name", type=str | None, help="The pack's name. Default: the benchmark's or the file's.")
         parser.add_argument("--run_dir", type=str | None, help="Where the run goes. Default: a new folder in runs/.")
         parser.add_argument(
             "--ckpt_path", type=str | None, help="A checkpoint, or 'last' for that in --run_dir, if any."
         )
         parser.add_argument("--checkpoint_steps", type=int, default=500, help="Steps between checkpoints.")
+        parser.add_argument("--wandb", type=bool | None, help="Log to W&B. Default: if logged in, on benchmarks only.")
         parser.add_argument("--protocol", type=str | None, help="The budget's name, for reports.")
         parser.add_argument("--tuning", type=bool, default=False, help="This run tries a rate; no table reports it.")
         parser.add_class_arguments(ModelOptions, "model", instantiate=False)
@@ -110,4 +121,5 @@ class CommandLine(LightningCLI):
 
     def trainer_arguments(self) -> dict[str, Any]:
         """The trainer's arguments, with a user's callbacks, loggers and plugins as objects."""
-        return dict(self.parser.instantiate(self.config).trainer.items())
+        arguments = dict(self.parser.instantiate(self.config).trainer.items())
+        return arguments | {"max_epochs": self.settings["trainer"]["max_epochs"]}

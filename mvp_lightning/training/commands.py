@@ -9,19 +9,22 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from mvp_lightning.atomic import folder_names
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import modules_needed
 from mvp_lightning.training.checkpoints import KEY, Interrupted, read_checkpoint
 from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.module import SELECTION
+from mvp_lightning.training.own_file import own_rows
 from mvp_lightning.training.records import with_standard_run
 from mvp_lightning.training.run import Run
 from mvp_lightning.training.run_dir import RunDir, changes, runs_root
 from mvp_lightning.training.setup import Setup
+from mvp_lightning.training.summary import summary
 
 log = logging.getLogger(__name__)
 LAST = "last"
@@ -32,19 +35,52 @@ _EXPECTED_WARNINGS = (
     r"It is recommended to use `self.log",  # `Scores` has summed over the ranks already.
     r"The ``compute`` method of metric",  # A rank with no rows still takes part in the sum.
     r"Using `DistributedSampler` with the dataloaders",  # There is none.
+    r"Metric `SpearmanCorrcoef` will save all",  # Two numbers a row.
+    r"The variance of predictions or target is close to zero",  # In a short window of the curves.
+    r"Glyph \d+ .* missing from font",  # A label in a script that the picture's font lacks.
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Between Lightning and torch.
 )
 
 
+class Finished(NamedTuple):
+    pack: Path
+    plugins: set[str]
+
+
 def fit(args: Sequence[str]) -> None:
-    cli, path, checkpoint = _parse("fit", args)
+    fit_runs(args)
+
+
+def fit_runs(args: Sequence[str]) -> list[Finished]:
+    """One run, or with several label columns, one for each in a folder named after it."""
+    cli = _command_line("fit", args)
+    runs = [cli] if _is_bare_resume(cli) else cli.runs()
+    if len(runs) > 1:
+        if cli.ckpt_path not in (None, LAST):
+            raise MVPError("Several label columns make several runs. Continue them all with --ckpt_path last.")
+        home = Path(cli.run_dir or RunDir.new(runs[0].settings["data"]["name"]).path)
+        for run, folder in zip(runs, folder_names(run.settings["data"]["label"] for run in runs), strict=True):
+            run.run_dir = str(home / folder)
+            _check(run)
+    return [_fit(*_resumed("fit", args, run)) for run in runs]
+
+
+def _check(cli: CommandLine) -> None:
+    """A later run's bad input should not wait for the earlier runs."""
+    if (data := Setup(cli.settings).data).validation:
+        own_rows(data, data.validation)
+    if not cli.ckpt_path:
+        RunDir(str(cli.run_dir)).require_free(cli.settings, None)
+
+
+def _fit(cli: CommandLine, path: Path | None, checkpoint: dict[str, Any] | None) -> Finished:
     run_dir = _run_dir(cli, path)
     run = Run(cli, run_dir)
-    writes = run.trainer.is_global_zero
+    writes, finished = run.trainer.is_global_zero, Finished(run_dir.pack, modules_needed(run.setup.description))
     continuing = run_dir.holds(path) or cli.ckpt_path == LAST
     if continuing and run_dir.finished and run_dir.has_settings(cli.settings):
         log.info("The run in %s has finished already.", run_dir.path)
-        return
+        return finished
     if writes:
         run_dir.require_free(cli.settings, path)
     else:
@@ -62,11 +98,14 @@ def fit(args: Sequence[str]) -> None:
         log.warning("Stopped by SIGTERM. Continue with: mvp fit --ckpt_path %s", shlex.quote(str(run_dir.checkpoint)))
         sys.exit(128 + signal.SIGTERM if writes else 0)  # Launchers kill all ranks as soon as one fails.
     if writes:
-        print(_summary(run, results))
+        print(summary(run, results))
+    return finished
 
 
 def validate(args: Sequence[str]) -> None:
     run = _loaded("validate", args)
+    if not run.data.selection:
+        raise MVPError("This run has no selection rows. `mvp test` scores its held-out rows.")
     with redirect_stdout(sys.stderr):
         run.trainer.validate(run.module, run.data, verbose=False)
     rank_zero_only(print)(json.dumps(run.scores([SELECTION])))
@@ -86,14 +125,35 @@ def prepare(args: Sequence[str]) -> None:
     print("Model and data are cached. On nodes with no network, set HF_HUB_OFFLINE=1 and the same HF_HOME.")
 
 
-def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:
-    """A checkpoint's own settings lie under the command line's, so `--ckpt_path` alone is enough."""
+def _command_line(command: str, args: Sequence[str]) -> CommandLine:
     for message in _EXPECTED_WARNINGS:
         warnings.filterwarnings("ignore", message)
     cli = CommandLine(command, args)
     cli.settings = with_standard_run(cli.settings, runs_root())
     if not cli.ckpt_path and not cli.run_dir and (trial := RunDir.of_sweep_trial()):
         cli.ckpt_path, cli.run_dir = LAST, str(trial.path)
+    return cli
+
+
+def _is_bare_resume(cli: CommandLine) -> bool:
+    """With a checkpoint and no config, the settings come from the checkpoint."""
+    has_config = any(cli.stack.layers)
+    return (
+        bool(cli.ckpt_path)
+        and cli.settings["data"]["name"] is None
+        and not (has_config and cli.settings["data"]["train"])
+    )
+
+
+def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:
+    cli = _command_line(command, args)
+    return _resumed(command, args, cli if _is_bare_resume(cli) else cli.runs()[0])
+
+
+def _resumed(
+    command: str, args: Sequence[str], cli: CommandLine
+) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:
+    """A checkpoint's own settings lie under the command line's, so `--ckpt_path` alone is enough."""
     if cli.ckpt_path == LAST:
         if not cli.run_dir:
             raise MVPError("--ckpt_path last needs --run_dir.")
@@ -139,24 +199,3 @@ def _loaded(command: str, args: Sequence[str]) -> Run:
     run.load(checkpoint)
     run.module.load_best()
     return run
-
-
-def _summary(run: Run, results: dict[str, Any]) -> str:
-    train, parameters = results["train"], results["parameters"]
-    share = parameters["trainable"] / parameters["backbone"]
-    lines = {
-        "trained": f"{parameters['trainable']:,} weights ({share:.3%} of the backbone) on {train['rows']:,} rows "
-        f"in {train['seconds']:.0f} s",
-    }
-    if best := results[SELECTION]:
-        lines["kept"] = f"epoch {best['epoch']}, the best on {best['rows']:,} rows held out of the training split"
-    for split, scores in results["metrics"].items():
-        figures = ", ".join(f"{name} {value:.2%}" for name, value in scores.items() if name != "rows")
-        lines[split] = f"{figures} on {scores['rows']:,} rows"
-    if (cache := run.shortcuts.cache) and cache.disk.budget:
-        lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
-    plugins = [word for module in sorted(modules_needed(run.setup.description)) for word in ("--plugin", module)]
-    lines["run"], lines["pack"] = str(run.run_dir.path), str(run.run_dir.pack)
-    lines["next"] = shlex.join(["mvp", "predict", "--pack", str(run.run_dir.pack), *plugins, "--input", "FILE"])
-    width = max(map(len, lines))
-    return "\n" + "\n".join(f"{name:>{width}}  {text}" for name, text in lines.items())

@@ -65,7 +65,9 @@ class Curves(Callback):
             return
         values = {f"train/{name}": float(total) / self._rows for name, total in self._terms.items()}
         require_finite(values["train/loss"], trainer.global_step)
-        values |= {f"train/{name}": float(value) for name, value in self.module.train_metrics.compute().items()}
+        values |= {
+            f"train/{name}": value for name, value in self.module.model.task.scores(self.module.train_metrics).items()
+        }
         mean, square = trainer.strategy.reduce(self._gate, reduce_op="sum") / self._rows
         for prompt, (weight, variance) in enumerate(zip(mean.tolist(), (square - mean**2).tolist(), strict=True)):
             values |= {f"gate/mean_{prompt}": weight, f"gate/std_{prompt}": max(variance, 0) ** 0.5}

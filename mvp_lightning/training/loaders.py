@@ -7,42 +7,41 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 import xxhash
 from datasets import Dataset
 from lightning import Trainer
-from torch import Tensor
 
 from mvp_lightning.data.batching import Indices, Share, passes_per_step, shares, shuffled_batches, sorted_batches
+from mvp_lightning.data.examples import Example
 from mvp_lightning.model.pool import Pool
-from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.options import DataOptions
 
 
 class Rows:
-    """Tokenised rows on disk. Memory holds one number a row, its length."""
+    """Tokenised rows on disk. Memory holds two numbers a row: its length and its label."""
 
     def __init__(self, table: Dataset, split_size: int) -> None:
         self.table, self.split_size = table, split_size
         self.lengths: Indices = table.data["length"].to_numpy()
         self.cut = int(table.data["cut"].to_numpy().sum())
-        self.digest = xxhash.xxh3_64_hexdigest(self.lengths.tobytes() + table.data["label"].to_numpy().tobytes())
+        self.labels: Indices = table.data["label"].to_numpy()
+        self.digest = xxhash.xxh3_64_hexdigest(self.lengths.tobytes() + self.labels.tobytes())
         """Tells other rows from these, wherever they were read from."""
 
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def take(self, indices: Indices) -> tuple[list[Tokens], Tensor]:
-        rows = self.table[indices.tolist()]
-        return list(map(Tokens, rows["ids"], rows["mask_at"], rows["second_at"])), torch.tensor(rows["label"])
+    def take(self, indices: Indices) -> list[Example]:
+        return list(map(Example.from_json, self.table[indices.tolist()]["example"]))
 
 
 @dataclass
 class Batch:
     """One rank's rows for one forward pass."""
 
-    tokens: list[Tokens]
-    labels: Tensor
+    examples: list[Example]
+    indices: Indices
+    """Of the rows that count, in their split."""
     pool: Pool
     step_rows: int
     """Rows in the optimiser step that this pass belongs to."""
@@ -68,7 +67,7 @@ class Loader:
 
     def _batch(self, share: Share, step_rows: int) -> Batch:
         indices = share.rows if len(share.rows) else np.zeros(1, np.int64)
-        return Batch(*self.rows.take(indices), Pool(len(share.rows), share.pass_rows), step_rows)
+        return Batch(self.rows.take(indices), share.rows, Pool(len(share.rows), share.pass_rows), step_rows)
 
 
 class TrainingLoader(Loader):

@@ -1,6 +1,7 @@
 """The one LightningModule, for every method."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -14,34 +15,26 @@ from torchmetrics import MetricCollection, SumMetric
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
-from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.tasks.task import Task
+from mvp_lightning.tasks.task_model import Output, TaskModel
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.options import ModelOptions
+from mvp_lightning.training.records import selection_rank
 
 SELECTION = "selection"
-
-
-def update_metrics(metrics: MetricCollection, outputs: Tensor, labels: Tensor) -> None:
-    if len(labels):  # The last batch can leave a rank with no rows.
-        metrics.update(outputs, labels)
 
 
 class Scores(nn.Module):
     """The task's metrics and loss over one split, on all ranks."""
 
-    def __init__(self, metrics: MetricCollection) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
-        self.metrics = metrics
+        self.metrics, self._read = task.metrics(), task.scores
         self.loss, self.rows = SumMetric(nan_strategy="disable"), SumMetric(nan_strategy="disable")
-
-    def update(self, outputs: Tensor, labels: Tensor, losses: Tensor) -> None:
-        update_metrics(self.metrics, outputs, labels)
-        self.loss.update(losses.sum())
-        self.rows.update(torch.ones_like(losses).sum())
 
     def finish(self) -> dict[str, float]:
         rows, loss = int(self.rows.compute()), float(self.loss.compute())
-        scores = {name: float(value) for name, value in self.metrics.compute().items()}
+        scores = self._read(self.metrics)
         for metric in (self.metrics, self.loss, self.rows):
             metric.reset()
         return scores | {"loss": loss / max(rows, 1), "rows": rows}
@@ -54,24 +47,25 @@ class MVPModule(LightningModule):
         super().__init__()
         self.model, self.options, self.splits, self.seed = model, options, splits, seed
         self.train_metrics = model.task.metrics()
-        self.selection_scores = Scores(model.task.metrics())
-        self.split_scores = [Scores(model.task.metrics()) for _ in splits]
+        self.selection_scores = Scores(model.task)
+        self.split_scores = [Scores(model.task) for _ in splits]
         self._on_device = nn.ModuleList(self.split_scores)
         self.best: dict[str, Any] = {}
         self.results: dict[str, dict[str, float]] = {}
-        self.gate_weights: list[Tensor] = []
+        self.keeps_outputs = False
+        self._kept: dict[str, list[Tensor]] = defaultdict(list)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         # Dropout then depends on the step alone, so a resumed run draws what the unbroken run would have.
         torch.default_generator.manual_seed(seed := hash((self.seed, self.global_step, batch_idx, self.global_rank)))
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        (outputs, branches), pool = self.model(batch.tokens), batch.pool
+        (outputs, branches), pool = self.model(batch.examples), batch.pool
         with torch.autocast(self.device.type, enabled=False):
-            supervised = pool.mean(self.model.task.loss(outputs, batch.labels))
+            supervised = pool.mean(self.model.task.loss(outputs, batch.examples))
             penalties = self.model.method.penalties(branches, pool)
             loss = equations.objective(supervised, penalties.values())
-        update_metrics(self.train_metrics, outputs[: pool.here].detach(), batch.labels[: pool.here])
+        self._update(self.train_metrics, outputs, batch)
         terms = {"loss": loss, "supervised_loss": supervised}
         terms |= {f"{name}_loss": penalty.value for name, penalty in penalties.items()}
         # Lightning weighs the passes of a step equally; they should count by their rows.
@@ -90,26 +84,34 @@ class MVPModule(LightningModule):
         if self.trainer.sanity_checking:
             return
         self._record(SELECTION, scores)
-        rank = [scores[self.model.task.main_metric], -scores["loss"]]
+        rank = list(selection_rank(scores))
         if self.trainer.state.fn == "fit" and (not self.best or rank > self.best["rank"]):
             weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.trained_state().items()}
             self.best = {"rank": rank, "epoch": self.current_epoch + 1, "scores": scores, "weights": weights}
 
     def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         with torch.autocast(self.device.type, enabled=False):  # In fp32, as a pack predicts.
-            weights = self._score(batch, self.split_scores[dataloader_idx])
+            outputs, branches = self._score(batch, self.split_scores[dataloader_idx])
         if dataloader_idx == 0:
-            self.gate_weights.append(weights)
+            kept = {"gate": branches.log_weights.exp()} | ({"outputs": outputs} if self.keeps_outputs else {})
+            for name, tensor in (kept | {"index": torch.from_numpy(batch.indices)}).items():
+                self._kept[name].append(tensor[: batch.pool.here].cpu())
 
     def on_test_epoch_end(self) -> None:
         for split, scores in zip(self.splits, self.split_scores, strict=True):
             self._record(split, scores.finish())
 
-    def _score(self, batch: Batch, scores: Scores) -> Tensor:
-        outputs, branches = self.model(batch.tokens)
-        outputs, labels = outputs[: batch.pool.here], batch.labels[: batch.pool.here]
-        scores.update(outputs, labels, self.model.task.loss(outputs, labels))
-        return branches.log_weights[: batch.pool.here].exp()
+    def _score(self, batch: Batch, scores: Scores) -> Output:
+        output = self.model(batch.examples)
+        self._update(scores.metrics, output.mixed, batch)
+        losses = self.model.task.loss(output.mixed, batch.examples)[: batch.pool.here]
+        scores.loss.update(losses.sum())
+        scores.rows.update(torch.ones_like(losses).sum())
+        return output
+
+    def _update(self, metrics: MetricCollection, outputs: Tensor, batch: Batch) -> None:
+        if batch.pool.here:  # The last batch can leave a rank with no rows.
+            metrics.update(*self.model.task.compared(outputs.detach(), batch.examples))
 
     def _record(self, split: str, scores: dict[str, float]) -> None:
         require_finite(scores["loss"], self.global_step)
@@ -119,12 +121,13 @@ class MVPModule(LightningModule):
         for logger in self.loggers:
             logger.log_metrics(logged, self.global_step)
 
-    def all_gate_weights(self) -> Tensor:
-        """`(rows, K)` on the first reported split, from all ranks, which must all call this."""
-        gathered = [torch.cat(self.gate_weights).cpu()] * self.trainer.world_size
-        if len(gathered) > 1:
-            torch.distributed.all_gather_object(gathered, gathered[0])
-        return torch.cat(gathered)
+    def first_split(self) -> dict[str, Tensor]:
+        """The `gate` weights, and any `outputs`, of the first reported split, in order. All ranks must call this."""
+        ranks = [{name: torch.cat(parts) for name, parts in self._kept.items()}] * self.trainer.world_size
+        if len(ranks) > 1:
+            torch.distributed.all_gather_object(ranks, ranks[0])
+        whole = {name: torch.cat([rank[name] for rank in ranks]) for name in self._kept}
+        return {name: tensor[whole["index"].argsort()] for name, tensor in whole.items()}
 
     def load_best(self) -> None:
         if self.best:

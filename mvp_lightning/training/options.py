@@ -1,13 +1,20 @@
-"""The flags of `mvp fit`, apart from Lightning's and the method's own. Each docstring is a line of `--help`."""
+"""The flags of `mvp fit`, apart from Lightning's and the method's own. Each docstring is a line of `--help`.
+
+A new flag defaults to `None`, which leaves the settings of earlier runs, and so their identity, as they were.
+"""
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
-from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.data.inputs import Inputs, Kind
+from mvp_lightning.data.labels import spoken
 from mvp_lightning.errors import MVPError
+from mvp_lightning.tasks.catalog import TASKS
+from mvp_lightning.tasks.task import Task
 
-AUTO = "auto"
+AUTO, NAMES = "auto", "names"
+Column = str | int
 
 
 def _require(holds: bool, message: str) -> None:
@@ -35,6 +42,8 @@ class ModelOptions:
     """Start from the head of the `full` run that serves as the backbone."""
     on_standard_run: bool = False
     """Find this benchmark's finished `full` run under MVP_RUNS_DIR, and start from its weights and head."""
+    fit_head: bool | None = None
+    """Start a classifier's head as a logistic regression on the untrained model, drawn towards the labels' names."""
 
     def __post_init__(self) -> None:
         _require(self.lr >= 0 and (self.head_lr or 0) >= 0, "--model.lr and --model.head_lr cannot be negative.")
@@ -44,8 +53,23 @@ class ModelOptions:
 
 @dataclass
 class DataOptions:
-    """The benchmark, and how its rows become batches."""
+    """The benchmark or the file, and how its rows become batches."""
 
+    inapplicable: ClassVar = {"hub", "folder", "dialect", "dialect_hub"}
+    """To a run on `train`."""
+
+    train: str | None = None
+    """Your own file, or a hub data set. Its columns, labels and kind of task are found from its contents."""
+    validation: str | None = None
+    """With --data.train, a file to score and calibrate on. Default: an eighth of the rows, at most 2,000."""
+    sheet: str | int | None = None
+    """The sheet of --data.train, by name or by number from 1."""
+    header: bool | None = None
+    """Whether your files name their columns. Default: as their contents suggest."""
+    task: Kind | None = None
+    """The kind of task. Default: classification, or what the contents of --data.train call for."""
+    metrics: list[str] | None = None
+    """The metrics to report. The first chooses the best epoch. Default: the kind's usual ones."""
     name: str | None = None
     """The benchmark's name, and its folder under MVP_DATA_DIR."""
     hub: str | None = None
@@ -54,21 +78,21 @@ class DataOptions:
     """Read <split>.parquet, .jsonl, .csv, .tsv or .xlsx from this folder, not from the hub or MVP_DATA_DIR."""
     splits: list[str] = field(default_factory=lambda: ["validation"])
     """The splits to report. A local `test` split that has labels is reported too."""
-    text: str | list[str] = "text"
+    text: Column | list[Column] = "text"
     """The text's column, or several to join."""
-    text_pair: str | list[str] | None = None
+    text_pair: Column | list[Column] | None = None
     """The second text's column, in a task on pairs."""
-    label: str = "label"
-    """The label's column."""
+    label: Column | list[Column] = "label"
+    """The label's column. With --data.train, several give one pack each."""
     labels: list[str] = field(default_factory=list)
     """The labels' names, in the order of their numbers."""
     template: str | None = None
     """Words around the text, such as '{text} It was <mask>.', or 'auto' for the benchmark's."""
     label_words: str | list[str] | None = None
-    """A word for each label to start the head from, or 'auto' for the benchmark's."""
+    """A word for each label to start the head from, 'names' for their names, or 'auto' for the benchmark's."""
     auto_template: str | None = None
     """What 'auto' stands for as a template."""
-    auto_label_words: list[str] | None = None
+    auto_label_words: str | list[str] | None = None
     """What 'auto' stands for as label words."""
     dialect: str | None = None
     """A dialect's folder under MVP_DATA_DIR. It is trained on, and both its splits and the standard ones reported."""
@@ -92,8 +116,10 @@ class DataOptions:
     """Seeds those samples, so that runs with different --seed_everything see the same rows."""
 
     def __post_init__(self) -> None:
-        _require(bool(self.name), "No benchmark is named. Pass one, such as --config sst2.")
-        _require(len(self.labels) == len(set(self.labels)) > 1, "--data.labels must list two or more different names.")
+        _require(bool(self.name), "No rows are named. Pass a benchmark, such as --config sst2, or --data.train FILE.")
+        for name in () if self.train else ("validation", "sheet", "header"):
+            _require(getattr(self, name) is None, f"--data.{name} needs --data.train.")
+        _require(bool(self.train) or len(self.label_columns) == 1, "Several label columns need --data.train.")
         _require(bool(self.splits), "--data.splits must name at least one split to report.")
         _require(bool(self.text), "--data.text must name a column.")
         _require(self.sample_seed >= 0, "--data.sample_seed cannot be negative.")
@@ -101,21 +127,37 @@ class DataOptions:
             value = getattr(self, name)
             _require(value is None or value >= 1, f"--data.{name} must be at least 1, not {value}.")
         self.template, self.label_words = self._resolved("template"), self._resolved("label_words")
-        if (words := self.label_words) is not None:
-            _require(
-                isinstance(words, list) and len(words) == len(self.labels) and all(word.strip() for word in words),
-                f"--data.label_words must be a list with a word for each of {', '.join(self.labels)}, not {words!r}. "
-                "Put quotes round words such as 'Yes', which YAML reads as true.",
-            )
+        if self.label_words == NAMES:
+            self.label_words = [spoken(label) for label in self.labels]
+        _require(
+            not isinstance(self.label_words, str),
+            f"--data.label_words must be a list with a word for each label, or 'names', not {self.label_words!r}. "
+            "Put quotes round words such as 'Yes', which YAML reads as true.",
+        )
+        self.task_class.check(self.labels, self.label_words, self.metrics)
+
+    @property
+    def kind(self) -> Kind:
+        return self.task or "classification"
+
+    @property
+    def task_class(self) -> type[Task]:
+        return TASKS[self.kind]
 
     @property
     def inputs(self) -> Inputs:
-        return Inputs.of(self.text, self.text_pair)
+        return Inputs.of(self.text, self.text_pair, self.kind)
+
+    @property
+    def label_columns(self) -> list[str]:
+        return list(map(str, self.label if isinstance(self.label, list) else [self.label]))
 
     def _resolved(self, name: str) -> Any:
         if getattr(self, name) != AUTO:
             return getattr(self, name)
         suggestion = getattr(self, f"auto_{name}")
+        if suggestion is None and (self.train or self.task_class.per_token):
+            return None
         _require(suggestion is not None, f"The benchmark '{self.name}' suggests no {name}. Set --data.{name}.")
         return suggestion
 

@@ -27,9 +27,17 @@ class Record:
 
     @property
     def selection_rank(self) -> tuple[float, float]:
-        """Higher is better, judged on the selection rows alone."""
-        selection = self.results["selection"]
-        return selection.get("accuracy", 0), -selection.get("loss", 0)
+        return selection_rank(self.results["selection"])
+
+
+def main_metric(scores: Mapping[str, float]) -> str | None:
+    return next((name for name in scores if name not in ("epoch", "loss", "rows")), None)
+
+
+def selection_rank(scores: Mapping[str, float]) -> tuple[float, float]:
+    """Higher is better: by the first metric, and then by the loss."""
+    name = main_metric(scores) or ""
+    return scores.get(name, 0) * (-1 if name == "mae" else 1), -scores.get("loss", 0)
 
 
 def finished_runs(root: Path) -> list[Record]:

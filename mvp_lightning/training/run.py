@@ -18,20 +18,25 @@ from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.manifest import Manifest, read_manifest
 from mvp_lightning.packs.pack import write_pack
 from mvp_lightning.packs.weights import read_weights
-from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training import checkpoints
 from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.curves import Curves
 from mvp_lightning.training.datamodule import BenchmarkData
+from mvp_lightning.training.head_start import HeadStart
+from mvp_lightning.training.held_out import HeldOut
 from mvp_lightning.training.module import SELECTION, MVPModule
 from mvp_lightning.training.placement import device_name, listed, make_trainer
 from mvp_lightning.training.run_dir import RunDir
 from mvp_lightning.training.setup import Setup
 from mvp_lightning.training.shortcuts import Shortcuts
+from mvp_lightning.training.sources import sample_order
+from mvp_lightning.training.splits import VALIDATION
 from mvp_lightning.training.tracking import Tracker, wandb_mode
 
 log = logging.getLogger(__name__)
+TARGETS_SEEN = 2000
+"""By a head that starts from their frequencies or their scale."""
 
 
 class Run:
@@ -51,11 +56,14 @@ class Run:
         seed, data = int(self.settings["seed_everything"]), self.setup.data
         saved = checkpoint[checkpoints.KEY] if checkpoint else {}
         source = BackboneSource(self.setup.model.backbone, saved.get("revision"))
+        self.setup.check_on(source.family)
         head = self._earlier_head(source) if self.setup.model.start_from_head else None
         self.data = BenchmarkData(data, source, seed)
         self.data.prepare_data()
         if saved and saved["rows"] != self.data.train.digest:
-            raise MVPError("The checkpoint was trained on other rows. Check MVP_DATA_DIR and --data.folder.")
+            raise MVPError(
+                "The checkpoint was trained on other rows. Check MVP_DATA_DIR, --data.folder or --data.train."
+            )
         interval, batches = self.settings["trainer"]["val_check_interval"], len(self.data.train) / data.batch_size
         if isinstance(interval, int) and interval > math.ceil(batches) * self.trainer.accumulate_grad_batches:
             raise MVPError(f"--trainer.val_check_interval {interval} is longer than an epoch.")
@@ -63,11 +71,12 @@ class Run:
         if saved and saved["fingerprint"] != self.backbone_id.fingerprint:
             raise MVPError(f"The checkpoint was trained on other backbone weights than those in '{source.name}'.")
         if data.label_words and not backbone.has_head:
-            log.warning("The backbone has no language-model head, so label words start from their input embeddings.")
+            log.info("The backbone has no language-model head, so label words start from its encoding of them.")
 
         torch.manual_seed(seed)  # Loading may or may not have drawn random numbers.
-        task = Classification(backbone.dim, data.labels, data.label_words)
-        self.model = TaskModel(backbone, self.setup.method, task, self.setup.model.dropout).initialise().train()
+        task = data.task_class(backbone.dim, data.labels, data.label_words, data.metrics)
+        targets = [row.target for row in self.data.train.take(sample_order(len(self.data.train), 0)[:TARGETS_SEEN])]
+        self.model = TaskModel(backbone, self.setup.method, task, self.setup.model.dropout).initialise(targets).train()
         if head:
             task.load_state_dict(head)
         self.module = MVPModule(self.model, self.setup.model, list(self.data.reported), seed)
@@ -78,7 +87,11 @@ class Run:
         if not source.pack:
             raise MVPError("--model.start_from_head needs the directory of a `full` run as --model.backbone.")
         earlier, data = read_manifest(source.pack), self.setup.data
-        if (earlier.labels, bool(earlier.label_words)) != (data.labels, bool(data.label_words)):
+        if (earlier.task, earlier.labels, bool(earlier.label_words)) != (
+            data.kind,
+            data.labels,
+            bool(data.label_words),
+        ):
             raise MVPError(
                 f"The head of {self.setup.model.backbone} has the labels {earlier.labels} and the label words "
                 f"{earlier.label_words}; this run has {data.labels} and {data.label_words}."
@@ -88,7 +101,7 @@ class Run:
 
     def fit(self, ckpt_path: Path | None, resumed_from_step: int) -> dict[str, Any]:
         """Train, score the best weights, and write the pack and then `metrics.json`. Only rank 0 writes."""
-        trainer = self.trainer
+        trainer, data = self.trainer, self.setup.data
         self.curves = Curves(self.module, self.settings["trainer"]["log_every_n_steps"] or 1)
         self.shortcuts = Shortcuts(self.model, self.setup.cache, self.backbone_id.fingerprint)
         about = {
@@ -100,19 +113,27 @@ class Run:
             self.run_dir.checkpoint, self.settings["checkpoint_steps"], self.curves, about
         )
         trainer.callbacks += [self.shortcuts, self.curves, saver]  # type: ignore[attr-defined]
-        mode = wandb_mode() if trainer.is_global_zero else None
+        if self.setup.model.fit_head and not self.setup.model.start_from_head:
+            trainer.callbacks.append(HeadStart(self.model, self.data))  # type: ignore[attr-defined]
+        if not self.data.selection:
+            trainer.limit_val_batches = 0
+        self.module.keeps_outputs = bool(data.train) and data.kind == "classification"
+        mode = wandb_mode(self.settings["wandb"], bool(data.train)) if trainer.is_global_zero else None
         tracker = Tracker(self.run_dir, self.settings, mode) if mode else None
         trainer.loggers = [CSVLogger(self.run_dir.path, "logs", flush_logs_every_n_steps=1), *self._loggers]
         trainer.loggers += [tracker.logger] if tracker else []
         try:
-            trainer.fit(self.module, self.data, ckpt_path=ckpt_path, weights_only=True)
+            if self.setup.method.trains:
+                trainer.fit(self.module, self.data, ckpt_path=ckpt_path, weights_only=True)
             self.module.load_best()
             trainer.test(self.module, self.data, verbose=False)
-            results, gate_weights = self._results(resumed_from_step), self.module.all_gate_weights()
+            results, first_split = self._results(resumed_from_step), self.module.first_split()
             if trainer.is_global_zero:
-                write_pack(self.run_dir.pack, self._manifest(), self.model, results)
+                if self.module.keeps_outputs:
+                    results |= self._study(first_split["outputs"])
+                write_pack(self.run_dir.pack, self.manifest(), self.model, results)
                 if tracker:
-                    tracker.publish(results, gate_weights, self.run_dir.pack)
+                    tracker.publish(results, first_split["gate"], self.run_dir.pack)
                 atomic.write_json(self.run_dir.metrics, results)
         except BaseException as error:
             preempted = isinstance(error, checkpoints.Interrupted)
@@ -125,6 +146,15 @@ class Run:
             tracker.close(0, preempted=False)
         return results
 
+    def _study(self, outputs: torch.Tensor) -> dict[str, Any]:
+        """Calibrate on the held-out rows, and write what went wrong there."""
+        data, task = self.data, self.model.task
+        labels, trained = (torch.tensor(rows.labels).long() for rows in (data.reported[VALIDATION], data.train))
+        held_out = HeldOut(outputs, labels, task.labels, trained)
+        held_out.write(self.run_dir.path, data.splits.reported[VALIDATION], len(data.inputs.fields))
+        task.temperature = held_out.temperature
+        return held_out.results()
+
     def scores(self, splits: Sequence[str]) -> dict[str, dict[str, float]]:
         return {split: {k: v for k, v in self.module.results[split].items() if k != "loss"} for split in splits}
 
@@ -136,7 +166,7 @@ class Run:
             "metrics": self.scores(list(self.data.reported)),
             "parameters": {"trainable": trainable, "backbone": self.model.backbone.size},
             "train": {
-                "rows": len(self.data.train),
+                "rows": len(self.data.train) if self.setup.method.trains else 0,
                 "steps": trainer.global_step,
                 "resumed_from_step": resumed_from_step,
                 "seconds": round(self.curves.seconds, 3),
@@ -145,6 +175,7 @@ class Run:
             "splits": {
                 name: {"size": split.split_size, "cut": split.cut, "digest": split.digest}
                 for name, split in rows.items()
+                if split
             },
             "hardware": {
                 "device": device_name(trainer.strategy.root_device),
@@ -154,18 +185,20 @@ class Run:
             "version": __version__,
         }
 
-    def _manifest(self) -> Manifest:
+    def manifest(self) -> Manifest:
         data = self.setup.data
         return Manifest(
             name=self.setup.name,
             task=self.model.task.kind,
             method=self.setup.description,
             fields=self.data.inputs.fields,
-            label_field=data.label,
+            label_field=data.label_columns[0],
             template=data.template,
             max_length=self.data.encoder.max_length,
             labels=data.labels,
             label_words=self.model.task.label_words,
+            metrics=data.metrics,
+            temperature=self.model.task.temperature,
             backbone=self.backbone_id,
         )
 

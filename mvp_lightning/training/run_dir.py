@@ -16,9 +16,17 @@ from mvp_lightning import atomic, configs
 from mvp_lightning.errors import MVPError
 
 # The backbone may move, since its fingerprint is checked, and so may the data.
-_FREE_TO_CHANGE = ("model.backbone", "data.folder", "data.micro_batch_size", "data.eval_rows", "data.splits")
+_FREE_TO_CHANGE = (
+    "model.backbone",
+    "data.folder",
+    "data.train is",
+    "data.validation",
+    "data.micro_batch_size",
+    "data.eval_rows",
+    "data.splits",
+)
 _PLACEMENT = (
-    *("checkpoint_steps", "cache."),
+    *("checkpoint_steps", "cache.", "wandb"),
     *(
         f"trainer.{key}"
         for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")
@@ -50,7 +58,7 @@ class RunDir:
 
     @classmethod
     def new(cls, name: str) -> "RunDir":
-        stem = "".join(letter if letter.isalnum() else "_" for letter in name)[:60]
+        [stem] = atomic.folder_names([name])
         return cls(runs_root() / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
     @classmethod

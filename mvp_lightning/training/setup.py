@@ -6,6 +6,8 @@ from typing import Any
 from mvp_lightning.data.template import MASK, parse_template
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import Description, build_method
+from mvp_lightning.model.families import Family
+from mvp_lightning.model.mixture import MVP
 from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
 
 
@@ -17,10 +19,30 @@ class Setup:
         self.data, self.cache = DataOptions(**settings["data"]), CacheOptions(**settings["cache"])
         self.name: str = settings["name"] or self.data.dialect or str(self.data.name)
         parts = parse_template(self.data.template, self.data.inputs) if self.data.template is not None else []
-        if self.method.needs_mask and MASK not in parts:
+        task = self.data.task_class
+        if not self.method.trains and not (self.data.label_words and MASK in parts):
+            raise MVPError(f"With no training, a task needs label words and a template with {MASK}.")
+        # Where no template is usual, the first token stands in for the mask.
+        if self.method.needs_mask and MASK not in parts and not (task.per_token or (self.data.train and not parts)):
             raise MVPError(
                 f"Prompts that start from the mask token need a template with {MASK}. "
                 "Set --data.template ('auto' is the benchmark's), or --model.method.start tokens."
             )
+        if task.per_token and getattr(self.method, "read_only", False):
+            raise MVPError(
+                f"A {task.kind} task has an output for each token, which read-only prompts cannot change. "
+                "Set --model.method.read_only false."
+            )
+        if self.model.fit_head and task.kind != "classification":
+            raise MVPError(f"--model.fit_head is for classification, not for {task.kind}.")
         if settings["checkpoint_steps"] < 1:
             raise MVPError("--checkpoint_steps must be at least 1.")
+
+    def check_on(self, family: Family) -> None:
+        """What can be refused once the backbone's config is read."""
+        kind = self.data.kind
+        if family.causal and self.data.task_class.per_token and isinstance(self.method, MVP):
+            raise MVPError(
+                f"A decoder's text cannot see prompts that follow it, so they cannot serve a {kind} task. "
+                "Use method/prefix or method/lora, or an encoder."
+            )

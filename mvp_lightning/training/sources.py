@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
@@ -83,6 +84,19 @@ class Source:
             raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
 
 
+def stamp(source: str) -> str:
+    """Of a user's file, or of a hub name."""
+    path = Path(source).expanduser()
+    return _file_digest(path.resolve(), path.stat().st_mtime_ns) if path.is_file() else source
+
+
+def stamps(options: DataOptions) -> list[Any]:
+    """Of all that a run reads."""
+    if options.train:
+        return [stamp(source) for source in (options.train, options.validation) if source]
+    return [source.stamp() for source in sources_of(options).values()]
+
+
 @cache
 def _file_digest(path: Path, modified: int) -> str:
     with path.open("rb") as file:
@@ -118,7 +132,7 @@ def sample_order(rows: int, seed: int) -> Indices:
 
 def class_names(table: Dataset, column: str, expected: Sequence[str]) -> list[str] | None:
     """The names that a table gives its label numbers. Their order may differ from the task's, but not their set."""
-    feature = table.features[column]
+    feature = getattr(table.features[column], "feature", table.features[column])
     if not isinstance(feature, ClassLabel):
         return None
     if {name.casefold() for name in feature.names} != {name.casefold() for name in expected}:

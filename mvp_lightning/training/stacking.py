@@ -33,6 +33,7 @@ class Stack:
         """Later configs override earlier ones, and flags override both, wherever they stand."""
         stack, method_flags = cls(), []
         stack.add(base or {})
+        stack.chosen |= set(configs.flatten(base or {}))
         for flag, value, words in _options(args):
             if flag in ("--config", "-c"):
                 stack.add_file(value)
@@ -40,7 +41,7 @@ class Stack:
                 method_flags.append({flag.removeprefix("--"): _parsed(flag, value)})
             else:
                 stack.flags += words
-                stack.chosen.add(flag.removeprefix("--"))
+            stack.chosen.add(flag.removeprefix("--").removesuffix("+"))
         for setting in method_flags:
             stack.add(setting)
         return stack

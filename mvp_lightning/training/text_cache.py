@@ -9,20 +9,20 @@ from torch import Tensor
 from mvp_lightning.disk_cache import GB, DiskCache
 from mvp_lightning.model.backbone import Backbone
 from mvp_lightning.model.ragged import send
-from mvp_lightning.model.read_only import Reading, read_text
+from mvp_lightning.model.read_only import Reading, View, read_text
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.options import CacheOptions
 
 DEFAULT_DISK_GB = 10.0
-_LAYOUT = 1
+_LAYOUT = 2
 """Part of every key. Raise it when an entry's contents change."""
 
 
 class TextCache:
     """A `Reader` that remembers. Hits and misses are rounded alike, so results do not depend on the budgets.
 
-    A row's entry is `(2 + tokens * projections, dim)`: its mask state, its first state, then each token's keys and
-    values.
+    A row's entry is flat: the bits of its two states, which can be too large for fp16 and so stay in fp32, then each
+    token's keys and values.
     """
 
     def __init__(self, options: CacheOptions, fingerprint: str, device: torch.device, dtype: torch.dtype) -> None:
@@ -35,34 +35,35 @@ class TextCache:
         self._dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float16
         self._scope = (_LAYOUT, fingerprint, str(dtype))
 
-    def __call__(self, backbone: Backbone, batch: Sequence[Tokens], entry: int) -> Reading:
-        keys = [xxhash.xxh3_128_hexdigest(repr((self._scope, entry, *row)).encode()) for row in batch]
-        found = {key: stored for key in keys if (stored := self._get(key, backbone.dim)) is not None}
+    def __call__(self, backbone: Backbone, batch: Sequence[Tokens], view: View) -> Reading:
+        keys = [xxhash.xxh3_128_hexdigest(repr((self._scope, *view, *row)).encode()) for row in batch]
+        found = {key: stored for key in keys if (stored := self._get(key)) is not None}
         missing = {key: row for key, row in zip(keys, batch, strict=True) if key not in found}
         self.hits += len(batch) - len(missing)
         self.misses += len(missing)
         if missing:
             rows = list(missing.values())
-            fresh = dict(zip(missing, self._entries(read_text(backbone, rows, entry), rows), strict=True))
+            fresh = dict(zip(missing, self._entries(read_text(backbone, rows, view), rows), strict=True))
             self._put(fresh)
             found |= fresh
         entries = [found[key] for key in keys]
-        mask_states, first_states = torch.stack([stored[:2] for stored in entries]).float().unbind(1)
-        projections = torch.cat([stored[2:] for stored in entries]).view(-1, 2 * (backbone.depth - entry), backbone.dim)
-        return Reading(mask_states, first_states, list(projections.unbind(1)))
+        head, shape = 4 * backbone.dim, (-1, 2 * (backbone.depth - view.entry), backbone.family.key_width)
+        states = torch.stack([stored[:head] for stored in entries]).view(torch.float32).chunk(2, 1)
+        projections = torch.cat([stored[head:] for stored in entries]).view(shape)
+        return Reading(states[0], states[1], list(projections.unbind(1)))
 
     def _entries(self, reading: Reading, rows: Sequence[Tokens]) -> list[Tensor]:
-        states = torch.stack([reading.mask_states, reading.first_states], 1).to(self._dtype)
+        states = torch.cat([reading.mask_states.float(), reading.text_states.float()], 1).view(self._dtype)
         projections = torch.stack([tensor.to(self._dtype) for tensor in reading.projections], 1)
         per_row = projections.split([len(row.ids) for row in rows])
-        return [torch.cat([head, tokens.flatten(0, 1)]) for head, tokens in zip(states, per_row, strict=True)]
+        return [torch.cat([head, tokens.flatten()]) for head, tokens in zip(states, per_row, strict=True)]
 
-    def _get(self, key: str, dim: int) -> Tensor | None:
+    def _get(self, key: str) -> Tensor | None:
         if key in self.memory:
             return self.memory[key]
         if (content := self.disk.get(key)) is None:
             return None
-        stored = send(torch.frombuffer(content, dtype=self._dtype).view(-1, dim), self._device)
+        stored = send(torch.frombuffer(content, dtype=self._dtype), self._device)
         self._remember(key, stored)
         return stored
 

@@ -1,4 +1,7 @@
-"""Weights & Biases, for users who have asked for it by logging in or by setting WANDB_MODE."""
+"""Weights & Biases, for users who have asked for it by logging in or by setting WANDB_MODE.
+
+A run on a user's own file needs more: `--wandb true`, or a W&B sweep.
+"""
 
 import logging
 import netrc
@@ -19,8 +22,10 @@ from mvp_lightning.training.run_dir import RunDir
 log = logging.getLogger(__name__)
 
 
-def wandb_mode() -> str | None:
+def wandb_mode(asked: bool | None = None, is_own_file: bool = False) -> str | None:
     """`None` if W&B is not wanted. Decided without importing wandb, which is slow and would prompt for a login."""
+    if asked is False or (is_own_file and not asked and "WANDB_SWEEP_ID" not in os.environ):
+        return None
     mode = os.environ.get("WANDB_MODE")
     if mode in ("offline", "dryrun"):
         return "offline"
@@ -28,7 +33,7 @@ def wandb_mode() -> str | None:
         return None
     if _logged_in():
         return mode or "online"
-    if mode:
+    if mode or asked:
         log.warning("You are not logged in to W&B, so this run is logged offline. `wandb sync` uploads it later.")
         return "offline"
     return None

@@ -88,6 +88,17 @@ def test_the_shipped_sweeps_fill_every_cell(run, mvp, tmp_path):
         assert [row.label for row in layout.rows if not table[row.label, "SST-2"]["accuracy"]] == []
 
 
+def test_the_glue_table_gives_each_tasks_own_metrics(fit, mvp, tmp_path):
+    runs = {name: fit(name, "method/zero_shot", run_dir=tmp_path / name) for name in ("cola", "mrpc", "stsb")}
+    cola, mrpc, stsb = (
+        json.loads((run / "metrics.json").read_text())["metrics"]["validation"] for run in runs.values()
+    )
+    mvp("report", tmp_path)
+    figures = [[cola["matthews"]], [], [mrpc["f1"], mrpc["accuracy"]], [stsb["pearson"], stsb["spearman"]]]
+    row = " | ".join(" / ".join(f"{100 * figure:.1f}" for figure in cell) for cell in figures)
+    assert f"| Written prompt, no training | {row} |" in (tmp_path / "report.md").read_text().replace("\\", "")
+
+
 def test_table_7_comes_from_an_analysis_of_the_run(add, mvp, tmp_path):
     add("run", 0.5)
     mvp("report", tmp_path, "--analyze")

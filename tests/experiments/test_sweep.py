@@ -15,8 +15,8 @@ from mvp_lightning.experiments.trials import plan
 from tests.probes import callback
 
 ROOT = Path(__file__).parents[2]
-SIZES = {"table3": 50, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
-SIZES |= {"lr": 380, "regularisers": 24, "table6_full": 5, "table7": 5}
+SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
+SIZES |= {"glue": 63, "lr": 380, "regularisers": 24, "table6_full": 5, "table7": 5}
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_tables_share_their_common_trials(tmp_path):
     grids = [
         Grid.read(name, {"benchmark": ["sst2"]}) for name in ("table3", "k", "same_vs_different", "length", "table7")
     ]
-    assert len(plan(grids, [], tmp_path)) == 10 + 2 + 1 + 3
+    assert len(plan(grids, [], tmp_path)) == 12 + 2 + 1 + 3
 
 
 def test_finished_trials_are_skipped_unless_their_settings_or_data_differ(sweep, tmp_path, data_dir):

@@ -35,11 +35,11 @@ def prepared(backbone_dir, tmp_path, monkeypatch):
 def test_selection_rows_come_on_top_and_are_never_trained_on(prepared, asked, trained, held):
     data = prepared(train_rows=asked)
     assert (len(data.train), len(data.selection)) == (trained, held)
-    assert len({tuple(ids) for rows in (data.train, data.selection) for ids in rows.table["ids"]}) == trained + held
+    assert len({*data.train.table["example"], *data.selection.table["example"]}) == trained + held
 
 
 def test_samples_are_seeded(prepared):
-    first, again, other = (list(prepared(train_rows=20, sample_seed=seed).train.table["ids"]) for seed in (0, 0, 1))
+    first, again, other = (list(prepared(train_rows=20, sample_seed=seed).train.table["example"]) for seed in (0, 0, 1))
     assert first == again != other
 
 
@@ -90,9 +90,9 @@ def test_a_folder_of_spreadsheet_exports(prepared, tmp_path):
         for split in ("train", "validation"):
             (tmp_path / f"{split}.csv").write_text("text;label\r\n" + f"{text} film;Odd\r\nthe;0\r\n" * 5, "cp1252")
         data = prepared(folder=str(tmp_path))
-        tokens, labels = data.reported["validation"].take(np.arange(2))
-        assert [data.encoder.tokenizer.decode(row.ids[1:-1]) for row in tokens] == [f"{text} film", "the"]
-        assert labels.tolist() == [1, 0]
+        rows = data.reported["validation"].take(np.arange(2))
+        assert [data.encoder.tokenizer.decode(row.sequences[0].ids[1:-1]) for row in rows] == [f"{text} film", "the"]
+        assert [row.target for row in rows] == [1, 0]
 
 
 def test_a_dialects_columns_can_be_named(prepared, tmp_path):

@@ -11,6 +11,7 @@ from tests.probes import callback
 from tests.tiny import TEXTS, largest_gap
 
 METHODS = sorted(path.stem for path in (configs.shipped("configs") / "method").glob("*.yaml"))
+METHODS.remove("zero_shot")  # It trains nothing: test_kinds.py has it.
 MOVES = {
     "full": lambda name: name.startswith("encoder."),
     "bitfit": lambda name: name.startswith("encoder.") and name.endswith(".bias"),

@@ -3,7 +3,7 @@ import torch
 
 from mvp_lightning import Predictor
 from mvp_lightning.disk_cache import DiskCache
-from mvp_lightning.model.read_only import read_text
+from mvp_lightning.model.read_only import View, read_text
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.options import CacheOptions
@@ -34,31 +34,32 @@ def files():
 @pytest.mark.parametrize("budgets", [(1, 0), (0, 1)])
 def test_a_hit_equals_a_miss_and_both_are_the_plain_reading_rounded(backbone, budgets):
     store = cache(*budgets)
-    miss, hit = store(backbone, ROWS, 2), store(backbone, ROWS, 2)
+    miss, hit = store(backbone, ROWS, View(2)), store(backbone, ROWS, View(2))
     assert (store.misses, store.hits) == (8, 8)
     torch.testing.assert_close(hit, miss, atol=0, rtol=0)
-    torch.testing.assert_close(hit, read_text(backbone, ROWS, 2), atol=1e-6, rtol=1e-3, check_dtype=False)
+    torch.testing.assert_close(hit, read_text(backbone, ROWS, View(2)), atol=1e-6, rtol=1e-3, check_dtype=False)
 
 
 def test_hits_misses_and_repeats_share_a_batch(backbone):
     store, batch = cache(), [ROWS[5], ROWS[0], ROWS[5], ROWS[1]]
-    store(backbone, ROWS[:1], 2)
+    store(backbone, ROWS[:1], View(2))
     torch.testing.assert_close(
-        store(backbone, batch, 2), read_text(backbone, batch, 2), atol=1e-5, rtol=1e-3, check_dtype=False
+        store(backbone, batch, View(2)), read_text(backbone, batch, View(2)), atol=1e-5, rtol=1e-3, check_dtype=False
     )
 
 
 def test_the_key_covers_backbone_layers_tokens_and_precision(backbone):
-    cache()(backbone, ROWS[:1], 2)
+    cache()(backbone, ROWS[:1], View(2))
     for store, row, entry, hits in [
-        (cache(), ROWS[0], 2, 1),
-        (cache(fingerprint="b"), ROWS[0], 2, 0),
-        (cache(dtype=torch.bfloat16), ROWS[0], 2, 0),
-        (cache(), ROWS[0], 1, 0),
-        (cache(), ROWS[0]._replace(mask_at=0), 2, 0),
-        (cache(), ROWS[1], 2, 0),
+        (cache(), ROWS[0], [2], 1),
+        (cache(fingerprint="b"), ROWS[0], [2], 0),
+        (cache(dtype=torch.bfloat16), ROWS[0], [2], 0),
+        (cache(), ROWS[0], [1], 0),
+        (cache(), ROWS[0]._replace(mask_at=0), [2], 0),
+        (cache(), ROWS[0], [2, "mean"], 0),
+        (cache(), ROWS[1], [2], 0),
     ]:
-        store(backbone, [row], entry)
+        store(backbone, [row], View(*entry))
         assert store.hits == hits
 
 
@@ -66,7 +67,7 @@ def test_budgets_hold_across_runs(backbone):
     for _ in range(2):
         store = cache(5e-6, 9e-6)
         for row in ROWS:
-            store(backbone, [row], 2)
+            store(backbone, [row], View(2))
     assert 0 < sum(entry.nbytes for entry in store.memory.values()) <= 5000
     assert 5000 < sum(path.stat().st_size for path in files()) == store.disk.used() <= 9000
     assert store.hits == len(files())
@@ -74,10 +75,10 @@ def test_budgets_hold_across_runs(backbone):
 
 @pytest.mark.parametrize("damage", [lambda content: content[:50], lambda content: bytes(len(content)), lambda _: b""])
 def test_a_file_cut_short_by_a_kill_is_computed_again(backbone, damage):
-    good = cache()(backbone, ROWS[:1], 2)
+    good = cache()(backbone, ROWS[:1], View(2))
     (file,) = files()
     file.write_bytes(damage(content := file.read_bytes()))
-    torch.testing.assert_close(cache()(backbone, ROWS[:1], 2), good, atol=0, rtol=0)
+    torch.testing.assert_close(cache()(backbone, ROWS[:1], View(2)), good, atol=0, rtol=0)
     assert file.read_bytes() == content
 
 

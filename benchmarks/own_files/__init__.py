@@ -1,0 +1,1 @@
+"""Accuracy on files like those of users, beside the usual alternatives."""

@@ -1,0 +1,1 @@
+"""Many packs on one backbone: shared texts, mixed batches, memory, and the server."""

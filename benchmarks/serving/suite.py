@@ -1,0 +1,75 @@
+"""Makes the packs, takes the measurements, and words them."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers.utils import logging
+
+from benchmarks.serving import offline, online
+from benchmarks.workload import DEVICE
+from mvp_lightning import Predictor
+from mvp_lightning.packs.pack import write_pack
+from mvp_lightning.training.command_line import CommandLine
+from mvp_lightning.training.placement import device_name
+from mvp_lightning.training.run import Run
+from mvp_lightning.training.run_dir import RunDir
+from mvp_lightning.training.splits import benchmark_split
+
+PACKS = 20
+ROWS = 2048 if DEVICE.type == "cuda" else 128
+
+
+def measure(backbone: str) -> dict[str, Any]:
+    logging.set_verbosity_error()
+    with tempfile.TemporaryDirectory() as scratch:
+        packs, texts = _untrained_packs(backbone, Path(scratch))
+        results = {"backbone": backbone, "device": device_name(DEVICE), "memory": offline.megabytes_a_pack(packs[0])}
+        predictor = Predictor.load(*packs)
+        predictor.predict(texts[:8])
+        return results | {
+            "shared": offline.shared_text(predictor, texts[: ROWS // 4]),
+            "mixed": offline.mixed_batch(predictor, texts),
+            "lora": offline.mixed_lora(backbone, texts),
+            "server": online.under_load(predictor, packs, texts),
+        }
+
+
+def _untrained_packs(backbone: str, folder: Path) -> tuple[list[Path], list[str]]:
+    """Of the fast recipe, each with random offsets of its own, and AG News texts."""
+    flags = ["--config=ag_news", "--config=method/fast", f"--model.backbone={backbone}", "--trainer.devices=1"]
+    run = Run(CommandLine("fit", [*flags, "--data.train_rows=8", "--data.eval_rows=8"]), RunDir(folder))
+    run.load()
+    packs, nothing = [folder / f"task{at}" for at in range(PACKS)], {"trainable": 0, "rows": 0}
+    for pack in packs:
+        torch.nn.init.normal_(run.model.get_parameter("method.bank.offsets"), std=0.05)
+        manifest = run.manifest().model_copy(update={"name": pack.name})
+        write_pack(pack, manifest, run.model, {"parameters": nothing, "train": nothing, "metrics": {}})
+    split = benchmark_split(run.setup.data, "test").sample(ROWS, 0)
+    return packs, [split.read(row)[0][0] for row in split.table]
+
+
+def markdown(results: dict[str, Any]) -> str:
+    shared, server, mixed = results["shared"], results["server"], offline.MIXED_PACKS
+
+    def rates(found: dict[str, float], ours: str, base: str) -> str:
+        return f"{found[ours] / found[base]:.2f}x ({found[ours]:.1f} against {found[base]:.2f} rows a second)"
+
+    rows = [
+        (f"{PACKS} packs on the same texts, against {PACKS} passes", rates(shared, "together", "apart"), "≥ 7x"),
+        ("Largest difference from a pack's score alone", f"{shared['gap']:.0e}", "< 1e-4"),
+        (f"Rows for {mixed} packs in a batch, against one pack", rates(results["mixed"], "mixed", "one"), "≥ 0.9x"),
+        (f"peft: rows for {mixed} LoRAs in a batch, against one LoRA", rates(results["lora"], "mixed", "one"), ""),
+        ("Memory for each further pack", f"{results['memory']:.2f} MB", "< 1 MB"),
+        (f"{online.CLIENTS} clients on loopback, against offline", rates(server, "online", "offline"), "≥ 0.8x"),
+        ("Their wait, p50 and p99", f"{server['p50']:.2f} s and {server['p99']:.2f} s", ""),
+        (f"Largest difference from offline, in {server['requests']} answers", f"{server['gap']:.0e}", "< 1e-4"),
+    ]
+    lines = [
+        f"{results['backbone']} on {results['device']}, float32.",
+        "",
+        "| | Measured | Goal |",
+        "| --- | --- | --- |",
+    ]
+    return "\n".join([*lines, *(f"| {' | '.join(row)} |" for row in rows)]) + "\n"

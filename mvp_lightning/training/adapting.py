@@ -1,0 +1,25 @@
+"""From a command line's settings to those of its runs, with what it left open filled in."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from mvp_lightning.tasks.catalog import TASKS
+from mvp_lightning.training.own_file import runs_on_own_file
+
+log = logging.getLogger(__name__)
+
+
+def adapted(settings: dict[str, Any], chosen: Collection[str]) -> list[dict[str, Any]]:
+    """`chosen` are the keys that the user has set, which stay as they are."""
+    return [_for_task(run, chosen) for run in runs_on_own_file(settings, chosen)]
+
+
+def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, Any]:
+    model, task = settings["model"], TASKS[settings["data"]["task"] or "classification"]
+    if task.per_token and model["method"].get("read_only") and "model.method.read_only" not in chosen:
+        log.info("A %s task has an output for each token, so the text will see the prompts.", task.kind)
+        model["method"]["read_only"] = False
+    if task.kind != "classification" and "model.fit_head" not in chosen:
+        model["fit_head"] = None
+    return settings

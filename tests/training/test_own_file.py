@@ -1,0 +1,170 @@
+"""`mvp fit --config custom --data.train FILE`, and `mvp_lightning.fit`."""
+
+import csv
+import json
+
+import pandas as pd
+import pytest
+import torch
+from datasets import ClassLabel, Dataset
+
+import mvp_lightning
+from mvp_lightning import MVPError, Predictor, configs
+from mvp_lightning.training.head_start import logistic_regression
+from mvp_lightning.training.held_out import best_temperature
+from tests.probes import callback
+from tests.tiny import ROWS, TEXTS, largest_gap, reviews
+
+QUICK = {"trainer.precision": "32-true", "trainer.enable_progress_bar": False, "cache.disk_gb": 0}
+ONE_STEP = "--trainer.max_steps=1"
+
+
+def table(count=160, seed=0):
+    rows = [(at, f"{text} film", ["bad", "Good"][mood]) for at, (text, mood) in enumerate(reviews(count, seed))]
+    return pd.DataFrame(rows, columns=["id", "Review", "Mood"])
+
+
+def results(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def own(mvp, backbone_dir, tmp_path_factory):
+    """Trains on a table or a file, and returns the run directory and what was printed."""
+
+    def run(rows, *flags, run_dir=None):
+        folder = tmp_path_factory.mktemp("own")
+        if isinstance(rows, pd.DataFrame):
+            rows.to_csv(rows := folder / "reviews.csv", index=False, sep=";")
+        where = [f"--model.backbone={backbone_dir}", f"--run_dir={(run_dir := run_dir or folder / 'run')}"]
+        quick = f"--config={json.dumps(QUICK)}"
+        return run_dir, mvp("fit", "--config=custom", quick, f"--data.train={rows}", *where, *flags)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def trained(own):
+    return own(table())
+
+
+def test_a_file_alone_gives_a_classifier(trained):
+    run, printed = trained
+    found, predictor = results(run), Predictor.load(run)
+    assert found["metrics"]["validation"]["accuracy"] > 0.85 > 0.7 > found["majority"]["accuracy"]
+    assert (found["train"]["rows"], found["metrics"]["validation"]["rows"]) == (140, 20)
+    assert (predictor.tasks, list(found["classes"])) == (["reviews"], ["bad", "Good"])
+    assert [row["label"] for row in predictor.predict(["awful terrible film", "great lovely film"])] == ["bad", "Good"]
+    assert all(word in printed for word in ("accuracy", "f1_macro", "majority", "precision", "mistakes.csv"))
+    assert (run / "confusion_matrix.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_saved_config_repeats_the_run(trained, mvp, tmp_path):
+    mvp("fit", "--config", trained[0] / "config.yaml", "--run_dir", tmp_path)
+    assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in (trained[0], tmp_path))) < 1e-5
+
+
+def test_a_broken_run_resumes_from_its_checkpoint_alone(trained, own, mvp, tmp_path):
+    with pytest.raises(RuntimeError, match="crash"):
+        own(table(), "--checkpoint_steps=5", callback("Crash", step=12), run_dir=tmp_path)
+    mvp("fit", "--ckpt_path", tmp_path / "checkpoints/last.ckpt")
+    assert results(tmp_path)["train"]["resumed_from_step"] == 10
+    assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in (trained[0], tmp_path))) < 1e-5
+
+
+def test_the_mistakes_are_those_of_the_pack_and_stay_text(own, tmp_path):
+    wrong = table(12, seed=1).rename(columns={"Review": "Comment", "Mood": "Verdict"})
+    wrong.loc[3] = [3, "=great lovely great film", "bad"]
+    wrong.to_csv(path := tmp_path / "held.csv", index=False)
+    run, _ = own(table(), f"--data.validation={path}", ONE_STEP)
+    with (run / "mistakes.csv").open(encoding="utf-8-sig") as file:
+        mistakes = {int(row.pop("line")): row for row in csv.DictReader(file)}
+    found = Predictor.load(run).predict(list(wrong.Comment))
+    assert set(mistakes) == {at + 2 for at, row in enumerate(found) if row["label"] != wrong.Verdict[at]}
+    assert float(mistakes[5].pop("confidence")) == pytest.approx(found[3]["scores"]["Good"], abs=1e-4)
+    assert mistakes[5] == {"text": "'=great lovely great film", "label": "bad", "prediction": "Good"}
+    assert results(run)["train"]["rows"] == 160
+
+
+def test_a_small_file_gets_more_epochs_and_keeps_its_rare_class(own, caplog):
+    rows = table(16)
+    rows.loc[16] = [16, "the story is quite the story", "other"]
+    run, _ = own(rows, "--data.label=Mood")
+    assert results(run)["train"]["steps"] > 10
+    assert list(Predictor.load(run).predict(["a"])[0]["scores"]) == ["bad", "Good", "other"]
+    assert "not scored: 'other'" in caplog.text
+
+
+def test_each_label_column_gives_a_pack(own):
+    rows = table(40).assign(**{"../size": lambda rows: 10 + 5 * (rows.Review.str.len() > 40)})
+    run, _ = own(rows, "--data.label=[Mood, ../size]", ONE_STEP)
+    [found] = Predictor.load(run).predict(["great"])
+    assert {name: list(found[name]["scores"]) for name in found} == {"Mood": ["bad", "Good"], "../size": ["10", "15"]}
+    assert sorted(path.name for path in run.parent.iterdir()) == ["reviews.csv", "run"]
+
+
+def test_a_users_file_reaches_wandb_only_on_request(own, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    assert not (own(table(20), ONE_STEP)[0] / "wandb_id").exists()
+
+
+@pytest.mark.parametrize(("name", "kind"), [("stsb", "regression"), ("squad", "qa"), ("swag", "multiple_choice")])
+def test_other_kinds_are_found_from_the_file(own, tmp_path, name, kind):
+    pd.DataFrame(ROWS[name](*row) for row in reviews(60, 0)).to_json(path := tmp_path / "rows.json", orient="records")
+    run, _ = own(path, ONE_STEP, *["--data.text=sentence1"] * (name == "stsb"))
+    assert configs.read_yaml(run / "config.yaml")["data"]["task"] == kind
+
+
+def test_a_conll_file_trains_and_is_scored(own, mvp, tmp_path):
+    sentences = [
+        [f"{w} {'B-MOOD' if w in ('great', 'awful') else 'O'}\n" for w in t.split()] for t, _ in reviews(99, 0)
+    ]
+    (path := tmp_path / "rows.conll").write_text("\n".join(map("".join, sentences)))
+    run, _ = own(path, "--model.head_lr=0.1")
+    assert json.loads(mvp("evaluate", "--pack", run, "--input", path))["f1"] > 0.4
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "cause"),
+    [
+        (table(20).assign(Mood="bad"), ["--data.label=Mood"], "only one class"),
+        (table(20).assign(Other=lambda rows: rows.id % 3), [], "--data.label"),
+        (table(20), ["--data.text=absent"], "absent"),
+        (table(20), ["--data.folder=demo"], "leave out --data.folder"),
+        ("absent.csv", [], "absent.csv"),
+    ],
+)
+def test_bad_input_is_refused_before_a_model_loads(own, rows, flags, cause, tmp_path):
+    with pytest.raises(MVPError, match=cause):
+        own(rows, *flags, "--model.backbone=./no-model", run_dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_validation_label_that_was_never_trained_on_is_named(own, tmp_path):
+    table(9).replace({"bad": "dire"}).to_csv(tmp_path / "held.csv", index=False)
+    with pytest.raises(MVPError, match="'dire' was never trained on"):
+        own(table(20), f"--data.validation={tmp_path / 'held.csv'}")
+
+
+@pytest.mark.parametrize("form", ["frame", "dataset"])
+def test_fit_in_python(form, backbone_dir, tmp_path):
+    rows = table(80)
+    if form == "dataset":
+        rows = Dataset.from_pandas(rows).cast_column("Mood", ClassLabel(names=["Good", "bad"]))
+    settings = QUICK | {"trainer.max_epochs": 1}
+    predictor = mvp_lightning.fit(rows, backbone=backbone_dir, name="2024", run_dir=tmp_path, settings=settings)
+    assert (predictor.tasks, predictor.predict(["great lovely great film"])[0]["label"]) == (["2024"], "Good")
+
+
+def test_the_temperature_undoes_overconfidence_but_not_on_a_few_right_rows():
+    torch.manual_seed(0)
+    labels = torch.distributions.Categorical(logits=(logits := 2 * torch.randn(4000, 5))).sample()
+    assert best_temperature((3 * logits).log_softmax(1), labels) == pytest.approx(3, rel=0.1)
+    assert 0.7 < best_temperature(logits[:2].log_softmax(1), logits[:2].argmax(1)) <= 1
+
+
+def test_names_decide_where_the_rows_cannot():
+    """The rows differ in their first feature only, and the names in their second."""
+    rows, names = torch.tensor([[1.0, 0], [-1, 0]]), torch.tensor([[0, 1.0], [0, -1]])
+    weight, bias = logistic_regression(rows, torch.tensor([0, 1]), names)
+    assert (torch.cat([rows, names]) @ weight.T + bias).argmax(1).tolist() == [0, 1, 0, 1]
