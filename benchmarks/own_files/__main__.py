@@ -24,14 +24,16 @@ OURS = {
 
 
 def accuracy(contender: str, folder: Path, size: str, split: str) -> float:
-    """Peers choose their regularisation on `dev.csv`. We never see it: a pack holds out rows of its own file."""
+    """`dev.csv` serves the peers to choose their regularisation, and a pack only to calibrate its scores."""
     train, (texts, labels) = folder / f"{size}.csv", sets.read(folder / f"{split}.csv")
     if contender in PEERS:
         found = PEERS[contender](sets.read(train), sets.read(folder / "dev.csv"), texts)
     else:
         settings = {"ckpt_path": "last", "trainer.enable_progress_bar": False, **OURS[contender]}
         run_dir = folder / "runs" / f"{contender}-{size}"
-        predictor = fit(train, text="text", label="label", run_dir=run_dir, settings=settings)
+        predictor = fit(train, folder / "dev.csv", text="text", label="label", run_dir=run_dir, settings=settings)
+        if split == "dev":
+            return 100 * json.loads((run_dir / "metrics.json").read_bytes())["metrics"]["validation"]["accuracy"]
         found = [row["label"] for row in predictor.predict(texts)]
     return 100 * mean(float(ours == right) for ours, right in zip(found, labels, strict=True))
 

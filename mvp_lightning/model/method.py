@@ -55,6 +55,8 @@ class Method(nn.Module):
     """False if not even the head learns."""
     per_token = False
     """Set before `attach` by a task that needs `Branches.tokens`."""
+    summarises = True
+    """Cleared before `attach` by a task that does not read `Branches.summary`."""
 
     def attach(self, backbone: Backbone) -> None:
         """Make this method's weights, or unfreeze the backbone's."""

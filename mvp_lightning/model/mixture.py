@@ -42,7 +42,8 @@ class MVP(Method):
         entry: Share of the layers that lie below the prompts, from 0 up to but not including 1.
         deep: Add a learned offset to each prompt token before each of its layers.
         start: Prompts start as random common tokens, as Gaussian noise, or from each row's mask token.
-        pooling: What a plain head reads of the text: by default its first token; 'mean' suits sentence encoders.
+        pooling: What a plain head reads of the text: by default its first token. With 'mean', for sentence encoders,
+            it reads the text's embedding, and a prompt's state is added through a gain that starts at zero.
     """
 
     def __init__(
@@ -78,6 +79,8 @@ class MVP(Method):
         layers = range(int(self.entry * backbone.depth + 1e-9), backbone.depth)
         self.bank = PromptBank(self.lengths, backbone, layers, self.deep, self.start)
         self.gate = (self.make_gate if len(self.lengths) > 1 else AverageGate)(backbone.dim, len(self.lengths))
+        has_gain = self.pooling == "mean" and self.summarises
+        self.gain = nn.Parameter(torch.zeros(backbone.dim)) if has_gain else None
 
     def initialise(self, backbone: Backbone) -> None:
         self.bank.initialise(backbone)
@@ -100,8 +103,9 @@ class MVP(Method):
     def branches(self, text: Tensor, prompts: Tensor, tokens: Tensor | None = None) -> Branches:
         """From the text's pooled final state, `(batch, K or 1, dim)`, and the prompts' final states."""
         pooled = equations.average(prompts.float(), self.lengths)
+        summary = text + (pooled if self.gain is None else self.gain * pooled)
         with torch.autocast(pooled.device.type, enabled=False):
-            return Branches(text + pooled, pooled, equations.weigh(self.gate, pooled), tokens)
+            return Branches(summary, pooled, equations.weigh(self.gate, pooled), tokens)
 
     def penalties(self, branches: Branches, pool: Pool) -> dict[str, Penalty]:
         if len(self.lengths) == 1:

@@ -23,7 +23,7 @@ class Output(NamedTuple):
 class TaskModel(nn.Module):
     def __init__(self, backbone: Backbone, method: Method, task: Task, dropout: bool = False) -> None:
         super().__init__()
-        method.per_token = task.per_token
+        method.per_token, method.summarises = task.per_token, not (task.per_token or task.label_words)
         method.attach(backbone)
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
         if not method.trains:

@@ -20,6 +20,6 @@ def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, An
     if task.per_token and model["method"].get("read_only") and "model.method.read_only" not in chosen:
         log.info("A %s task has an output for each token, so the text will see the prompts.", task.kind)
         model["method"]["read_only"] = False
-    if task.kind != "classification" and "model.fit_head" not in chosen:
+    if task.per_token and "model.fit_head" not in chosen:
         model["fit_head"] = None
     return settings

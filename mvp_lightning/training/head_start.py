@@ -1,27 +1,35 @@
-"""Starts a classifier's head at a good answer, which a few steps on a few rows would not find."""
+"""Starts a head at a good answer, which a few steps on a few rows would not find."""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
+from torch.func import functional_call
 
-from mvp_lightning.data.batching import Indices, sorted_batches
+from mvp_lightning.data.batching import Indices
+from mvp_lightning.data.examples import Example
 from mvp_lightning.data.labels import spoken
+from mvp_lightning.model.method import Branches
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.datamodule import BenchmarkData
 from mvp_lightning.training.sources import sample_order
 
 MOST_ROWS, LEAST_ROWS_A_CLASS = 4000, 16
-PRIOR_VARIANCE = 10.0
-"""Of the weights, for features of length 1: scikit-learn's C."""
+MOST_VARIANCE, MOST_EVIDENCE = 10.0, 1000.0
+"""The weights' prior variance (scikit-learn's C, for features of length 1), and its product with the rows' number.
+
+A head that fitted many rows closely would leave the prompts nothing to learn from.
+"""
 NAME_WEIGHT = 10.0
-"""The weights' prior mean is this many times the features of each label's name."""
+"""The weights' prior mean is this many times the features of each label's name, in these sentences."""
+_PHRASES = ("The topic is {}.", "This text expresses {}.", "This text is about {}.")
 
 
 class HeadStart(Callback):
-    """Fits a logistic regression to the untrained model's features, before the first step."""
+    """Fits the head alone to the untrained model's features, before the first step."""
 
     def __init__(self, model: TaskModel, data: BenchmarkData) -> None:
         self.model, self.data = model, data
@@ -29,48 +37,67 @@ class HeadStart(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step:
             return
-        rows, options, head = self.data.train, self.data.options, self.model.task.head
-        chosen, size = _sample(rows.labels), options.micro_batch_size or options.batch_size
-        batches = [chosen[batch] for batch in sorted_batches(rows.lengths[chosen], size)]
+        rows, options, task = self.data.train, self.data.options, self.model.task
+        chosen = _sample(rows.labels if task.kind == "classification" else np.zeros_like(rows.labels))
+        examples = rows.take(chosen[np.argsort(-rows.lengths[chosen], kind="stable")])
+        size, names = options.micro_batch_size or options.batch_size, self._names()
         self.model.eval()
         with trainer.precision_plugin.forward_context():
-            features = torch.cat([self._features(sequences_of(rows.take(batch))) for batch in batches])
-            names = self._names()
+            branches = self._branches(sequences_of(examples), size)
+            named = self._branches(names, size) if names else None
         self.model.train()
-        weight, bias = logistic_regression(features, torch.tensor(rows.labels[np.concatenate(batches)]).long(), names)
-        # Ranks must agree to the last bit, and GPUs need not.
-        head.load_state_dict(trainer.strategy.broadcast({"weight": weight, "bias": bias}))
+        head = self._fitted(examples, branches, named)
+        task.head.load_state_dict(trainer.strategy.broadcast(head))  # Ranks must agree to the bit, and GPUs need not.
 
-    def _names(self) -> Tensor:
-        """Nothing where labels are numbers or letters, or describe a pair."""
+    def _names(self) -> list[Tokens]:
+        """None where labels are numbers or letters, or describe a pair."""
         labels, encoder = self.data.options.labels, self.data.encoder
-        if len(encoder.slots) > 1 or any(sum(map(str.isalpha, label)) < 2 and label.isascii() for label in labels):
-            return torch.zeros(len(labels), self.model.backbone.dim)
-        return self._features(encoder([(spoken(label),) for label in labels])[0])
+        are_words = all(sum(map(str.isalpha, label)) > 1 or not label.isascii() for label in labels)
+        if not (self.model.task.has_labels and are_words and len(encoder.slots) == 1):
+            return []
+        return encoder([(phrase.format(spoken(label)),) for label in labels for phrase in _PHRASES])[0]
 
     @torch.no_grad()
-    def _features(self, batch: list[Tokens]) -> Tensor:
-        branches = self.model.method(self.model.backbone, batch)
-        return self.model.task.features(self.model.backbone, branches).mean(1).float().cpu()
+    def _branches(self, sequences: Sequence[Tokens], size: int) -> Branches:
+        """As one branch, the mean of the model's."""
+        model = self.model
+        parts = [model.method(model.backbone, sequences[at : at + size]) for at in range(0, len(sequences), size)]
+        means = ([getattr(part, name).float().mean(1) for part in parts] for name in ("summary", "answer"))
+        return Branches.single(*map(torch.cat, means))
+
+    def _fitted(self, examples: list[Example], branches: Branches, named: Branches | None) -> dict[str, Tensor]:
+        task, backbone = self.model.task, self.model.backbone
+        features, names = task.features(backbone, branches)[:, 0], torch.zeros_like(task.head.weight)
+        if named:
+            names = task.features(backbone, named).view(len(names), len(_PHRASES), -1).mean(1)
+
+        def loss(weight: Tensor, bias: Tensor) -> Tensor:
+            arguments = (backbone, branches, features.new_zeros(len(examples), 1), examples)
+            return task.loss(functional_call(task, {"head.weight": weight, "head.bias": bias}, arguments), examples)
+
+        return {name: tensor.cpu() for name, tensor in most_probable_head(features, names, loss).items()}
 
 
-def logistic_regression(features: Tensor, labels: Tensor, names: Tensor) -> tuple[Tensor, Tensor]:
-    """Weight and bias for `features`, `(rows, dim)`. `names`, `(classes, dim)`, are the features of the names."""
-    centre = features.mean(0)
+def most_probable_head(features: Tensor, names: Tensor, loss: Callable[[Tensor, Tensor], Tensor]) -> dict[str, Tensor]:
+    """`features` are `(rows, dim)` and `names` `(outputs, dim)`. `loss` gives each row's, from a weight and a bias."""
+    centre, variance = features.mean(0), min(MOST_VARIANCE, MOST_EVIDENCE / len(features))
     scale = (features - centre).norm(dim=1).mean().clamp(min=1e-6)  # So that the prior suits any backbone.
-    rows, prior = (features - centre) / scale, NAME_WEIGHT * (names - names.mean(0)) / scale
-    change, bias = torch.zeros_like(prior, requires_grad=True), torch.zeros(len(names), requires_grad=True)
+    prior = NAME_WEIGHT * (names - names.mean(0)) / scale
+    change, bias = torch.zeros_like(prior, requires_grad=True), torch.zeros_like(prior[:, 0], requires_grad=True)
     optimiser = torch.optim.LBFGS([change, bias], max_iter=60, line_search_fn="strong_wolfe")
+
+    def head() -> dict[str, Tensor]:
+        weight = (prior + change) / scale
+        return {"weight": weight, "bias": bias - weight @ centre}
 
     def objective() -> Tensor:
         optimiser.zero_grad()
-        fit = F.cross_entropy(rows @ (prior + change).T + bias, labels, reduction="sum")
-        (loss := (fit + change.square().sum() / (2 * PRIOR_VARIANCE)) / len(labels)).backward()
-        return loss
+        losses = loss(*head().values())
+        (total := losses.mean() + change.square().sum() / (2 * variance * len(losses))).backward()
+        return total
 
     optimiser.step(objective)
-    weight = (prior + change).detach() / scale
-    return weight, bias.detach() - weight @ centre
+    return {name: tensor.detach() for name, tensor in head().items()}
 
 
 def _sample(labels: Indices) -> Indices:

@@ -43,7 +43,7 @@ class ModelOptions:
     on_standard_run: bool = False
     """Find this benchmark's finished `full` run under MVP_RUNS_DIR, and start from its weights and head."""
     fit_head: bool | None = None
-    """Start a classifier's head as a logistic regression on the untrained model, drawn towards the labels' names."""
+    """Before the first step, fit the head alone to the untrained model, drawn towards the labels' names."""
 
     def __post_init__(self) -> None:
         _require(self.lr >= 0 and (self.head_lr or 0) >= 0, "--model.lr and --model.head_lr cannot be negative.")

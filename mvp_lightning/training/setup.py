@@ -33,8 +33,8 @@ class Setup:
                 f"A {task.kind} task has an output for each token, which read-only prompts cannot change. "
                 "Set --model.method.read_only false."
             )
-        if self.model.fit_head and task.kind != "classification":
-            raise MVPError(f"--model.fit_head is for classification, not for {task.kind}.")
+        if self.model.fit_head and task.per_token:
+            raise MVPError(f"--model.fit_head is for tasks with one answer a row, not for {task.kind}.")
         if settings["checkpoint_steps"] < 1:
             raise MVPError("--checkpoint_steps must be at least 1.")
 

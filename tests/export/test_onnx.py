@@ -37,6 +37,8 @@ def test_the_traced_form_is_the_model_for_every_family(family, backbone_dir, tmp
     write_family(family, backbone_dir, tmp_path)
     for method in METHODS:
         model = task_model(tmp_path, method).eval()
+        if "pooling" in method:
+            model.method.gain.data.normal_()
         encoder = Encoder(
             model.backbone.tokenizer, Inputs.of("text"), "{text} <mask>.", 64, model.backbone.family.causal
         )

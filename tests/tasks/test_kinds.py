@@ -99,6 +99,13 @@ def test_benchmarks_combine_with_methods(fit, benchmark, method, metrics):
     assert list(results(run)["metrics"]["validation"]) == [*metrics, "rows"]
 
 
+@pytest.mark.parametrize("name", ["stsb", "go_emotions", "codah"])
+def test_a_fitted_head_needs_no_steps(fit, name):
+    flags = ["--model.fit_head=true", "--model.lr=0", "--model.head_lr=0", "--model.method.pooling=mean"]
+    run, (metric, least) = fit(name, "method/fast", *flags, "--data.label_words=null"), LEARNT[name]
+    assert results(run)["metrics"]["validation"][metric] > least
+
+
 def test_a_written_prompt_gives_the_stock_models_answer(fit, backbone_dir):
     from transformers import AutoModelForMaskedLM, AutoTokenizer
 
@@ -117,7 +124,7 @@ def test_a_written_prompt_gives_the_stock_models_answer(fit, backbone_dir):
         (["squad", "method/fast", "--model.method.read_only=true"], "Set --model.method.read_only false"),
         (["wnut_17", "method/zero_shot"], "needs label words"),
         (["stsb", "--data.metrics=[accuracy]"], "no metric 'accuracy', only: pearson"),
-        (["stsb", "--model.fit_head=true"], "is for classification"),
+        (["squad", "--model.fit_head=true"], "one answer a row"),
     ],
 )
 def test_what_makes_no_sense_is_refused_before_a_model_loads(fit, words, cause):

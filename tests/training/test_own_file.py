@@ -6,11 +6,12 @@ import json
 import pandas as pd
 import pytest
 import torch
+import torch.nn.functional as F
 from datasets import ClassLabel, Dataset
 
 import mvp_lightning
 from mvp_lightning import MVPError, Predictor, configs
-from mvp_lightning.training.head_start import logistic_regression
+from mvp_lightning.training.head_start import most_probable_head
 from mvp_lightning.training.held_out import best_temperature
 from tests.probes import callback
 from tests.tiny import ROWS, TEXTS, largest_gap, reviews
@@ -166,5 +167,8 @@ def test_the_temperature_undoes_overconfidence_but_not_on_a_few_right_rows():
 def test_names_decide_where_the_rows_cannot():
     """The rows differ in their first feature only, and the names in their second."""
     rows, names = torch.tensor([[1.0, 0], [-1, 0]]), torch.tensor([[0, 1.0], [0, -1]])
-    weight, bias = logistic_regression(rows, torch.tensor([0, 1]), names)
-    assert (torch.cat([rows, names]) @ weight.T + bias).argmax(1).tolist() == [0, 1, 0, 1]
+    labels = torch.tensor([0, 1])
+    head = most_probable_head(
+        rows, names, lambda *head: F.cross_entropy(F.linear(rows, *head), labels, reduction="none")
+    )
+    assert F.linear(torch.cat([rows, names]), **head).argmax(1).tolist() == [0, 1, 0, 1]
