@@ -5,10 +5,11 @@ import path of a user's own class.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from torch import nn
@@ -57,16 +58,31 @@ def modules_needed(description: Description) -> set[str]:
     return {name.rpartition(".")[0] for name in names if "." in name}
 
 
+def import_plugins(modules: Iterable[str]) -> None:
+    """For the model families that they add."""
+    for module in modules:
+        try:
+            _imported(module)
+        except (ImportError, ValueError, TypeError) as error:
+            raise MVPError(
+                f"Cannot load the plugin '{module}': {first_line(error)}. It must be in this folder or on PYTHONPATH."
+            ) from error
+
+
+def _imported(module: str) -> ModuleType:
+    if (here := str(Path.cwd())) not in sys.path:  # A console script, unlike `python`, does not look here.
+        sys.path.append(here)
+    return import_module(module)
+
+
 def _find(kind: str, name: str, known: Mapping[str, type], base: type) -> Any:
     if name in known:
         return known[name]
     module, _, attribute = name.rpartition(".")
     if not module:
         raise MVPError(f"Unknown {kind} '{name}'. Use one of {', '.join(known)}, or your own class as module.Class.")
-    if (here := str(Path.cwd())) not in sys.path:  # A console script, unlike `python`, does not look here.
-        sys.path.append(here)
     try:
-        found = getattr(import_module(module), attribute)
+        found = getattr(_imported(module), attribute)
     except (ImportError, AttributeError) as error:
         raise MVPError(
             f"Cannot load the {kind} '{name}': {first_line(error)}. Its module must be in this folder or on PYTHONPATH."

@@ -12,6 +12,9 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.attention import IMPLEMENTATION, Bias, attend
 
+FAMILIES: dict[str, type["Family"]] = {}
+"""By the `model_type` of a model's config."""
+
 
 class Family:
     """BERT, which the others differ from. Paths start at the encoder, or at a layer for the parts of one."""
@@ -30,6 +33,9 @@ class Family:
     causal = False
     summary_at = 0
     """The token that stands for a whole row: the first, or the last (-1)."""
+
+    def __init_subclass__(cls, model_type: str) -> None:
+        FAMILIES[model_type] = cls
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -59,7 +65,7 @@ class Family:
         return _no_later_tokens if self.causal else None
 
 
-class RoBERTa(Family):
+class RoBERTa(Family, model_type="roberta"):
     head_transform = ("lm_head.dense", "lm_head.layer_norm")
 
     @property
@@ -68,7 +74,7 @@ class RoBERTa(Family):
         return self.config.max_position_embeddings - (self.config.pad_token_id or 0) - 1
 
 
-class DistilBERT(Family):
+class DistilBERT(Family, model_type="distilbert"):
     layers = "transformer.layer"
     head_transform = ("vocab_transform", "vocab_layer_norm")
     query_and_value = ("q_lin", "v_lin")
@@ -78,7 +84,7 @@ class DistilBERT(Family):
         return encoder.embeddings(input_ids=ids)
 
 
-class MPNet(RoBERTa):
+class MPNet(RoBERTa, model_type="mpnet"):
     """Its layers do not use `AttentionInterface`, so their self-attention is given a `forward` that does."""
 
     implementation = "eager"
@@ -105,7 +111,7 @@ class MPNet(RoBERTa):
         return (module.o(attend(module, q, k, v, None, scaling=size**-0.5, dropout=dropout, call=call)[0].flatten(2)),)
 
 
-class ModernBERT(Family):
+class ModernBERT(Family, model_type="modernbert"):
     layers = "layers"
     head_transform = ("head.dense", "head.norm")
     final_norm = "final_norm"
@@ -122,7 +128,7 @@ class ModernBERT(Family):
         return partial(_within_window, self.config.sliding_window) if is_local else None
 
 
-class GPT2(Family):
+class GPT2(Family, model_type="gpt2"):
     loader = AutoModelForCausalLM
     layers = "h"
     head_transform: tuple[str, ...] = ()
@@ -136,7 +142,7 @@ class GPT2(Family):
         return encoder.drop(encoder.wte(ids) + encoder.wpe(torch.arange(ids.shape[1], device=ids.device)))
 
 
-class Llama(GPT2):
+class Llama(GPT2, model_type="llama"):
     layers = "layers"
     final_norm = "norm"
     query_and_value = ("q_proj", "v_proj")
@@ -153,7 +159,7 @@ class Llama(GPT2):
         return layer(states, position_embeddings=encoder.rotary_emb(states, positions[None]), call=call)
 
 
-class T5(Family):
+class T5(Family, model_type="t5"):
     """The encoder alone. Rows have no opening token, so the closing one stands for them."""
 
     loader = AutoModelForTextEncoding
@@ -190,7 +196,7 @@ class T5(Family):
         return partial(_by_bucket, first.relative_attention_bias, _buckets(first._relative_position_bucket, **limits))
 
 
-class BART(Family):
+class BART(Family, model_type="bart"):
     """The encoder alone."""
 
     loader = AutoModel
@@ -205,18 +211,7 @@ class BART(Family):
         return nn.functional.dropout(states, encoder.dropout, encoder.training)
 
 
-FAMILIES: dict[str, type[Family]] = {
-    "bart": BART,
-    "bert": Family,
-    "distilbert": DistilBERT,
-    "gpt2": GPT2,
-    "llama": Llama,
-    "modernbert": ModernBERT,
-    "mpnet": MPNet,
-    "roberta": RoBERTa,
-    "t5": T5,
-    "xlm-roberta": RoBERTa,
-}
+FAMILIES.update({"bert": Family, "xlm-roberta": RoBERTa})
 
 
 def family_of(config: Any) -> Family:
@@ -224,7 +219,10 @@ def family_of(config: Any) -> Family:
     if getattr(config, "is_decoder", False) and not FAMILIES.get(kind, Family).causal:
         kind += " decoder"
     if kind not in FAMILIES:
-        raise MVPError(f"Models of type '{kind}' are not supported. Use one of: {', '.join(FAMILIES)}.")
+        raise MVPError(
+            f"Models of type '{kind}' are not supported. Use one of: {', '.join(sorted(FAMILIES))}; "
+            "or name a module that adds the type with --plugin."
+        )
     return FAMILIES[kind](config)
 
 

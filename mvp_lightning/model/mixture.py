@@ -72,7 +72,7 @@ class MVP(Method):
         self.gamma, self.beta, self.normalised = gamma, beta, normalised
         self.read_only, self.entry, self.deep, self.start = read_only, entry, deep, start
         self.pooling: Pooling = pooling or "first"
-        self.needs_mask = start == "mask"
+        self.needs_mask = start == "mask" and pooling != "mean"
         self.read: Reader = read_text  # Training puts the text cache here.
 
     def attach(self, backbone: Backbone) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.model.catalog import import_plugins
 from mvp_lightning.model.precision import DTYPES, best_precision, lower_frozen_weights
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.pack import Pack
@@ -30,6 +31,7 @@ class Host:
         packs = self._open(places)
         _require_compatible(packs)
         first = next((pack for pack in packs.values() if pack.is_own_backbone), next(iter(packs.values())))
+        import_plugins(self.plugins)
         self.source = _source(first, backbone)
         self.backbone, found = self.source.load()
         self._fingerprint = found.fingerprint

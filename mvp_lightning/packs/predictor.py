@@ -38,7 +38,7 @@ class Predictor:
         Args:
             packs: Pack folders, run directories, exports or hub names. A mapping gives them new names.
             backbone: Where the backbone is now, if it has moved. Its weights must be the same.
-            plugins: Modules with your own methods or gates that the packs may import.
+            plugins: Modules with your own methods, gates or model families.
             device: Default: CUDA if there is one.
             mixed_precision: Use bf16 or fp16 where the device has it: faster, and exact to about two digits.
         """

@@ -1,10 +1,11 @@
 """From a command line's settings to those of its runs, with what it left open filled in."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from mvp_lightning.tasks.catalog import TASKS
+from mvp_lightning.training.options import AUTO
 from mvp_lightning.training.own_file import runs_on_own_file
 
 log = logging.getLogger(__name__)
@@ -23,3 +24,19 @@ def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, An
     if task.per_token and "model.fit_head" not in chosen:
         model["fit_head"] = None
     return settings
+
+
+def for_sentence_encoder(settings: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The fast recipe where no language-model head could fill in a template. `None` if the settings ask for more."""
+    model, data, method = settings["model"], settings["data"], settings["model"]["method"]
+    is_fast = method["name"] == "mvp" and method["start"] == "mask" and not method.get("pooling")
+    if not is_fast or data["label_words"] != AUTO or model["start_from_head"]:
+        return None
+    if TASKS[data.get("task") or "classification"].per_token:
+        return None
+    log.info("The backbone has no language-model head, so the head reads the text's mean state, not label words.")
+    return {
+        **settings,
+        "model": model | {"method": method | {"pooling": "mean"}, "fit_head": model.get("fit_head") is not False},
+        "data": data | {"label_words": None, "template": None if data["template"] == AUTO else data["template"]},
+    }

@@ -90,6 +90,7 @@ class CommandLine(LightningCLI):
         )
         parser.add_argument("--checkpoint_steps", type=int, default=500, help="Steps between checkpoints.")
         parser.add_argument("--wandb", type=bool | None, help="Log to W&B. Default: if logged in, on benchmarks only.")
+        parser.add_argument("--plugin", type=str | None, help="A module of yours that adds model families.")
         parser.add_argument("--protocol", type=str | None, help="The budget's name, for reports.")
         parser.add_argument("--tuning", type=bool, default=False, help="This run tries a rate; no table reports it.")
         parser.add_class_arguments(ModelOptions, "model", instantiate=False)

@@ -76,7 +76,7 @@ def _check(cli: CommandLine) -> None:
 def _fit(cli: CommandLine, path: Path | None, checkpoint: dict[str, Any] | None) -> Finished:
     run_dir = _run_dir(cli, path)
     run = Run(cli, run_dir)
-    writes, finished = run.trainer.is_global_zero, Finished(run_dir.pack, modules_needed(run.setup.description))
+    writes, finished = run.trainer.is_global_zero, Finished(run_dir.pack, run.setup.plugins)
     continuing = run_dir.holds(path) or cli.ckpt_path == LAST
     if continuing and run_dir.finished and run_dir.has_settings(cli.settings):
         log.info("The run in %s has finished already.", run_dir.path)
@@ -137,12 +137,7 @@ def _command_line(command: str, args: Sequence[str]) -> CommandLine:
 
 def _is_bare_resume(cli: CommandLine) -> bool:
     """With a checkpoint and no config, the settings come from the checkpoint."""
-    has_config = any(cli.stack.layers)
-    return (
-        bool(cli.ckpt_path)
-        and cli.settings["data"]["name"] is None
-        and not (has_config and cli.settings["data"]["train"])
-    )
+    return bool(cli.ckpt_path) and not (cli.settings["data"]["name"] or cli.settings["data"]["train"])
 
 
 def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:
@@ -178,7 +173,7 @@ def _resumed(
 def _without_classes(settings: dict[str, Any]) -> dict[str, Any]:
     """A checkpoint, like a pack, causes no import."""
     trainer = {key: value for key, value in settings["trainer"].items() if "class_path" not in json.dumps(value)}
-    return settings | {"trainer": trainer}
+    return settings | {"trainer": trainer, "plugin": None}
 
 
 def _run_dir(cli: CommandLine, checkpoint: Path | None) -> RunDir:

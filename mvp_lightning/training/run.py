@@ -20,6 +20,7 @@ from mvp_lightning.packs.pack import write_pack
 from mvp_lightning.packs.weights import read_weights
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training import checkpoints
+from mvp_lightning.training.adapting import for_sentence_encoder
 from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.curves import Curves
 from mvp_lightning.training.datamodule import BenchmarkData
@@ -53,24 +54,23 @@ class Run:
         self.trainer: Trainer = make_trainer(given, self.setup.data, run_dir.path)
 
     def load(self, checkpoint: dict[str, Any] | None = None) -> None:
-        seed, data = int(self.settings["seed_everything"]), self.setup.data
-        saved = checkpoint[checkpoints.KEY] if checkpoint else {}
+        seed, saved = int(self.settings["seed_everything"]), checkpoint[checkpoints.KEY] if checkpoint else {}
         source = BackboneSource(self.setup.model.backbone, saved.get("revision"))
         self.setup.check_on(source.family)
         head = self._earlier_head(source) if self.setup.model.start_from_head else None
-        self.data = BenchmarkData(data, source, seed)
-        self.data.prepare_data()
+        self._load_data(source, seed)
+        backbone, self.backbone_id = source.load()
+        if saved and saved["fingerprint"] != self.backbone_id.fingerprint:
+            raise MVPError(f"The checkpoint was trained on other backbone weights than those in '{source.name}'.")
+        # Only the weights show whether there is a head. A run of format 1 goes on as it began, with label words.
+        if not backbone.has_head and saved.get("format") != 1 and (settings := for_sentence_encoder(self.settings)):
+            self.setup = Setup(settings)
+            self._load_data(source, seed)
         if saved and saved["rows"] != self.data.train.digest:
             raise MVPError(
                 "The checkpoint was trained on other rows. Check MVP_DATA_DIR, --data.folder or --data.train."
             )
-        interval, batches = self.settings["trainer"]["val_check_interval"], len(self.data.train) / data.batch_size
-        if isinstance(interval, int) and interval > math.ceil(batches) * self.trainer.accumulate_grad_batches:
-            raise MVPError(f"--trainer.val_check_interval {interval} is longer than an epoch.")
-        backbone, self.backbone_id = source.load()
-        if saved and saved["fingerprint"] != self.backbone_id.fingerprint:
-            raise MVPError(f"The checkpoint was trained on other backbone weights than those in '{source.name}'.")
-        if data.label_words and not backbone.has_head:
+        if (data := self.setup.data).label_words and not backbone.has_head:
             log.info("The backbone has no language-model head, so label words start from its encoding of them.")
 
         torch.manual_seed(seed)  # Loading may or may not have drawn random numbers.
@@ -82,6 +82,14 @@ class Run:
         self.module = MVPModule(self.model, self.setup.model, list(self.data.reported), seed)
         if checkpoint:
             self.module.load_trained(checkpoint)
+
+    def _load_data(self, source: BackboneSource, seed: int) -> None:
+        self.data = BenchmarkData(self.setup.data, source, seed)
+        self.data.prepare_data()
+        interval = self.settings["trainer"]["val_check_interval"]
+        steps = math.ceil(len(self.data.train) / self.setup.data.batch_size)
+        if isinstance(interval, int) and interval > steps * self.trainer.accumulate_grad_batches:
+            raise MVPError(f"--trainer.val_check_interval {interval} is longer than an epoch.")
 
     def _earlier_head(self, source: BackboneSource) -> dict[str, torch.Tensor]:
         if not source.pack:

@@ -5,7 +5,7 @@ from typing import Any
 
 from mvp_lightning.data.template import MASK, parse_template
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.catalog import Description, build_method
+from mvp_lightning.model.catalog import Description, build_method, import_plugins, modules_needed
 from mvp_lightning.model.families import Family
 from mvp_lightning.model.mixture import MVP
 from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
@@ -16,6 +16,9 @@ class Setup:
         model = dict(settings["model"])
         self.description: Description = model.pop("method")
         self.model, self.method = ModelOptions(**model), build_method(self.description)
+        self.plugins = modules_needed(self.description) | set(filter(None, [settings.get("plugin")]))
+        """The users' modules that the pack will need."""
+        import_plugins(self.plugins)
         self.data, self.cache = DataOptions(**settings["data"]), CacheOptions(**settings["cache"])
         self.name: str = settings["name"] or self.data.dialect or str(self.data.name)
         parts = parse_template(self.data.template, self.data.inputs) if self.data.template is not None else []

@@ -3,7 +3,6 @@
 import shlex
 from typing import Any
 
-from mvp_lightning.model.catalog import modules_needed
 from mvp_lightning.training.held_out import CONFUSION, MISTAKES
 from mvp_lightning.training.module import SELECTION
 from mvp_lightning.training.run import Run
@@ -31,7 +30,7 @@ def summary(run: Run, results: dict[str, Any]) -> str:
         lines["confusion"], lines["mistakes"] = str(folder.path / CONFUSION), str(folder.path / MISTAKES)
     if (cache := run.shortcuts.cache) and cache.disk.budget:
         lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
-    plugins = [word for module in sorted(modules_needed(run.setup.description)) for word in ("--plugin", module)]
+    plugins = [word for module in sorted(run.setup.plugins) for word in ("--plugin", module)]
     lines["run"], lines["pack"] = str(folder.path), str(folder.pack)
     lines["next"] = shlex.join(["mvp", "predict", "--pack", str(folder.pack), *plugins, "--input", "FILE"])
     width = max(map(len, lines))
