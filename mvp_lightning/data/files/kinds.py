@@ -57,7 +57,8 @@ def kind_of(table: Table, label: Named = None) -> Kind:
         has_spans = any(isinstance(item, list | dict) for cell in _cells(table, lists[-1]) for item in cell)
         has_words = any(_is_lists(table, column) for column in _named(table, _TEXT_NAMES["tagging"]))
         return "tagging" if has_spans or has_words or len(lists) > 1 else "multi_label"
-    if not labels and label_columns(found := profiles(table), text_columns(found)):
+    candidates = [] if labels else label_columns(found := profiles(table), text_columns(found))
+    if any(len(set(_values(table, column))) > 1 for column in candidates):
         return "classification"
     return "regression" if any(_is_measured(table, column) for column in labels or table.columns) else "classification"
 
@@ -131,9 +132,15 @@ def _is_lists(table: Table, column: str) -> bool:
 
 
 def _is_measured(table: Table, column: str) -> bool:
-    values = [folded(text) for row in table.sample if (text := cell_text(row.get(column)).strip())]
-    has_fractions = all(map(NUMBER.fullmatch, values)) and not all(text.lstrip("+-").isdecimal() for text in values)
-    return has_fractions and len(set(values)) > min(MOST_GRADES, len(values) / 2)
+    """A few cells that are no numbers leave it so. They are then refused by line, not taken for classes."""
+    values = _values(table, column)
+    numbers = list(filter(NUMBER.fullmatch, values))
+    has_fractions = len(numbers) > 0.8 * len(values) and not all(text.lstrip("+-").isdecimal() for text in numbers)
+    return has_fractions and len(set(numbers)) > min(MOST_GRADES, len(numbers) / 2)
+
+
+def _values(table: Table, column: str) -> list[str]:
+    return [folded(text) for row in table.sample if (text := cell_text(row.get(column)).strip())]
 
 
 def _answers_are_spans(table: Table) -> bool:
@@ -147,7 +154,9 @@ def _answers_are_spans(table: Table) -> bool:
 
 
 def _choice_columns(table: Table) -> list[str]:
-    numbered = [column for column in table.columns if _ONE_CHOICE.fullmatch(folded(column))]
+    """In the order of their numbers or letters, which is what a label counts in."""
+    places = {column: match[2] for column in table.columns if (match := _ONE_CHOICE.fullmatch(folded(column)))}
+    numbered = sorted(places, key=lambda column: (len(places[column]), places[column]))
     in_one = [column for column in table.columns if _CHOICES.fullmatch(folded(column)) and _is_lists(table, column)]
     return in_one[:1] or (numbered if len(numbered) > 1 else [])
 

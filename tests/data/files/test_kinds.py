@@ -40,7 +40,7 @@ FILES = {
         (("Who was met?", CONTEXT), [{"text": "Bo", "answer_start": 8}]),
     ),
     "letters.csv": (
-        "question,option_a,option_b,option_c,answer\nWhich is red?,grass,a rose,,b\n",
+        "question,option_b,option_a,option_c,answer\nWhich is red?,a rose,grass,,b\n",
         "multiple_choice",
         (("Which is red?", "grass", "a rose"), 1),
     ),
@@ -50,7 +50,7 @@ FILES = {
         (("It is late and cold",), ["Late", "cold"]),
     ),
     "scores.csv": (
-        "text;score\n" + "".join(f"This is the row numbered {at};{at},5\n" for at in range(30)),
+        "text;score;remark\n" + "".join(f"This is the row numbered {at};{at},5;seen\n" for at in range(30)),
         "regression",
         (("This is the row numbered 0",), 0.5),
     ),
@@ -85,7 +85,7 @@ def test_any_words_come_back_from_conll(tmp_path_factory, sentences):
         ("a.jsonl", lines({"tokens": ["a", "b"], "tags": [0, 1]}), None, "--data.labels"),
         ("a.csv", f"question,context,answer\nWho is it?,{CONTEXT},Cy\n", "qa", "line 2: The answer 'Cy' is not in"),
         ("a.csv", "question,choice1,choice2,label\nWhich one?,tea,milk,7\n", None, "names none of 2 choices"),
-        ("a.csv", "text,score\nThe first row,1.5\nThe second row,high\n", "regression", "line 3: .* not a number"),
+        ("a.csv", FILES["scores.csv"][0].replace(";1,5", ";n/a"), None, "line 3: The value 'n/a' is not a number"),
         ("a.csv", 'text,score\nThe first row,"1,500"\n', "regression", "thousands or decimals"),
     ],
 )
