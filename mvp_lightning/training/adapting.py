@@ -21,6 +21,8 @@ def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, An
     if task.per_token and model["method"].get("read_only") and "model.method.read_only" not in chosen:
         log.info("A %s task has an output for each token, so the text will see the prompts.", task.kind)
         model["method"]["read_only"] = False
+    if task.per_token and "model.head_lr" not in chosen:
+        model["head_lr"] = None  # The fast recipe's low rate is for a head that starts from label words.
     if task.per_token and "model.fit_head" not in chosen:
         model["fit_head"] = None
     return settings

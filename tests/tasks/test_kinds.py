@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mvp_lightning import MVPError, Predictor
+from mvp_lightning import MVPError, Predictor, configs
 from mvp_lightning.data.examples import Example
 from mvp_lightning.data.targets import spans_of
 from mvp_lightning.tasks.catalog import TASKS
@@ -97,6 +97,11 @@ def test_rows_may_have_different_numbers_of_choices(kind_runs):
 def test_benchmarks_combine_with_methods(fit, benchmark, method, metrics):
     run = fit(benchmark, f"method/{method}", "--data.train_rows=8", "--data.eval_rows=8")
     assert list(results(run)["metrics"]["validation"]) == [*metrics, "rows"]
+
+
+def test_the_fast_recipe_adapts_to_an_output_for_each_token(fit):
+    model = configs.read_yaml(fit("wnut_17", "method/fast", "--data.train_rows=8") / "config.yaml")["model"]
+    assert (model["method"]["read_only"], model["lr"], model["head_lr"]) == (False, 1e-2, None)
 
 
 @pytest.mark.parametrize("name", ["stsb", "go_emotions", "codah"])
