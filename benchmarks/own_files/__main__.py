@@ -7,18 +7,16 @@ from statistics import mean
 
 from benchmarks.own_files import sets
 from benchmarks.own_files.peers import PEERS
-from mvp_lightning import atomic, fit
+from mvp_lightning import Predictor, atomic, fit
 
-_MASKED = {
-    "data.template": "{text} This is about <mask>.",
-    "data.label_words": "names",
-    "model.method.pooling": "first",
-}
+_MINILM = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
+_TEMPLATE = {"data.template": "{text} This is about <mask>."}
+_WORDS = {"data.label_words": "names", "model.method.pooling": "first"}
 OURS = {
     "custom": {},
-    "minilm": {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"},
-    "mpnet_template": {"data.template": "{text} This is about <mask>."},
-    "roberta_template": {"model.backbone": "FacebookAI/roberta-base", **_MASKED},
+    "minilm": _MINILM,
+    "minilm_template": _MINILM | _TEMPLATE,
+    "roberta_template": {"model.backbone": "FacebookAI/roberta-base"} | _TEMPLATE | _WORDS,
 }
 """The default, and the candidates that it was chosen over."""
 
@@ -29,12 +27,10 @@ def accuracy(contender: str, folder: Path, size: str, split: str) -> float:
     if contender in PEERS:
         found = PEERS[contender](sets.read(train), sets.read(folder / "dev.csv"), texts)
     else:
-        settings = {"ckpt_path": "last", "trainer.enable_progress_bar": False, **OURS[contender]}
+        settings = {"ckpt_path": "last", "data.eval_rows": 16, "trainer.enable_progress_bar": False, **OURS[contender]}
         run_dir = folder / "runs" / f"{contender}-{size}"
-        predictor = fit(train, folder / "dev.csv", text="text", label="label", run_dir=run_dir, settings=settings)
-        if split == "dev":
-            return 100 * json.loads((run_dir / "metrics.json").read_bytes())["metrics"]["validation"]["accuracy"]
-        found = [row["label"] for row in predictor.predict(texts)]
+        fit(train, folder / "dev.csv", text="text", label="label", run_dir=run_dir, settings=settings)
+        found = [row["label"] for row in Predictor.load(run_dir, mixed_precision=True).predict(texts)]
     return 100 * mean(float(ours == right) for ours, right in zip(found, labels, strict=True))
 
 

@@ -49,7 +49,7 @@ def setfit(train: Rows, dev: Rows, texts: list[str]) -> Sequence[str]:
 def _embed(*texts: str) -> np.ndarray:
     from sentence_transformers import SentenceTransformer
 
-    return np.asarray(SentenceTransformer(ENCODER).encode(list(texts)))
+    return np.asarray(SentenceTransformer(ENCODER).to(DTYPE).encode(list(texts)))
 
 
 def _tuned(features: Any, labels: list[str], dev_features: Any, dev_labels: list[str]) -> LogisticRegression:

@@ -14,7 +14,12 @@ SLOTS = ("text", "text_pair")
 MOST_CHOICES = 64
 Texts = tuple[str, ...]
 """One text, a pair, or a text and its choices."""
-_WORD = re.compile(r"https?://\S+|[@#]?\w+(?:[-.&]\w+)*|['\u2019](?:s|m|d|re|ve|ll|t)\b|([^\w\s])\1*")
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+"""Chinese and Japanese have no spaces between words, so each character counts as one."""
+_LETTERS = rf"[^\W{_UNSPACED}]+"
+_WORD = re.compile(
+    rf"https?://\S+|[{_UNSPACED}]|[@#]?{_LETTERS}(?:[-.&]{_LETTERS})*|['\u2019](?:s|m|d|re|ve|ll|t)\b|([^\w\s])\1*"
+)
 
 
 class Words(str):
@@ -135,6 +140,12 @@ class Inputs:
             slots = self._slots(row)
         readers = _SPECIAL[self.kind].values() if self.kind in _SPECIAL else [_joined] * len(slots)
         return tuple(text for read, cells in zip(readers, slots, strict=True) for text in read(cells))
+
+    def answerable(self, row: Any) -> Texts:
+        """`texts`, for a row that must get an answer."""
+        if not self.has_text(texts := self.texts(row)) and self.kind in ("qa", "multiple_choice"):
+            raise MVPError(f"A row has no {list(_SPECIAL[self.kind])[1]}: {row!r:.60}.")
+        return texts
 
     def has_text(self, texts: Texts) -> bool:
         """Whether there is anything to answer from."""

@@ -28,9 +28,7 @@ def read_target(kind: Kind, texts: Texts, cell: Any, name: Name) -> tuple[Texts,
     is_blank = (
         cell is None or (isinstance(cell, float) and math.isnan(cell)) or (isinstance(cell, str) and not cell.strip())
     )
-    if is_blank:
-        return texts, [] if kind == "multi_label" else None
-    return _READERS[kind](texts, cell, name)
+    return (texts, None) if is_blank else _READERS[kind](texts, cell, name)
 
 
 def spans_of(tags: Sequence[str]) -> list[Span]:
@@ -127,6 +125,11 @@ def _choice(texts: Texts, cell: Any, name: Name) -> tuple[Texts, int]:
     by_place = {str(index): index for index in range(len(choices))}
     letters = dict(zip(string.ascii_uppercase, range(len(choices)), strict=False))
     by_text = {choice: index for index, choice in enumerate(choices)}
+    if isinstance(cell, str) and text in by_text and by_text[text] != (by_place | letters).get(text, by_text[text]):
+        raise MVPError(
+            f"The label {text!r} is one choice's text and another's place. "
+            "Write places as letters or as numbers, whichever no choice is."
+        )
     for known, key in ((by_place, text.removesuffix(".0")), (by_text, text), (letters, text.upper())):
         if key in known:
             return texts, known[key]

@@ -95,7 +95,7 @@ class Predictor:
         while chunk := list(islice(pairs, CHUNK_ROWS)):
             if any(part is _MISSING for part in chunk[-1]):
                 raise MVPError("Scoring needs one label for each row.")
-            rows = [numbered(scorer.kind, pack.inputs.texts(row), label, index) for row, label in chunk]
+            rows = [numbered(scorer.kind, pack.inputs.answerable(row), label, index) for row, label in chunk]
             examples = zip(pack.examples([texts for texts, _ in rows]), rows, strict=True)
             questions = [Question(pack, example._replace(target=target)) for example, (_, target) in examples]
             for share in answer(questions, batch_size, self._host.dtype):
@@ -108,7 +108,9 @@ class Predictor:
     def _predict(
         self, asked: Sequence[tuple[Pack, Any]], batch_size: int, min_confidence: float, chunk_size: int = CHUNK_ROWS
     ) -> list[Prediction]:
-        texts = [pack.inputs.texts(row) for pack, row in asked]  # All of them first, so that a bad one fails early.
+        texts = [
+            pack.inputs.answerable(row) for pack, row in asked
+        ]  # All of them first, so that a bad one fails early.
         predictions: list[Prediction] = [{} for _ in asked]
         for start in range(0, len(asked), chunk_size):
             chunk = [pack for pack, _ in asked[start : start + chunk_size]]

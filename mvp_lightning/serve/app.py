@@ -115,7 +115,7 @@ def _rows(predictor: "Predictor", query: Query) -> list[_Row]:
     rows = []
     for at, (row, names) in enumerate(zip(query.inputs, tasks, strict=True)):
         try:
-            rows.append(_Row({name: manifests[name].inputs.texts(row) for name in names}, query.min_confidence))
+            rows.append(_Row({name: manifests[name].inputs.answerable(row) for name in names}, query.min_confidence))
         except MVPError as error:
             raise MVPError(f"inputs[{at}]: {error}") from error
     return rows

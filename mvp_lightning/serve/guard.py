@@ -38,8 +38,7 @@ def guarded_route(limits: Limits, token: str | None, metrics: Metrics) -> type[A
                 except HTTPException as error:
                     response = AsciiJSON({"detail": error.detail}, error.status_code, error.headers)
                 except RequestValidationError as error:
-                    fault = error.errors()[0]
-                    response = AsciiJSON({"detail": f"{'.'.join(map(str, fault['loc'])):.80}: {fault['msg']}."}, 422)
+                    response = AsciiJSON({"detail": _worded(error.errors()[0])}, 422)
                 except MVPError as error:
                     response = AsciiJSON({"detail": str(error)}, 422)
                 except Exception:
@@ -53,6 +52,12 @@ def guarded_route(limits: Limits, token: str | None, metrics: Metrics) -> type[A
             return guarded
 
     return Guarded
+
+
+def _worded(fault: dict[str, Any]) -> str:
+    if fault["type"] == "json_invalid" or len(fault["loc"]) == 1:
+        return 'The body must be a JSON object with "inputs", sent as Content-Type: application/json.'
+    return f"{'.'.join(map(str, fault['loc'])):.80}: {fault['msg']}."
 
 
 def _require_token(request: Request, token: str | None) -> None:

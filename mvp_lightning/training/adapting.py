@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from mvp_lightning.model.catalog import method_class
 from mvp_lightning.tasks.catalog import TASKS
 from mvp_lightning.training.options import AUTO
 from mvp_lightning.training.own_file import runs_on_own_file
@@ -18,6 +19,7 @@ def adapted(settings: dict[str, Any], chosen: Collection[str]) -> list[dict[str,
 
 def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, Any]:
     model, task = settings["model"], TASKS[settings["data"]["task"] or "classification"]
+    trains = method_class(model["method"]["name"]).trains
     if task.per_token and model["method"].get("read_only") and "model.method.read_only" not in chosen:
         log.info("A %s task has an output for each token, so the text will see the prompts.", task.kind)
         model["method"]["read_only"] = False
@@ -25,6 +27,8 @@ def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, An
         model["head_lr"] = None  # The fast recipe's low rate is for a head that starts from label words.
     if task.per_token and "model.fit_head" not in chosen:
         model["fit_head"] = None
+    if task.kind == "multi_label" and settings["data"]["label_words"] and trains and "model.fit_head" not in chosen:
+        model["fit_head"] = True  # Words' logits rank the labels, but say nothing of where each one's threshold is.
     return settings
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning.data.files import open_table, write_rows
+from mvp_lightning.data.inputs import unpacked
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.training.commands import fit_runs
 
@@ -45,7 +46,7 @@ def fit(
             "data.validation": None
             if validation is None
             else _as_source(validation, Path(scratch, "validation.jsonl")),
-            **{"data.text": text, "data.text_pair": text_pair, "data.label": label},
+            **{"data.text": unpacked(text), "data.text_pair": unpacked(text_pair), "data.label": unpacked(label)},
             **{"name": name, "model.backbone": backbone, "run_dir": run_dir},
         }
         # With more devices, Lightning would run the caller's whole script once for each.

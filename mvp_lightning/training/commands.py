@@ -19,7 +19,7 @@ from mvp_lightning.model.catalog import modules_needed
 from mvp_lightning.training.checkpoints import KEY, Interrupted, read_checkpoint
 from mvp_lightning.training.command_line import CommandLine
 from mvp_lightning.training.module import SELECTION
-from mvp_lightning.training.own_file import own_rows
+from mvp_lightning.training.own_file import validation_rows
 from mvp_lightning.training.records import with_standard_run
 from mvp_lightning.training.run import Run
 from mvp_lightning.training.run_dir import RunDir, changes, runs_root
@@ -68,7 +68,7 @@ def fit_runs(args: Sequence[str]) -> list[Finished]:
 def _check(cli: CommandLine) -> None:
     """A later run's bad input should not wait for the earlier runs."""
     if (data := Setup(cli.settings).data).validation:
-        own_rows(data, data.validation)
+        validation_rows(data)
     if not cli.ckpt_path:
         RunDir(str(cli.run_dir)).require_free(cli.settings, None)
 
@@ -80,6 +80,10 @@ def _fit(cli: CommandLine, path: Path | None, checkpoint: dict[str, Any] | None)
     continuing = run_dir.holds(path) or cli.ckpt_path == LAST
     if continuing and run_dir.finished and run_dir.has_settings(cli.settings):
         log.info("The run in %s has finished already.", run_dir.path)
+        if (
+            rows := Path(run.setup.data.train or "")
+        ).is_file() and rows.stat().st_mtime > run_dir.metrics.stat().st_mtime:
+            log.warning("%s has changed since. To train on it again, choose a new --run_dir.", rows)
         return finished
     if writes:
         run_dir.require_free(cli.settings, path)

@@ -64,6 +64,8 @@ class DataOptions:
     """With --data.train, a file to score and calibrate on. Default: an eighth of the rows, at most 2,000."""
     sheet: str | int | None = None
     """The sheet of --data.train, by name or by number from 1."""
+    validation_sheet: str | int | None = None
+    """That of --data.validation, which may be the same workbook."""
     header: bool | None = None
     """Whether your files name their columns. Default: as their contents suggest."""
     task: Kind | None = None
@@ -117,7 +119,7 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         _require(bool(self.name), "No rows are named. Pass a benchmark, such as --config sst2, or --data.train FILE.")
-        for name in () if self.train else ("validation", "sheet", "header"):
+        for name in () if self.train else ("validation", "sheet", "validation_sheet", "header"):
             _require(getattr(self, name) is None, f"--data.{name} needs --data.train.")
         _require(bool(self.train) or len(self.label_columns) == 1, "Several label columns need --data.train.")
         _require(bool(self.splits), "--data.splits must name at least one split to report.")

@@ -4,26 +4,28 @@ import logging
 import math
 from collections.abc import Collection
 from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from mvp_lightning.data.files import Table, open_table, trained_label
 from mvp_lightning.data.files.annotated import TargetRows, target_rows
-from mvp_lightning.data.files.columns import Columns
+from mvp_lightning.data.files.cells import folded
+from mvp_lightning.data.files.columns import resolve
 from mvp_lightning.data.files.kinds import kind_of, task_columns, task_inputs, trained_targets
+from mvp_lightning.data.files.table import listed
 from mvp_lightning.data.holdout import SHARE
 from mvp_lightning.data.inputs import SLOTS, Inputs, Kind
+from mvp_lightning.data.labels import spoken
 from mvp_lightning.errors import MVPError
-from mvp_lightning.training.options import DataOptions
+from mvp_lightning.training.options import AUTO, DataOptions
 from mvp_lightning.training.sources import stamp
 
 log = logging.getLogger(__name__)
 LEAST_STEPS, MOST_STEPS = 40, 6000
 """Unless the user sets the epochs, they are raised or lowered to come within these."""
 _COLUMNS = (*SLOTS, "label")
-_surveyed: dict[Table, dict[str, TargetRows]] = {}
-"""So that settling the settings and preparing the rows take one survey of the file, and give its notices once."""
 
 
 def runs_on_own_file(settings: dict[str, Any], chosen: Collection[str]) -> list[dict[str, Any]]:
@@ -40,40 +42,55 @@ def runs_on_own_file(settings: dict[str, Any], chosen: Collection[str]) -> list[
     is_benchmark = bool(data["name"]) and "data.name" not in chosen
     if is_benchmark and set(Inputs.of(data["text"], data["text_pair"]).columns) <= set(table.columns):
         given = {key: data[key] for key in _COLUMNS if key != "label" or data[key] in table.columns} | given
-    kind: Kind = data["task"] or kind_of(table, given.get("label"))
-    columns = task_columns(table, kind, **given)
-    return [_settled(deepcopy(settings), chosen, table, columns, labels) for labels in columns.targets]
+    named = resolve(table, given.get("label"))
+    if len(named) > 1 and data["task"] != "multi_label" and data["validation"]:
+        # Found by contents, one label's column could be taken for another's.
+        resolve(_table(data["validation"], data["validation_sheet"], data["header"]), named)
+    runs = []
+    kinds: list[Kind] = [data["task"] or kind_of(table, label) for label in [[name] for name in named] or [None]]
+    columns = task_columns(table, kinds[0], **given)
+    for labels, kind in zip(columns.targets, kinds, strict=False):
+        own = replace(columns.inputs, kind=kind)
+        runs.append(_settled(deepcopy(settings), chosen, table, own, labels, len(columns.targets) > 1))
+    return runs
 
 
-def own_rows(options: DataOptions, source: str) -> TargetRows:
-    """Of the training file, or of a validation file, whose columns may have other names."""
-    inputs, columns = options.inputs, options.label_columns
-    if source == options.train:
-        return _rows(_table(source, options.sheet, options.header), inputs, columns, options.labels)
-    table = _table(source, None, options.header)
-    inputs = task_inputs(table, inputs, None, None, columns, "")
-    if options.kind == "classification":
-        columns = [trained_label(table, columns[0], inputs, flags="--data.")]
-    else:
-        columns = trained_targets(table, options.kind, columns[0], options.labels, inputs, None)
+def training_rows(options: DataOptions) -> TargetRows:
+    table = _table(str(options.train), options.sheet, options.header)
+    return _rows(table, options.inputs, options.label_columns, options.labels)
+
+
+def validation_rows(options: DataOptions) -> TargetRows:
+    """Its columns may have other names than the training file's."""
+    table, trained = _table(str(options.validation), options.validation_sheet, options.header), options.label_columns
+    try:
+        inputs = task_inputs(table, options.inputs, None, None, trained, "")
+        if options.kind == "classification":
+            columns = [trained_label(table, trained[0], inputs)]
+        else:
+            columns = trained_targets(table, options.kind, trained[0], options.labels, inputs, None)
+    except MVPError as error:
+        raise MVPError(
+            f"Cannot tell which of {listed(table.columns)} in {table.source} hold the text and the label. "
+            f"Name them as in the training file: {listed([*options.inputs.columns, *trained])}."
+        ) from error
     return _rows(table, inputs, columns, options.labels)
 
 
 def _settled(
-    settings: dict[str, Any], chosen: Collection[str], table: Table, columns: Columns, labels: list[str]
+    settings: dict[str, Any], chosen: Collection[str], table: Table, inputs: Inputs, labels: list[str], of_many: bool
 ) -> Any:
-    data, inputs = settings["data"], columns.inputs
-    try:
+    data = settings["data"]
+    if data["labels"] and "data.labels" not in chosen:
+        rows = _in_place_of_a_benchmarks(data, table, inputs, labels)
+    else:
         rows = _rows(table, inputs, labels, data["labels"])
-    except MVPError:
-        if not data["labels"] or "data.labels" in chosen:
-            raise
-        rows = _rows(table, inputs, labels, [])  # The labels were a benchmark's, and the file has its own.
-        data["auto_label_words"] = "names"
-    if len(columns.targets) > 1:
+    if of_many:
         settings["name"] = "_".join(filter(None, [settings["name"], labels[0]]))
     if "data.name" not in chosen:
         data["name"] = table.name
+    if data["text_pair"] and len(inputs.fields) == 1 and data["template"] == AUTO:
+        raise MVPError(f"This config is for pairs of texts, and {table.source} has one. Use --config custom.")
     # A benchmark's template names the benchmark's columns.
     for slot in SLOTS:
         if isinstance(data[slot], str) and data["auto_template"] and data[slot] not in SLOTS:
@@ -91,11 +108,31 @@ def _settled(
     return settings
 
 
+def _in_place_of_a_benchmarks(data: dict[str, Any], table: Table, inputs: Inputs, columns: list[str]) -> TargetRows:
+    """The labels are the file's. Those that the benchmark has too keep its label words."""
+    try:
+        rows = _rows(table, inputs, columns, [])
+    except MVPError:
+        if inputs.kind != "tagging":
+            raise
+        return _rows(table, inputs, columns, data["labels"])  # Tags that are numbers mean nothing without names.
+    if isinstance(data["auto_label_words"], list):
+        words = dict(zip(map(folded, data["labels"]), data["auto_label_words"], strict=False))
+        data["auto_label_words"] = [words.get(folded(name), spoken(name)) for name in rows.counts]
+    return rows
+
+
 def _rows(table: Table, inputs: Inputs, columns: list[str], known: list[str]) -> TargetRows:
-    surveyed, key = _surveyed.setdefault(table, {}), repr((inputs, columns))
+    surveyed, key = _surveys(table), repr((inputs, columns))
     if key not in surveyed or list(surveyed[key].counts) != known:
         surveyed[key] = target_rows(table, inputs, columns, known or None)
     return surveyed[key]
+
+
+@lru_cache(maxsize=2)
+def _surveys(table: Table) -> dict[str, TargetRows]:
+    """So that settling the settings and preparing the rows take one survey of a file, and give its notices once."""
+    return {}
 
 
 def _table(source: str, sheet: str | int | None, header: bool | None) -> Table:

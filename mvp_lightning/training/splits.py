@@ -20,7 +20,7 @@ from mvp_lightning.data.holdout import hold_out
 from mvp_lightning.data.inputs import Texts
 from mvp_lightning.errors import MVPError
 from mvp_lightning.training.options import DataOptions
-from mvp_lightning.training.own_file import own_rows
+from mvp_lightning.training.own_file import training_rows, validation_rows
 from mvp_lightning.training.sources import class_names, sample_order, sources_of, stamp
 
 log = logging.getLogger(__name__)
@@ -90,9 +90,9 @@ def _sizes(options: DataOptions, rows: int) -> tuple[int, int]:
 
 def _of_own_file(options: DataOptions) -> Splits:
     """The reported rows choose nothing, so the last epoch is kept unless selection rows are asked for."""
-    train, selection = _own_split(options, str(options.train)), None
+    train, selection = _own_split(options, training_rows(options), str(options.train), options.sheet), None
     if options.validation:
-        validation = _own_split(options, options.validation)
+        validation = _own_split(options, validation_rows(options), options.validation, options.validation_sheet)
         if shared := int(np.isin(_column(validation, "group"), _column(train, "group")).sum()):
             log.warning("%d validation rows have a text that is also trained on, which flatters the scores.", shared)
     else:
@@ -111,7 +111,8 @@ def _divided(split: Split, options: DataOptions, rows: int | None) -> tuple[Spli
     held = hold_out(_column(split, "stratum"), _column(split, "group"), options.sample_seed, rows)
     if not len(held):
         raise MVPError(
-            f"{options.train} has too few different texts to hold any out. Add rows, or pass --data.validation."
+            f"No row of {options.train} can be held out: that takes two different texts with one label, or for "
+            "questions, two contexts. Add rows, or pass --data.validation."
         )
     return split.only(np.setdiff1d(np.arange(len(split.table)), held)), replace(split.only(held), size=len(held))
 
@@ -120,9 +121,9 @@ def _column(split: Split, name: str) -> Indices:
     return split.table.with_format("numpy")[name][:]
 
 
-def _own_split(options: DataOptions, source: str) -> Split:
-    rows, inputs = own_rows(options, source), options.inputs
-    about = [stamp(source), options.sheet, options.header, repr(rows.inputs), options.label_columns, options.labels]
+def _own_split(options: DataOptions, rows: TargetRows, source: str, sheet: str | int | None) -> Split:
+    inputs = options.inputs
+    about = [stamp(source), sheet, options.header, repr(rows.inputs), options.label_columns, options.labels]
     table = Dataset.from_generator(lambda: _stored(rows, options), _OWN_FEATURES, fingerprint=Hasher.hash(about))
 
     def read(row: Mapping[str, Any]) -> tuple[Texts, Any]:

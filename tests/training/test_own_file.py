@@ -104,6 +104,34 @@ def test_each_label_column_gives_a_pack(own):
     assert sorted(path.name for path in run.parent.iterdir()) == ["reviews.csv", "run"]
 
 
+def test_each_label_column_has_its_own_kind_and_its_own_validation_column(own, tmp_path):
+    rows = table(40).assign(price=lambda rows: rows.id / 3)
+    run, _ = own(rows, "--data.label=[Mood, price]", ONE_STEP)
+    assert [next(iter(found)) for found in Predictor.load(run).predict(["a"])[0].values()] == ["label", "value"]
+    table(9).to_csv(tmp_path / "held.csv")
+    with pytest.raises(MVPError, match="has no column 'price'"):
+        own(rows, "--data.label=[Mood, price]", f"--data.validation={tmp_path / 'held.csv'}")
+
+
+def test_one_workbook_can_hold_both_splits(own, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        table(9, seed=1).to_excel(book, sheet_name="held", index=False)
+        table(20).to_excel(book, sheet_name="train", index=False)
+    run, _ = own(path, "--data.sheet=train", f"--data.validation={path}", "--data.validation_sheet=held", ONE_STEP)
+    assert (results(run)["train"]["rows"], results(run)["metrics"]["validation"]["rows"]) == (20, 9)
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"), [(["Contradiction", "fine"], ["No", "fine"]), (["0", "1"], ["0", "1"])], ids=str
+)
+def test_a_benchmarks_config_lends_its_recipe_but_not_its_labels(fit, tmp_path, labels, words):
+    rows = table(20).assign(Other=lambda rows: rows.Review + " story").replace({"bad": labels[0], "Good": labels[1]})
+    rows.to_csv(tmp_path / "pairs.csv", index=False)
+    run = fit("mnli", "method/fast", f"--data.train={tmp_path / 'pairs.csv'}")
+    manifest = json.loads((run / "pack/pack.json").read_text())
+    assert (manifest["labels"], manifest["label_words"]) == (labels, words)
+
+
 def test_a_users_file_reaches_wandb_only_on_request(own, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert not (own(table(20), ONE_STEP)[0] / "wandb_id").exists()

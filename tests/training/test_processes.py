@@ -68,7 +68,7 @@ def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, data_d
     """One pair of processes runs all the fits, since starting a process takes far longer than a fit."""
     cases = [[f"--config=method/{name}"] for name in ("mvp", "full", "classifier", "adapter", "prefix")]
     cases += [[f"--config=method/{name}"] for name in ("prompt", "lora", "bitfit")]
-    own_file = ["--config=custom", f"--data.train={data_dir}/sst2/train.parquet", "--data.labels=[]"]
+    own_file = ["--config=custom", f"--data.train={data_dir}/sst2/train.parquet"]
     cases += [["--config=method/fast"], [*own_file, "--data.eval_rows=9"]]
     cases += [["--model.method.lengths=[3]"], ["--model.method.lengths=[3,2,1]", "--model.method.beta=5"]]
     shared = [*UNEVEN, "--model.dropout=false", "--trainer.gradient_clip_val=0"]

@@ -49,8 +49,10 @@ def choose_columns(
             raise unsettled(table, "label", labels, f"{flags}label")
     if not first:
         found = text_columns(profiles(table, second + labels))
-        if (_match(table, SLOTS[0]) in found and len(found) > 2) or all(_match(table, slot) in found for slot in SLOTS):
-            found = [column for slot in SLOTS if (column := _match(table, slot)) and column in found]
+        if (matching(table, SLOTS[0]) in found and len(found) > 2) or all(
+            matching(table, slot) in found for slot in SLOTS
+        ):
+            found = [column for slot in SLOTS if (column := matching(table, slot)) and column in found]
         if not 1 <= len(found) <= (1 if second else 2):
             raise unsettled(table, "text", found, f"{flags}text (and {flags}text_pair for a pair)")
         first, second = found[:1], second or found[1:]
@@ -82,9 +84,9 @@ def trained_inputs(
     elif own := own_inputs(table, trained):
         inputs = own
     else:
-        taken = [_match(table, name) or "" for name in labels if not _POSITION.fullmatch(name)]
+        taken = [matching(table, name) or "" for name in labels if not _POSITION.fullmatch(name)]
         found = text_columns(profiles(table, taken)) if len(table.columns) > 1 else table.columns
-        missing = [name for name in trained.columns if not _match(table, name)]
+        missing = [name for name in trained.columns if not matching(table, name)]
         # With one of the trained columns in the file, the order of the others would be a guess.
         if len(found) != slots or (0 < len(missing) < len(trained.columns) and not _is_positional(trained)):
             raise _missing(table, (missing or trained.columns)[0], f"Name the text with {cure}.")
@@ -96,7 +98,7 @@ def trained_inputs(
 def own_inputs(table: Table, trained: Inputs) -> Inputs | None:
     """The trained columns, or `text` and `text_pair`, if the table has them."""
     for spelling in trained.spellings():
-        inputs = Inputs([[_match(table, name) or "" for name in slot] for slot in spelling.fields], trained.kind)
+        inputs = Inputs([[matching(table, name) or "" for name in slot] for slot in spelling.fields], trained.kind)
         # In files with no header, columns move when the labels are left out.
         known = text_columns(profiles(table)) if _is_positional(spelling) else table.columns
         if all(column in known for column in inputs.columns):
@@ -106,7 +108,7 @@ def own_inputs(table: Table, trained: Inputs) -> Inputs | None:
 
 def trained_label(table: Table, trained: str, inputs: Inputs, label: Named = None, *, flags: str = "--") -> str:
     """This table's column for the labels that were in the column `trained`."""
-    own = None if _POSITION.fullmatch(trained) else _match(table, trained)
+    own = None if _POSITION.fullmatch(trained) else matching(table, trained)
     found = resolve(table, label) or ([own] if own else _label_candidates(table, inputs.columns, has_text=True))
     if len(found) != 1:
         raise unsettled(table, "label", found, f"{flags}label")
@@ -131,7 +133,7 @@ def _is_positional(inputs: Inputs) -> bool:
     return all(map(_POSITION.fullmatch, inputs.columns))
 
 
-def _match(table: Table, name: str) -> str | None:
+def matching(table: Table, name: str) -> str | None:
     if name in table.columns:
         return name
     alike = [column for column in table.columns if _loose(column) == _loose(name)]
@@ -145,7 +147,7 @@ def _loose(name: str) -> str:
 def resolve(table: Table, named: Named) -> list[str]:
     columns = []
     for item in [] if named is None else [named] if isinstance(named, str | int) else named:
-        if column := _match(table, name := str(item)):
+        if column := matching(table, name := str(item)):
             columns.append(column)
         elif name.isdecimal() and 1 <= int(name) <= len(table.columns):
             columns.append(table.columns[int(name) - 1])

@@ -52,8 +52,9 @@ def grid_table(source: str, read: Callable[[], Iterable[Cells]], header: bool | 
                 yield line, dict(zip(names, cells, strict=False))
 
     table = Table(source, rows, list(names), unit)
-    if found is None:
-        log.info("%s: no header, so %s %d is data. If it is not, pass --header yes.", source, unit, head[0][0])
+    if found is None and header is None:
+        cure = "If it is not, pass --header yes (to `fit`, --data.header yes)."
+        log.info("%s: no header, so %s %d is data. %s", source, unit, head[0][0], cure)
     elif found:
         log.info("%s: the header is on %s %d, and what is above it was left out.", source, unit, header_line)
     for tally, sort in ((empty, "empty"), (repeated, "a copy of the header")):

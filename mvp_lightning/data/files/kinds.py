@@ -12,6 +12,7 @@ from mvp_lightning.data.files.columns import (
     Columns,
     Named,
     choose_columns,
+    matching,
     own_inputs,
     resolve,
     trained_inputs,
@@ -35,7 +36,7 @@ _LABEL_NAMES: dict[Kind, tuple[str, ...]] = {
     "multiple_choice": ("answer", "correct", "correct_answer_idx", "gold"),
 }
 _TEXT_NAMES: dict[Kind, tuple[str, ...]] = {
-    "tagging": ("tokens", "words"),
+    "tagging": ("tokens", "words", "text"),
     "qa": ("question", "query"),
     "multiple_choice": ("startphrase", "question", "text", "prompt"),
 }
@@ -50,7 +51,7 @@ def kind_of(table: Table, label: Named = None) -> Kind:
         parts = (_TEXT_NAMES["qa"], _CONTEXT_NAMES, _LABEL_NAMES["qa"])
         if all(_named(table, names) for names in parts) and not _choice_columns(table) and _answers_are_spans(table):
             return "qa"
-    if _choice_columns(table) and (labels or _named(table, _LABEL_NAMES["multiple_choice"])):
+    if any(_names_choices(table, column) for column in labels or _named(table, _LABEL_NAMES["multiple_choice"])):
         return "multiple_choice"
     lists = [column for column in labels or table.columns if _is_lists(table, column)]
     if lists and (labels or not label_columns(found := profiles(table, lists), text_columns(found))):
@@ -76,7 +77,13 @@ def task_columns(
     """Like `choose_columns`, for any kind."""
     if kind == "classification":
         return choose_columns(table, text, text_pair, label, flags=flags, needs_label=needs_label)
-    log.info("%s: read as a task of the kind %s.", table.source, kind)
+    log.info("%s: read as a task of the kind %s. %stask names another.", table.source, kind, flags)
+    return _columns(table, kind, text, text_pair, label, flags, needs_label)
+
+
+def _columns(
+    table: Table, kind: Kind, text: Named, text_pair: Named, label: Named, flags: str, needs_label: bool
+) -> Columns:
     first, second = resolve(table, text), resolve(table, text_pair)
     if kind in _TEXT_NAMES:
         first = first or _named(table, _TEXT_NAMES[kind])[:1]
@@ -102,9 +109,12 @@ def task_inputs(
     table: Table, trained: Inputs, text: Named, text_pair: Named, labels: Sequence[str], task: str
 ) -> Inputs:
     """Like `trained_inputs`, for any kind."""
-    if trained.kind not in _TEXT_NAMES or (not text and not text_pair and own_inputs(table, trained)):
+    own = None if text or text_pair else own_inputs(table, trained)
+    if own and trained.kind == "multiple_choice" and set(own.fields[1]) < set(more := _choice_columns(table)):
+        text, text_pair = own.fields[0], more
+    elif own or trained.kind not in _TEXT_NAMES:
         return replace(trained_inputs(table, trained, text, text_pair, labels=labels, task=task), kind=trained.kind)
-    return task_columns(table, trained.kind, text, text_pair, flags="--", needs_label=False).inputs
+    return _columns(table, trained.kind, text, text_pair, None, "--", needs_label=False).inputs
 
 
 def target_columns(table: Table, kind: Kind, taken: Sequence[str]) -> list[str]:
@@ -112,10 +122,10 @@ def target_columns(table: Table, kind: Kind, taken: Sequence[str]) -> list[str]:
     if named := [column for column in _named(table, (*LABEL_NAMES, *_LABEL_NAMES[kind])) if column not in taken]:
         return named[:1]
     free = [column for column in table.columns if column not in taken]
-    if kind == "regression":
-        return [column for column in free if _is_measured(table, column)]
-    lists = [column for column in free if _is_lists(table, column)]
-    return lists[-1:] if kind == "tagging" else lists
+    fitting = [column for column in free if (_is_measured if kind == "regression" else _is_lists)(table, column)]
+    if not fitting and kind in ("regression", "multi_label"):
+        return label_columns(found := profiles(table, taken), text_columns(found))
+    return fitting[-1:] if kind == "tagging" else fitting
 
 
 def _named(table: Table, names: Sequence[str]) -> list[str]:
@@ -153,6 +163,17 @@ def _answers_are_spans(table: Table) -> bool:
     return sum(inside) > 0.8 * len(inside)
 
 
+def _names_choices(table: Table, column: str) -> bool:
+    """Mostly numbers, letters or the choices themselves. Other labels are classes, whatever stands beside them."""
+    choices = _choice_columns(table)
+    answers = [(text, row) for row in table.sample[:200] if (text := cell_text(row.get(column)).strip())]
+    fitting = [
+        len(text) == 1 or NUMBER.fullmatch(text) or any(text in cell_text(row.get(name)) for name in choices)
+        for text, row in answers
+    ]
+    return bool(choices) and sum(map(bool, fitting)) > len(fitting) / 2
+
+
 def _choice_columns(table: Table) -> list[str]:
     """In the order of their numbers or letters, which is what a label counts in."""
     places = {column: match[2] for column in table.columns if (match := _ONE_CHOICE.fullmatch(folded(column)))}
@@ -169,8 +190,8 @@ def trained_targets(
         if len(named) > 1 and kind != "multi_label":
             raise MVPError("A pack is scored on one label column. Name one with --label.")
         return named
-    if kind == "multi_label" and set(labels) <= set(table.columns):
-        return list(labels)
+    if kind == "multi_label" and (trained in labels or all(matching(table, name) for name in labels)):
+        return resolve(table, labels)  # A column for each label, of which none may be missing.
     found = [trained] if trained in table.columns else target_columns(table, kind, inputs.columns)
     if len(found) != 1:
         raise unsettled(table, "label", found, "--label")

@@ -22,7 +22,7 @@ def row_texts(table: Table, inputs: Inputs, line: int, cells: Mapping[str, Any])
     try:
         return inputs.texts(cells)
     except MVPError as error:
-        raise MVPError(f"{table.where(line)}: {error} Name another column as the text.") from error
+        raise MVPError(f"{table.where(line)}: {error} Correct it, or name another column as the text.") from error
 
 
 class LabelledRows:

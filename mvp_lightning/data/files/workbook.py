@@ -42,7 +42,12 @@ def _first_table(path: Path, book: Any) -> str:
     if not filled:
         raise no_rows(str(path))
     if filled[1:]:
-        log.warning("%s: reading the sheet %r. For %s, pass --sheet.", path, filled[0], listed(filled[1:]))
+        log.warning(
+            "%s: reading the sheet %r. For %s, pass --sheet (to `fit`, --data.sheet).",
+            path,
+            filled[0],
+            listed(filled[1:]),
+        )
     return filled[0]
 
 
