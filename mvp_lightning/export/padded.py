@@ -11,6 +11,7 @@ from mvp_lightning.model.attention import Context, Scoring, fused
 from mvp_lightning.model.baselines import Prompt
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.mixture import MVP
+from mvp_lightning.model.read_only import blend
 from mvp_lightning.tasks.task_model import TaskModel
 
 
@@ -81,7 +82,10 @@ class PaddedModel(nn.Module):
             answer = prompts[0][:, -1] if self.model.backbone.family.causal else _at(texts[0], mask_at)
             return Branches.single(_at(texts[0], summary_at) + prompts[0].mean(1), answer)
         shares = (rows.mask / rows.mask.sum(1, keepdim=True))[..., None]
-        pooled = [(final * shares).sum(1) if method.pooling == "mean" else _at(final, summary_at) for final in texts]
+        if method.pooling == "mean":
+            pooled = [blend((final * shares).sum(1), (text * shares).sum(1)) for final in texts]
+        else:
+            pooled = [_at(final, summary_at) for final in texts]
         return method.branches(torch.stack(pooled, 1), torch.cat(prompts, 1))
 
     def _layer(self, index: int, states: Tensor, rows: _Rows) -> Tensor:

@@ -159,7 +159,7 @@ class Prompt(MVP):
         super().__init__(lengths=[_checked("length", length)])
 
     def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
-        first, mask, prompt, text = yield from equations.encode(backbone, batch, self.bank, self.per_token)
+        first, mask, prompt, text, _ = yield from equations.encode(backbone, batch, self.bank, self.per_token)
         # A decoder's text comes before the prompt, and cannot see it.
         answer = prompt[:, -1] if backbone.family.causal else mask[:, 0]
         return Branches.single(first[:, 0] + prompt.mean(1), answer, None if text is None else text[:, 0])

@@ -23,6 +23,7 @@ class Encoded(NamedTuple):
     mask: Tensor  # (batch, K, dim), the template's mask token in each branch
     prompts: Tensor  # (batch, prompt tokens, dim), the K prompts end to end
     text: Tensor | None  # (tokens, K, dim), if every token was asked for
+    entering: Tensor  # (tokens, dim), the text as the prompts join it
 
 
 def encode(backbone: Backbone, batch: Sequence[Tokens], bank: PromptBank, every_token: bool = False) -> Pass[Encoded]:
@@ -55,7 +56,7 @@ def encode(backbone: Backbone, batch: Sequence[Tokens], bank: PromptBank, every_
     final = yield from last_layer(backbone, states, branches, torch.cat([part.flatten() for part in wanted]))
     shares = final.split([part.numel() for part in wanted])
     first, mask, prompts, *rest = (share.unflatten(0, part.shape) for share, part in zip(shares, wanted, strict=True))
-    return Encoded(first, mask, prompts, rest[0] if rest else None)
+    return Encoded(first, mask, prompts, rest[0] if rest else None, text)
 
 
 def classify(head: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:

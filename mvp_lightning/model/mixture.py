@@ -13,7 +13,7 @@ from mvp_lightning.model.passes import Pass
 from mvp_lightning.model.pool import Pool
 from mvp_lightning.model.prompts import PromptBank, Start
 from mvp_lightning.model.ragged import Ragged
-from mvp_lightning.model.read_only import Asker, Pooling, Reader, View, prompt_pass, read_text
+from mvp_lightning.model.read_only import Asker, Pooling, Reader, View, blend, prompt_pass, read_text
 from mvp_lightning.tokens import Tokens
 
 MOST_PROMPT_TOKENS = 4096
@@ -43,7 +43,7 @@ class MVP(Method):
         deep: Add a learned offset to each prompt token before each of its layers.
         start: Prompts start as random common tokens, as Gaussian noise, or from each row's mask token.
         pooling: What a plain head reads of the text: by default its first token. With 'mean', for sentence encoders,
-            it reads the text's embedding, and a prompt's state is added through a gain that starts at zero.
+            its mean states at the entry and at the end, to which a prompt's is added through a gain that starts at 0.
     """
 
     def __init__(
@@ -95,9 +95,10 @@ class MVP(Method):
             [prompts] = yield from prompt_pass(backbone, batch, reading, [asker])
             return self.branches(reading.text_states[:, None], prompts)
         every_token = self.per_token or self.pooling == "mean"
-        pooled, _, prompts, text = yield from equations.encode(backbone, batch, self.bank, every_token)
+        pooled, _, prompts, text, entering = yield from equations.encode(backbone, batch, self.bank, every_token)
         if text is not None and self.pooling == "mean":
-            pooled = Ragged([len(row.ids) for row in batch], backbone.device).mean(text)
+            mean = Ragged([len(row.ids) for row in batch], backbone.device).mean
+            pooled = blend(mean(text), mean(entering)[:, None])
         return self.branches(pooled, prompts, text)
 
     def branches(self, text: Tensor, prompts: Tensor, tokens: Tensor | None = None) -> Branches:

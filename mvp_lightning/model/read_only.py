@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mvp_lightning.model.attention import Attention, Context, KeysOnly
@@ -59,26 +60,41 @@ def text_pass(backbone: Backbone, batch: Sequence[Tokens], views: Sequence[View]
     anchors = backbone.anchors(batch)
     first_at, mask_at = send(rows.starts[:, None] + anchors, backbone.device).unbind(1)
     lowest, last = min(view.entry for view in views), backbone.depth - 1
-    mask_states, projections = [], list[Tensor]()
-    for layer in range(last):
+    blending = {view.entry for view in views if view.pooling == "mean"}
+    mask_states, entry_means, projections = [], {}, list[Tensor]()
+    for layer in range(backbone.depth):
         mask_states.append(states[mask_at])
-        states = yield Step(layer, states, Attention(rows), projections if layer >= lowest else None)
-    mask_states.append(states[mask_at])
+        if layer in blending:
+            entry_means[layer] = rows.mean(states)
+        if layer < last:
+            states = yield Step(layer, states, Attention(rows), projections if layer >= lowest else None)
 
-    if any(view.pooling == "mean" for view in views):
+    if blending:
         states = yield Step(last, states, Attention(rows), projections)
-        pooled = {"first": states[first_at], "mean": rows.mean(states)}
+        first, final = states[first_at], rows.mean(states)
     else:
         yield Step(last, states, KeysOnly(rows.positions), projections)
         # The first token's own key and value are in the context already.
         nothing = torch.zeros(1, 1, 1, dtype=torch.bool, device=backbone.device)
         alone = Ragged([1] * len(batch), backbone.device, anchors[:, 0])
         attention = Attention(alone, [Context.of(projections[-2], projections[-1], rows)], within=nothing)
-        pooled = {"first": (yield Step(last, states[first_at], attention))}
+        first = yield Step(last, states[first_at], attention)
     return {
-        view: Reading(mask_states[view.entry], pooled[view.pooling], projections[2 * (view.entry - lowest) :])
+        view: Reading(
+            mask_states[view.entry],
+            blend(final, entry_means[view.entry]) if view.pooling == "mean" else first,
+            projections[2 * (view.entry - lowest) :],
+        )
         for view in views
     }
+
+
+def blend(final: Tensor, entry: Tensor) -> Tensor:
+    """A text's mean state after the last layer, plus that at the prompts' first, made equally long.
+
+    The last layers of a sentence encoder keep a text's topic, and lose much of its wording and its tone.
+    """
+    return final + F.normalize(entry, dim=-1) * final.norm(dim=-1, keepdim=True)
 
 
 def prompt_pass(

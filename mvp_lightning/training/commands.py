@@ -140,8 +140,11 @@ def _command_line(command: str, args: Sequence[str]) -> CommandLine:
 
 
 def _is_bare_resume(cli: CommandLine) -> bool:
-    """With a checkpoint and no config, the settings come from the checkpoint."""
-    return bool(cli.ckpt_path) and not (cli.settings["data"]["name"] or cli.settings["data"]["train"])
+    """With a checkpoint and no config, the settings come from the checkpoint, and flags say what has moved."""
+    data = cli.settings["data"]
+    # `last` may find no checkpoint, and must then start on the file.
+    starts_from_file = data["train"] and (cli.stack.has_configs or cli.ckpt_path == LAST)
+    return bool(cli.ckpt_path) and not (data["name"] or starts_from_file)
 
 
 def _parse(command: str, args: Sequence[str]) -> tuple[CommandLine, Path | None, dict[str, Any] | None]:

@@ -28,6 +28,8 @@ class Stack:
     chosen: set[str] = field(default_factory=set)
     """The dotted keys that the user has set, as opposed to a shipped config."""
 
+    has_configs: bool = False
+
     @classmethod
     def of(cls, args: Sequence[str], base: Mapping[str, Any] | None = None) -> "Stack":
         """Later configs override earlier ones, and flags override both, wherever they stand."""
@@ -37,6 +39,7 @@ class Stack:
         for flag, value, words in _options(args):
             if flag in ("--config", "-c"):
                 stack.add_file(value)
+                stack.has_configs = True
             elif _is_method(flag.removeprefix("--")):
                 method_flags.append({flag.removeprefix("--"): _parsed(flag, value)})
             else:

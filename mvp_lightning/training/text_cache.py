@@ -14,7 +14,7 @@ from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.options import CacheOptions
 
 DEFAULT_DISK_GB = 10.0
-_LAYOUT = 2
+_LAYOUT = 3
 """Part of every key. Raise it when an entry's contents change."""
 
 

@@ -14,7 +14,15 @@ from tests.families import SHAPES, write_family
 from tests.tiny import FAST, TEXTS, task_model
 
 PAGE = Path(__file__).parents[2] / "docs/serving.md"
-METHODS = [FAST, FAST | {"pooling": "mean"}, {"name": "mvp", "lengths": [3, 2]}, {"name": "prompt"}, {"name": "prefix"}]
+MEAN = FAST | {"pooling": "mean"}
+METHODS = [
+    FAST,
+    MEAN,
+    MEAN | {"read_only": False},
+    {"name": "mvp", "lengths": [3, 2]},
+    {"name": "prompt"},
+    {"name": "prefix"},
+]
 
 
 @pytest.mark.parametrize("recipe", ["pack", "pair_pack"])

@@ -114,3 +114,13 @@ def test_another_model_is_refused_by_name(tmp_path, kind, options, name):
     AutoConfig.for_model(kind, **options).save_pretrained(tmp_path)
     with pytest.raises(MVPError, match=f"'{name}' are not supported"):
         BackboneSource(str(tmp_path))
+
+
+@torch.no_grad()
+def test_mean_pooling_starts_as_the_stock_models_states_at_the_entry_and_the_end(family):
+    (folder, stock), method = family, build_method(FAST | {"pooling": "mean"})
+    method.attach(backbone := BackboneSource(str(folder)).load()[0])
+    for row, ours in zip(rows := rows_for(backbone), method(backbone, rows).summary, strict=True):
+        output = stock(torch.tensor([row.ids]), output_hidden_states=True)
+        entry, final = output.hidden_states[1][0].mean(0), output.last_hidden_state[0].mean(0)
+        torch.testing.assert_close(ours[1], final + entry * final.norm() / entry.norm(), atol=1e-4, rtol=0)

@@ -1,0 +1,35 @@
+"""Format 2: task kinds, and runs on a user's file. Never write these files again. The backbone is format 1's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mvp_lightning import Predictor
+from tests.tiny import largest_gap
+
+FILES, BACKBONE = Path(__file__).parent / "format_2", Path(__file__).parent / "format_1/backbone"
+EXPECTED = json.loads((FILES / "predictions.json").read_text())
+
+
+def gap(run, name):
+    found = Predictor.load(run, backbone=BACKBONE).predict(EXPECTED[name]["rows"])
+    return largest_gap(found, EXPECTED[name]["predictions"])
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_pack_predicts_as_it_did(name):
+    assert gap(FILES / "finished" / name, name) < 1e-4
+
+
+def test_a_checkpoint_resumes(mvp, tmp_path):
+    run = shutil.copytree(FILES / "interrupted", tmp_path / "run")
+    moved = ["--model.backbone", BACKBONE, "--data.train", FILES / "reviews.csv"]
+    mvp("fit", "--ckpt_path", run / "checkpoints/last.ckpt", *moved)
+    assert json.loads((run / "metrics.json").read_text())["train"]["resumed_from_step"] == 1
+    assert gap(run, "custom") < 1e-3
+
+
+def test_run_directories_are_reported(mvp, tmp_path):
+    assert mvp("report", FILES / "finished", "--out", tmp_path).startswith(f"{len(EXPECTED)} runs")
