@@ -1,10 +1,12 @@
 """The `mvp` command. A subcommand's module is imported only when it runs, so `mvp --help` is instant."""
 
+import gc
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from mvp_lightning import __version__
 from mvp_lightning.errors import MVPError
@@ -34,13 +36,25 @@ def _usage() -> str:
     )
 
 
+def _imported(name: str) -> ModuleType:
+    """Collecting garbage among the libraries' objects, which all stay, takes seconds at the start and at the exit."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
+
+
 def run(args: Sequence[str]) -> None:
     if not args or args[0] in ("-h", "--help"):
         print(_usage())
     elif args[0] == "--version":
         print(__version__)
     elif args[0] in COMMANDS:
-        getattr(import_module(f"mvp_lightning.{COMMANDS[args[0]][0]}"), args[0])(args[1:])
+        getattr(_imported(f"mvp_lightning.{COMMANDS[args[0]][0]}"), args[0])(args[1:])
     else:
         raise MVPError(f"Unknown command '{args[0]}'. The commands are: {', '.join(COMMANDS)}.")
 

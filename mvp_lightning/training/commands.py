@@ -58,9 +58,10 @@ def fit_runs(args: Sequence[str]) -> list[Finished]:
     if len(runs) > 1:
         if cli.ckpt_path not in (None, LAST):
             raise MVPError("Several label columns make several runs. Continue them all with --ckpt_path last.")
-        home = Path(cli.run_dir or RunDir.new(runs[0].settings["data"]["name"]).path)
+        home = RunDir(cli.run_dir) if cli.run_dir else RunDir.new(runs[0].settings["data"]["name"])
+        home.require_no_run()
         for run, folder in zip(runs, folder_names(run.settings["data"]["label"] for run in runs), strict=True):
-            run.run_dir = str(home / folder)
+            run.run_dir = str(home.path / folder)
             _check(run)
     return [_fit(*_resumed("fit", args, run)) for run in runs]
 

@@ -47,7 +47,9 @@ def runs_on_own_file(settings: dict[str, Any], chosen: Collection[str]) -> list[
         # Found by contents, one label's column could be taken for another's.
         resolve(_table(data["validation"], data["validation_sheet"], data["header"]), named)
     runs = []
-    kinds: list[Kind] = [data["task"] or kind_of(table, label) for label in [[name] for name in named] or [None]]
+    kinds: list[Kind] = [data["task"] or kind_of(table, [name]) for name in named] or [
+        data["task"] or kind_of(table, None)
+    ]
     columns = task_columns(table, kinds[0], **given)
     for labels, kind in zip(columns.targets, kinds, strict=False):
         own = replace(columns.inputs, kind=kind)

@@ -81,6 +81,8 @@ class RunDir:
         """A run may continue in its own directory, or start again there if it had saved nothing."""
         if self.path.exists() and not self.path.is_dir():
             raise MVPError(f"--run_dir {self.path} is a file.")
+        if inner := self._run_on_a_file_inside():  # `--pack` would no longer find it under this one.
+            raise MVPError(f"{self.path} already holds the run '{inner}'. Choose a new --run_dir.")
         saved = self.checkpoint.exists() or self.pack.exists()
         same = self.config.is_file() and not changes(configs.read_yaml(self.config), settings)
         if not self.metrics.exists():
@@ -91,6 +93,17 @@ class RunDir:
                     f"{self.path} already holds this run, unfinished. Continue it with --ckpt_path {self.checkpoint}."
                 )
         raise MVPError(f"{self.path} already holds another run. Choose a new --run_dir.")
+
+    def require_no_run(self) -> None:
+        """For a folder that is to hold one run for each label column."""
+        if self.path.is_file() or self.config.exists():
+            raise MVPError(f"{self.path} is a file, or already holds another run. Choose a new --run_dir.")
+
+    def _run_on_a_file_inside(self) -> str | None:
+        for run in (RunDir(pack.parent) for pack in self.path.glob("*/pack")):
+            if run.config.is_file() and configs.flatten(configs.read_yaml(run.config)).get("data.train"):
+                return run.path.name
+        return None
 
     @contextmanager
     def claimed(self, settings: Mapping[str, Any], checkpoint: Path | None) -> Iterator[None]:

@@ -25,13 +25,13 @@ METHODS = [
 ]
 
 
-@pytest.mark.parametrize("recipe", ["pack", "pair_pack"])
-def test_the_documented_program_gives_the_packs_scores(recipe, request, mvp, tmp_path):
-    pack, program = request.getfixturevalue(recipe), {}
+@pytest.mark.parametrize("words", [["sst2", "method/fast"], ["mnli", "--model.method.lengths=[5,2]"]], ids=str)
+def test_the_documented_program_gives_the_packs_scores(words, fit, mvp, tmp_path):
+    pack, program = fit(*words, "--model.backbone=tiny", "--data.train_rows=8", "--data.eval_rows=2"), {}
     mvp("export", "--pack", pack, "--format=onnx", "--out", tmp_path)
     exec(re.search(r"```python\n(# onnx_scores.py.*?)```", PAGE.read_text(), re.S)[1], program)
     task = json.loads((tmp_path / "task.json").read_text())
-    texts = [*filter(None, TEXTS), "a <mask> or </s> is text"]
+    texts = [*TEXTS[:3], "a <mask> or </s> is text"]
     rows = [dict(zip(["text", "text_pair"], [text, "great"][: len(task["fields"])], strict=False)) for text in texts]
     for batch in (rows, rows[:1]):
         expected = [[row["scores"][label] for label in task["labels"]] for row in Predictor.load(pack).predict(batch)]

@@ -104,6 +104,16 @@ def test_each_label_column_gives_a_pack(own):
     assert sorted(path.name for path in run.parent.iterdir()) == ["reviews.csv", "run"]
 
 
+@pytest.mark.parametrize("labels", [("[Mood, Again]", "Mood"), ("Mood", "[Mood, Again]")], ids=str)
+def test_a_run_is_not_hidden_by_one_around_or_inside_it(fit, tmp_path, labels):
+    table(20).assign(Again=lambda rows: rows.Mood).to_csv(path := tmp_path / "rows.csv", index=False)
+    first, second = (("custom", f"--data.train={path}", ONE_STEP, f"--data.label={label}") for label in labels)
+    tasks = Predictor.load(run := fit(*first)).tasks
+    with pytest.raises(MVPError, match="already holds"):
+        fit(*second, run_dir=run)
+    assert Predictor.load(run).tasks == tasks
+
+
 def test_each_label_column_has_its_own_kind_and_its_own_validation_column(own, tmp_path):
     rows = table(40).assign(price=lambda rows: rows.id / 3)
     run, _ = own(rows, "--data.label=[Mood, price]", ONE_STEP)
