@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.workload import DEVICE, best_seconds
 from mvp_lightning import Predictor
@@ -43,11 +43,10 @@ def mixed_batch(predictor: Predictor, texts: list[str]) -> dict[str, float]:
 
 @torch.inference_mode()
 def mixed_lora(backbone: str, texts: list[str]) -> dict[str, float]:
-    """In batches sorted by length, with `adapter_names` only where a batch is mixed."""
+    """In batches sorted by length. The encoder alone is timed, since peft cannot mix RoBERTa's classification heads."""
     tokenizer, names = AutoTokenizer.from_pretrained(backbone), [f"task{at}" for at in range(MIXED_PACKS)]
-    config = LoraConfig(task_type="SEQ_CLS", r=8, target_modules=["query", "value"])
-    stock = AutoModelForSequenceClassification.from_pretrained(backbone, num_labels=4, dtype=torch.float32)
-    model = get_peft_model(stock, config, names[0])
+    config = LoraConfig(r=8, target_modules=["query", "value"])
+    model = get_peft_model(AutoModel.from_pretrained(backbone, dtype=torch.float32), config, names[0])
     for name in names[1:]:
         model.add_adapter(name, config)
     model.to(DEVICE).eval()
@@ -57,7 +56,7 @@ def mixed_lora(backbone: str, texts: list[str]) -> dict[str, float]:
         for at in range(0, len(texts), BATCH):
             batch = tokenizer(texts[at : at + BATCH], padding=True, return_tensors="pt").to(DEVICE)
             mixing = {"adapter_names": tasks[at : at + BATCH]} if len(set(tasks)) > 1 else {}
-            model(**batch, **mixing).logits.softmax(-1).tolist()
+            model(**batch, **mixing).last_hidden_state[:, 0, 0].tolist()
 
     return _rates(predict, names, len(texts))
 
