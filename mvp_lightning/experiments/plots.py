@@ -1,6 +1,7 @@
 """The pictures of reports and analyses."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,23 @@ def by_method(found: Found, path: Path) -> None:
         axes.set_yticks(range(len(rows)), [row.label for row in rows])
         axes.grid(axis="y", color="0.92")
     figure.legend(marks.values(), marks, loc="outside lower center", ncols=2, frameon=False)
+    _save(figure, path)
+
+
+def by_time(found: Found, path: Path) -> None:
+    """Table 3's accuracies against their training times. A method that does not train has no place on it."""
+    benchmarks, marks = _benchmarks(found), {}
+    figure, panels = _panels([paper.BENCHMARKS[name] for name in benchmarks], height=4.4, width=3.4)
+    for axes, benchmark in zip(panels, benchmarks, strict=True):
+        for place, (row, marker) in enumerate(zip(paper.TABLE_3.rows, cycle("osD^"))):
+            if (cell := found.get((row.label, benchmark))) and cell.share:
+                score = average({benchmark: cell}).mean
+                (marks[row.label],) = axes.plot(cell.seconds, score, marker, color=f"C{place}")
+        axes.set(xlabel="Training time, s", xmargin=0.1, ymargin=0.1)
+        axes.set_xlim(left=0)
+        axes.grid(color="0.92")
+    panels[0].set_ylabel("Accuracy, %")
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=min(4, 1 + len(panels)), frameon=False)
     _save(figure, path)
 
 

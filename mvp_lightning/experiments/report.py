@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from mvp_lightning import atomic
 from mvp_lightning.arguments import Parser, user_path
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.experiments import gates, glue, paper, plots, results
+from mvp_lightning.experiments import archive, gates, glue, paper, plots, results
 from mvp_lightning.experiments.cells import Cell, Cells
 from mvp_lightning.experiments.tables import Table
 from mvp_lightning.packs.loading import Host
@@ -21,14 +22,16 @@ from mvp_lightning.training.records import Record, finished_runs
 log = logging.getLogger(__name__)
 ANALYSIS = "analysis.json"
 _SWEEP_ID = re.compile(r"([\w.-]+/[\w.-]+/)?[a-z0-9]{8}")
-_PLOTS = {"table3": plots.by_method, "figure2": plots.by_length}
+_PLOTS = {"table3": {"table3": plots.by_method, "time": plots.by_time}, "figure2": {"figure2": plots.by_length}}
+"""For a table, its pictures by name."""
 
 
 def report(args: Sequence[str]) -> None:
     """Draw the paper's tables and figures from finished runs, in Markdown, CSV, LaTeX and PNG."""
     parser = Parser("report", report.__doc__)
-    parser.add_argument("source", nargs="+", help="Folders of runs, or W&B sweeps as ENTITY/PROJECT/ID.")
-    parser.add_argument("--out", type=user_path, help="Default: the first folder, or reports/ID.")
+    parser.add_argument("source", nargs="+", help="Folders of runs, files from --keep, or ENTITY/PROJECT/SWEEP_ID.")
+    parser.add_argument("--out", type=user_path, help="Default: the first folder, or reports/NAME.")
+    parser.add_argument("--keep", type=user_path, help="A .jsonl file to add the runs' settings and results to.")
     parser.add_argument("--analyze", action="store_true", help="Run the gate analysis that Table 7 still lacks.")
     options = parser.parse_args(args)
     options.source = [str(user_path(source)) for source in options.source]
@@ -36,11 +39,13 @@ def report(args: Sequence[str]) -> None:
     if not records:
         raise MVPError(f"There is no finished run in {', '.join(options.source)}.")
     first = Path(options.source[0])
-    out = options.out or (first if first.is_dir() else Path("reports", first.name))
+    out = options.out or (first if first.is_dir() else Path("reports", first.stem))
     cells = Cells(records)
+    if options.keep and options.keep.exists():
+        archive.read(options.keep)  # Some other file is refused before the long work.
 
     tables: list[Table] = []
-    pictures: set[str] = set()
+    pictures: dict[str, list[str]] = defaultdict(list)
     shown: list[Cell] = []
     for layout in paper.LAYOUTS:
         found = results.find_cells(cells, layout)
@@ -48,9 +53,9 @@ def report(args: Sequence[str]) -> None:
         if len({label for label, _ in found}) > (layout.name == "regularisers"):
             tables.append(results.accuracy_table(layout, found, cells))
             shown += found.values()
-            if layout.name in _PLOTS:
-                _PLOTS[layout.name](found, out / f"{layout.name}.png")
-                pictures.add(layout.name)
+            for name, plot in _PLOTS.get(layout.name, {}).items():
+                plot(found, out / f"{name}.png")
+                pictures[layout.name].append(name)
     if glue_cells := glue.find_cells(cells):
         tables.append(glue.table(glue_cells))
         shown += glue_cells.values()
@@ -58,21 +63,25 @@ def report(args: Sequence[str]) -> None:
         after = sum(table.name.startswith("table") for table in tables)
         tables.insert(after, results.gate_table(analyses))
         plots.gate_weights({paper.BENCHMARKS[name]: found for name, found in analyses.items()}, out / "table7.png")
-        pictures.add("table7")
+        pictures["table7"].append("table7")
     tables = [results.conditions_table(shown or cells.everything), *tables, results.every_run_table(cells)]
 
     sections = ["# Results\n\nRows marked 'the paper's' are the paper's figures. A cell with no run is empty.\n"]
     for table in tables:
         atomic.write_text(out / f"{table.name}.csv", table.csv())
         atomic.write_text(out / f"{table.name}.tex", table.latex())
-        sections.append(table.markdown() + f"\n![{table.title}]({table.name}.png)\n" * (table.name in pictures))
+        sections.append(table.markdown() + "".join(f"\n![{table.title}]({png}.png)\n" for png in pictures[table.name]))
     atomic.write_text(out / "report.md", "\n".join(sections))
+    if options.keep:
+        archive.add(options.keep, records)
     print(f"{len(records)} runs: {out / 'report.md'}")
 
 
 def _records(source: str) -> list[Record]:
     if Path(source).is_dir():
         return finished_runs(Path(source))
+    if Path(source).is_file():
+        return archive.read(Path(source))
     if not _SWEEP_ID.fullmatch(source):
         raise MVPError(f"'{source}' is neither a folder nor a W&B sweep, which is written ENTITY/PROJECT/ID.")
     import wandb
@@ -94,13 +103,15 @@ def _analyses(cells: Cells, make_missing: bool) -> dict[str, dict[str, Any]]:
     found = {}
     for (label, benchmark), cell in results.find_cells(cells, paper.TABLE_3).items():
         run = min(cell.runs, key=lambda run: run.settings["seed_everything"])
-        if label != "MVP" or not run.path:
+        if label != "MVP":
             continue
-        if make_missing and not (run.path / ANALYSIS).is_file():
+        if run.path and make_missing and not (run.path / ANALYSIS).is_file():
             log.info("Analysing the gate of %s", run.path)
             rows = gates.benchmark_rows(DataOptions(**run.settings["data"]), None, None)
             (pack,) = Host([run.path]).packs.values()
             atomic.write_json(run.path / ANALYSIS, gates.analyse(pack, rows))
-        if (run.path / ANALYSIS).is_file():
-            found[benchmark] = json.loads((run.path / ANALYSIS).read_bytes())
+        if run.path and (run.path / ANALYSIS).is_file():
+            run.analysis = json.loads((run.path / ANALYSIS).read_bytes())
+        if run.analysis:
+            found[benchmark] = run.analysis
     return found

@@ -23,7 +23,9 @@ class Record:
     """The contents of `metrics.json`."""
     finished_at: float
     path: Path | None = None
-    """`None` for a run that is known only from W&B."""
+    """`None` for a run that is known only from W&B, or from a file of kept runs."""
+    analysis: dict[str, Any] | None = None
+    """Of its gate, once a report has asked for it."""
 
     @property
     def selection_rank(self) -> tuple[float, float]:
@@ -40,12 +42,17 @@ def selection_rank(scores: Mapping[str, float]) -> tuple[float, float]:
     return scores.get(name, 0) * (-1 if name == "mae" else 1), -scores.get("loss", 0)
 
 
+def is_ours(settings: Mapping[str, Any]) -> bool:
+    """Other tools write a `config.yaml` and a `metrics.json` too."""
+    return "checkpoint_steps" in settings
+
+
 def finished_runs(root: Path) -> list[Record]:
     """At any depth, oldest first."""
     records = []
     for run in (RunDir(path.parent) for path in root.rglob("metrics.json")):
         settings = configs.read_yaml(run.config) if run.config.is_file() else {}
-        if "checkpoint_steps" not in settings:  # Another tool's files.
+        if not is_ours(settings):
             continue
         try:
             records.append(

@@ -108,6 +108,39 @@ def test_table_7_comes_from_an_analysis_of_the_run(add, mvp, tmp_path):
     assert (tmp_path / "table7.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_kept_runs_draw_the_same_report_without_their_folders(add, mvp, tmp_path):
+    add("runs/first", 0.5)
+    add("runs/second", 0.7, seed=1)
+    kept = tmp_path / "kept.jsonl"
+    mvp("report", tmp_path / "runs", "--analyze", "--keep", kept, "--out", tmp_path / "then")
+    shutil.rmtree(tmp_path / "runs")
+    mvp("report", kept, "--out", tmp_path / "now")
+    text = (tmp_path / "now/report.md").read_text()
+    assert text == (tmp_path / "then/report.md").read_text()
+    assert all(part in text for part in ("60.0 ± 14.1", "table7.png", "time.png"))
+
+
+def test_keeping_adds_each_run_once_and_no_folder_of_this_machine(add, mvp, tmp_path):
+    add("first", 0.5)
+    add("second", 0.7, model={"start_from_head": True, "backbone": "/somewhere/full-run"})
+    for name in ("first", "second", "first"):
+        mvp("report", tmp_path / name, "--keep", tmp_path / "kept.jsonl")
+    first, second = map(json.loads, (tmp_path / "kept.jsonl").read_text().splitlines())
+    assert first["results"]["metrics"]["validation"]["accuracy"] == 0.5
+    assert second["settings"]["model"]["backbone"] == "full-run"
+
+
+@pytest.mark.parametrize("content", [b'{"text": "a"}', b'{"settings": {}, "results": {}, "finished_at": 1}', b"\xff"])
+def test_another_file_is_neither_read_as_runs_nor_overwritten(add, mvp, tmp_path, content):
+    add("run", 0.5)
+    (other := tmp_path / "rows.jsonl").write_bytes(content)
+    for args in ([other], [tmp_path / "run", "--keep", other]):
+        with pytest.raises(MVPError, match=r"Line 1 of .* is not a run"):
+            mvp("report", *args)
+    assert other.read_bytes() == content
+    assert not (tmp_path / "run/report.md").exists()
+
+
 def test_a_wandb_sweep_by_its_id(add, mvp, tmp_path, monkeypatch):
     settings, results = add("run", 0.75)
     done = SimpleNamespace(
