@@ -55,7 +55,8 @@ def test_a_file_alone_gives_a_classifier(trained):
     assert found["metrics"]["validation"]["accuracy"] > 0.85 > 0.7 > found["majority"]["accuracy"]
     assert (found["train"]["rows"], found["metrics"]["validation"]["rows"]) == (140, 20)
     assert (predictor.tasks, list(found["classes"])) == (["reviews"], ["bad", "Good"])
-    assert [row["label"] for row in predictor.predict(["awful terrible film", "great lovely film"])] == ["bad", "Good"]
+    unseen = table(100, seed=1)
+    assert (unseen.Mood == [row["label"] for row in predictor.predict(list(unseen.Review))]).sum() >= 95
     assert all(word in printed for word in ("accuracy", "f1_macro", "majority", "precision", "mistakes.csv"))
     assert (run / "confusion_matrix.png").read_bytes().startswith(b"\x89PNG")
 
