@@ -16,7 +16,7 @@ from tests.probes import callback
 
 ROOT = Path(__file__).parents[2]
 SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
-SIZES |= {"glue": 63, "lr": 380, "regularisers": 24, "table6_full": 5, "table7": 5}
+SIZES |= {"glue": 63, "lr": 380, "regularisers": 24, "table6_full": 5, "table7": 5, "fast_options": 15, "fast_mixture": 90}
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def setting(run, key):
 def test_every_shipped_grid_is_valid_and_has_distinct_trials(path, tmp_path):
     grid = Grid.read(str(path), {})
     assert len(grid.points) == SIZES[path.stem]
-    grid.points = [point for point in grid.points if point["benchmark"].startswith("sst2")]
+    grid.points = [point for point in grid.points if point["benchmark"].startswith("sst2")] or grid.points
     assert len(plan([grid], [], tmp_path)) == len(grid.points)
 
 
