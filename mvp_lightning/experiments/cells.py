@@ -49,6 +49,11 @@ class Cell:
         return self.settings["data"]["splits"]
 
     @property
+    def is_scored(self) -> bool:
+        """Trials that only the selection rows judge set `--data.eval_rows 1`, and one row's score is no result."""
+        return self.settings["data"]["eval_rows"] != 1
+
+    @property
     def seconds(self) -> float:
         return mean(run.results["train"]["seconds"] for run in self.runs)
 
@@ -76,7 +81,7 @@ class Cells:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.winners, self.everything = Winners(records), group(records)
-        reported = [cell for cell in self.everything if not cell.settings["tuning"]]
+        reported = [cell for cell in self.everything if cell.is_scored and not cell.settings["tuning"]]
         budgets = Counter(_budget(run.settings) for cell in reversed(reported) for run in cell.runs)
         reported = [cell for cell in reported if _budget(cell.settings) == budgets.most_common(1)[0][0]]
         pretrained = [cell for cell in reported if _start(cell.settings) == "pretrained"]

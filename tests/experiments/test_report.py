@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -63,6 +64,20 @@ def test_runs_with_other_settings_are_never_averaged(add, mvp, tmp_path):
     mvp("report", tmp_path)
     assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "60.0"
     assert "lr=0.002,validation,90.0" in (tmp_path / "runs.csv").read_text()
+
+
+def test_a_run_scored_on_one_row_shows_only_its_selection_score(add, mvp, tmp_path):
+    _, results = add("run", 0.123, data={"eval_rows": 1})
+    mvp("report", tmp_path)
+    text = (tmp_path / "report.md").read_text()
+    assert "12.3" not in text
+    assert f"| sst2 | mvp |  |  |  | {100 * results['selection']['accuracy']:.1f} | 1 |" in text
+
+
+def test_the_kept_results_draw_a_report(mvp, tmp_path):
+    files = sorted((Path(__file__).parents[2] / "results").glob("*.jsonl"))
+    runs = sum(len(file.read_bytes().splitlines()) for file in files)
+    assert mvp("report", *files, "--out", tmp_path).startswith(f"{runs} runs")
 
 
 def test_names_stay_text(add, mvp, tmp_path):

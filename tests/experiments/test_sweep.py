@@ -16,7 +16,15 @@ from tests.probes import callback
 
 ROOT = Path(__file__).parents[2]
 SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
-SIZES |= {"glue": 63, "lr": 380, "regularisers": 24, "table6_full": 5, "table7": 5, "fast_options": 15, "fast_mixture": 90}
+SIZES |= {
+    "glue": 63,
+    "lr": 380,
+    "regularisers": 24,
+    "table6_full": 5,
+    "table7": 5,
+    "fast_options": 15,
+    "fast_mixture": 90,
+}
 
 
 @pytest.fixture
