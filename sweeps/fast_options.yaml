@@ -28,5 +28,7 @@ parameters:
       - {data.label_words: null}
       - {model.method.start: tokens}
       - {model.method.gate.width: 4}
+      - {model.method.gate: average}
+      - {model.method.lengths: [6]}
       - {data.template: "{premise} Question: {hypothesis} True or false? <mask>.", data.label_words: ["True", "Maybe", "False"]}
       - {data.template: "{premise} <mask>, {hypothesis}"}

@@ -22,7 +22,7 @@ SIZES |= {
     "regularisers": 24,
     "table6_full": 5,
     "table7": 5,
-    "fast_options": 15,
+    "fast_options": 17,
     "fast_mixture": 90,
 }
 
