@@ -105,13 +105,18 @@ def _analyses(cells: Cells, make_missing: bool) -> dict[str, dict[str, Any]]:
         run = min(cell.runs, key=lambda run: run.settings["seed_everything"])
         if label != "MVP":
             continue
-        if run.path and make_missing and not (run.path / ANALYSIS).is_file():
-            log.info("Analysing the gate of %s", run.path)
-            rows = gates.benchmark_rows(DataOptions(**run.settings["data"]), None, None)
-            (pack,) = Host([run.path]).packs.values()
-            atomic.write_json(run.path / ANALYSIS, gates.analyse(pack, rows))
-        if run.path and (run.path / ANALYSIS).is_file():
-            run.analysis = json.loads((run.path / ANALYSIS).read_bytes())
+        if run.path:
+            run.analysis = _analysis_in(run.path, run.settings["data"], make_missing)
         if run.analysis:
             found[benchmark] = run.analysis
     return found
+
+
+def _analysis_in(run_dir: Path, data: dict[str, Any], make_missing: bool) -> dict[str, Any] | None:
+    file = run_dir / ANALYSIS
+    if make_missing and not file.is_file():
+        log.info("Analysing the gate of %s", run_dir)
+        rows = gates.benchmark_rows(DataOptions(**data), None, None)
+        (pack,) = Host([run_dir]).packs.values()
+        atomic.write_json(file, gates.analyse(pack, rows))
+    return json.loads(file.read_bytes()) if file.is_file() else None
