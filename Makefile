@@ -11,10 +11,12 @@ OUT ?= runs/$(BUDGET)
 LAUNCHER ?= local
 GPUS_PER_TRIAL ?= 1
 SEEDS ?= $(if $(filter paper,$(BUDGET)),0 1 2,0)
+BENCHMARKS ?=
 JOBS ?= $(if $(filter smoke,$(BUDGET)),2)
 DRY := $(filter-out 0,$(DRY_RUN))
 SWEEP = $(BIN)/mvp sweep --out "$(OUT)" --budget $(BUDGET) --launcher $(LAUNCHER) \
 	--gpus_per_trial $(GPUS_PER_TRIAL) $(if $(JOBS),--jobs $(JOBS)) $(if $(DRY),--dry_run)
+SOME = $(if $(BENCHMARKS),--benchmarks $(BENCHMARKS))
 
 table3 := table3
 table4 := dialect_backbones dialect
@@ -57,8 +59,8 @@ bench-accuracy: $(READY)
 	$(BIN)/python -m benchmarks.own_files $(FLAGS)
 
 tune: $(READY)
-	@$(SWEEP) sweeps/lr.yaml -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)
+	@$(SWEEP) sweeps/lr.yaml $(SOME) -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)
 
 # The report is drawn even if a trial fails, and the target then fails too.
 $(REPRODUCE): reproduce-%: $(READY)
-	@$(SWEEP) $($*:%=sweeps/%.yaml) --seeds $(SEEDS) $(if $(DRY),,--report$(if $(filter table7 all,$*), --analyze)) -- $(FLAGS)
+	@$(SWEEP) $($*:%=sweeps/%.yaml) --seeds $(SEEDS) $(SOME) $(if $(DRY),,--report$(if $(filter table7 all,$*), --analyze)) -- $(FLAGS)

@@ -31,7 +31,7 @@ def sweep(args: Sequence[str]) -> None:
             "or BUDGET=smoke (--budget smoke) to check the plumbing."
         )
     part, parts = options.shard
-    trials = plan(grids, flags, options.out)[part - 1 :: parts]
+    trials = plan(grids, flags, options.out, options.benchmarks)[part - 1 :: parts]
     pending = [trial for trial in trials if not trial.finished]
     print(f"{len(trials)} runs: {len(trials) - len(pending)} finished, {len(pending)} to run", flush=True)
     if options.dry_run:
@@ -84,6 +84,7 @@ def _parser() -> Parser:
     )
     parser.add_argument("--budget", help="In place of the files' budget: smoke, cpu, paper, or a config of yours.")
     parser.add_argument("--seeds", type=int, nargs="+", help="In place of the files' seeds.")
+    parser.add_argument("--benchmarks", nargs="+", default=[], help="Only the trials on these, or on their dialects.")
     parser.add_argument("--launcher", choices=["local", "slurm", "wandb"], default="local", help="Where trials run.")
     parser.add_argument("--gpus_per_trial", type=positive, default=1, help="More than one trains with DDP.")
     parser.add_argument("--jobs", type=positive, help="Trials at once. Default: as many as the GPUs hold, or one.")

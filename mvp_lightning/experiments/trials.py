@@ -14,6 +14,7 @@ from typing import Any
 
 import xxhash
 
+from mvp_lightning.errors import MVPError
 from mvp_lightning.experiments.grid import Grid
 from mvp_lightning.experiments.tuning import Winners
 from mvp_lightning.training.command_line import CommandLine
@@ -50,16 +51,20 @@ class Trial:
         return 0.0
 
 
-def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path) -> list[Trial]:
-    """The distinct trials of some grids, with their settings checked."""
+def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Sequence[str] = ()) -> list[Trial]:
+    """The distinct trials of some grids, on all their benchmarks or on those named, with their settings checked."""
     records = finished_runs(out)
-    winners, trials = Winners(records), []
+    winners, trials, offered = Winners(records), [], set()
     for grid in grids:
         for point in grid.points:
             label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
             for cli in CommandLine("fit", [*grid.arguments(point), *flags]).runs():
-                _tune(cli.settings, winners, fixed=cli.stack.chosen)
-                trials.append(_placed(label.replace('"', ""), cli.settings, out))
+                offered.add(name := str(cli.settings["data"]["name"]))
+                if not benchmarks or name in benchmarks:
+                    _tune(cli.settings, winners, fixed=cli.stack.chosen)
+                    trials.append(_placed(label.replace('"', ""), cli.settings, out))
+    if absent := set(benchmarks) - offered:
+        raise MVPError(f"No trial is on '{min(absent)}'. The benchmarks here are {', '.join(sorted(offered))}.")
 
     # A dialect trial builds on the matching run of this plan, finished or not, or else on the newest finished one.
     runs = [(trial.settings, trial.run_dir) for trial in trials]

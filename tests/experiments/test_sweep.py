@@ -108,6 +108,14 @@ def test_shards_divide_a_grid(sweep):
     assert list(map(len, parts)) == [2, 1]
 
 
+def test_a_sweep_can_be_narrowed_to_some_benchmarks_and_their_dialects(sweep):
+    grid = {"benchmark": ["sst2", "mnli", "sst2_aave"]}
+    lines = sweep(grid, "--dry_run", "--benchmarks", "sst2").splitlines()[1:]
+    assert [line.split()[2] for line in lines] == ["benchmark=sst2", "benchmark=sst2_aave"]
+    with pytest.raises(MVPError, match=r"No trial is on 'qnli'.*mnli, sst2"):
+        sweep(grid, "--benchmarks", "sst2", "qnli")
+
+
 def test_gpus_are_divided_between_trials():
     assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots(list("45679"), 2, None)] == ["4,5", "6,7"]
     with pytest.raises(MVPError, match="this machine has 1"):
@@ -177,6 +185,7 @@ def test_the_papers_budget_without_a_gpu_names_the_others(mvp, tmp_path, monkeyp
 
 def test_make_lists_a_tables_trials(tmp_path):
     variables = [f"VENV={Path(sys.executable).parents[1]}", "READY=", f"OUT={tmp_path}", "DRY_RUN=1", "SEEDS=7"]
+    variables += ["BENCHMARKS=sst2 mnli"]
     lines = subprocess.check_output(["make", "-s", "reproduce-table5", *variables], cwd=ROOT, text=True).splitlines()
-    assert lines[0] == "12 runs: 0 finished, 12 to run"
+    assert lines[0] == "8 runs: 0 finished, 8 to run"
     assert all("budget=paper seed_everything=7" in line for line in lines[1:])
