@@ -60,5 +60,19 @@ class Gradients(Callback):
             torch.save({"steps": self.steps, "weights": module.model.state_dict()}, Path(self.path))
 
 
+class ScoringFormat(Callback):
+    """Saves the number format of a linear layer's output while the reported splits are scored."""
+
+    def __init__(self, path: str):
+        self.path = path
+
+    def on_test_start(self, trainer, module):
+        layer = next(layer for layer in module.model.backbone.encoder.modules() if isinstance(layer, nn.Linear))
+        layer.register_forward_hook(self._save)
+
+    def _save(self, layer, inputs, output):
+        Path(self.path).write_text(str(output.dtype))
+
+
 def callback(name, **options):
     return "--trainer.callbacks=" + json.dumps([{"class_path": f"tests.probes.{name}", "init_args": options}])

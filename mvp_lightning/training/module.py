@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -90,7 +91,7 @@ class MVPModule(LightningModule):
             self.best = {"rank": rank, "epoch": self.current_epoch + 1, "scores": scores, "weights": weights}
 
     def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        with torch.autocast(self.device.type, enabled=False):  # In fp32, as a pack predicts.
+        with nullcontext() if self.options.quick_scores else torch.autocast(self.device.type, enabled=False):
             outputs, branches = self._score(batch, self.split_scores[dataloader_idx])
         if dataloader_idx == 0:
             kept = {"gate": branches.log_weights.exp()} | ({"outputs": outputs} if self.keeps_outputs else {})

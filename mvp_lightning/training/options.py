@@ -44,6 +44,8 @@ class ModelOptions:
     """Find this benchmark's finished `full` run under MVP_RUNS_DIR, and start from its weights and head."""
     fit_head: bool | None = None
     """Before the first step, fit the head alone to the untrained model, drawn towards the labels' names."""
+    quick_scores: bool | None = None
+    """Score the reported splits in --trainer.precision. Default: in fp32, as a pack predicts."""
 
     def __post_init__(self) -> None:
         _require(self.lr >= 0 and (self.head_lr or 0) >= 0, "--model.lr and --model.head_lr cannot be negative.")

@@ -18,6 +18,7 @@ from mvp_lightning.errors import MVPError
 # The backbone may move, since its fingerprint is checked, and so may the data.
 _FREE_TO_CHANGE = (
     "model.backbone",
+    "model.quick_scores",
     "data.folder",
     "data.train is",
     "data.validation",

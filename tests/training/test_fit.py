@@ -182,6 +182,16 @@ def test_bad_input_is_named_before_anything_is_written(fit, tmp_path, words, cau
     assert not (tmp_path / "run").exists()
 
 
+def test_reported_scores_are_in_fp32_unless_quick_ones_are_asked_for(fit, mvp, tmp_path):
+    seen = tmp_path / "format"
+    probe = callback("ScoringFormat", path=str(seen))
+    run = fit("sst2", "method/fast", "--trainer.precision=bf16-mixed", "--data.train_rows=8", probe)
+    assert seen.read_text() == "torch.float32"
+    quick = mvp("test", "--ckpt_path", run / "checkpoints/last.ckpt", "--model.quick_scores=true", probe)
+    assert seen.read_text() == "torch.bfloat16"
+    assert json.loads(quick)["validation"] == pytest.approx(results(run)["metrics"]["validation"], abs=0.1)
+
+
 def test_prepare_needs_no_gpu_and_writes_no_run(mvp, small, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "HF_HUB_OFFLINE" in mvp(
