@@ -28,6 +28,8 @@ parameters:
       - {data.label_words: null}
       - {model.method.start: tokens}
       - {model.method.gate.width: 4}
+      - {model.method.gate.start_norm: 0.0}
+      - {model.method.gate.start_norm: 10.0}
       - {model.method.gate: average}
       - {model.method.lengths: [6]}
       - {data.template: "{premise} Question: {hypothesis} True or false? <mask>.", data.label_words: ["True", "Maybe", "False"]}

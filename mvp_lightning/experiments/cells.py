@@ -8,6 +8,7 @@ from functools import cache
 from statistics import mean, stdev
 from typing import Any
 
+from mvp_lightning import configs
 from mvp_lightning.experiments.paper import Layout, Row
 from mvp_lightning.experiments.tuning import Winners
 from mvp_lightning.training.command_line import CommandLine
@@ -112,7 +113,8 @@ def _start(settings: Mapping[str, Any]) -> str:
 
 
 def _recipe(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-    method = {option: value for option, value in settings["model"]["method"].items() if value is not None}
+    options = configs.flatten(settings["model"]["method"])
+    method = {option: value for option, value in options.items() if value is not None}
     return method, bool(settings["data"]["template"]), bool(settings["data"]["label_words"])
 
 

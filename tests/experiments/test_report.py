@@ -66,6 +66,14 @@ def test_runs_with_other_settings_are_never_averaged(add, mvp, tmp_path):
     assert "lr=0.002,validation,90.0" in (tmp_path / "runs.csv").read_text()
 
 
+def test_a_run_from_before_an_option_was_added_keeps_its_place(add, run, mvp, tmp_path):
+    method = configs.read_yaml(run / "config.yaml")["model"]["method"]
+    del method["pooling"], method["gate"]["start_norm"]
+    add("run", 0.9, model={"method": method})
+    mvp("report", tmp_path)
+    assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "90.0"
+
+
 def test_a_run_scored_on_one_row_shows_only_its_selection_score(add, mvp, tmp_path):
     _, results = add("run", 0.123, data={"eval_rows": 1})
     mvp("report", tmp_path)

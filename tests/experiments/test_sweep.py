@@ -22,7 +22,10 @@ SIZES |= {
     "regularisers": 24,
     "table6_full": 5,
     "table7": 5,
-    "fast_options": 17,
+    "fast_options": 19,
+    "fast_finalists": 6,
+    "fast_templates": 4,
+    "fast_whole": 5,
     "fast_mixture": 90,
 }
 

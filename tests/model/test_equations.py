@@ -61,6 +61,20 @@ def test_eq_9_and_10(rows, k, seed):
         assert weights == pytest.approx(softmax(scores), abs=1e-6)
 
 
+def test_a_gate_that_starts_at_zero_is_an_average_that_can_learn():
+    gate = equations.AttentionGate(6, 4, start_norm=0)
+    weights = equations.weigh(gate, torch.randn(3, 4, 6)).exp()
+    torch.testing.assert_close(weights, torch.full((3, 4), 0.25))
+    weights[:, 0].sum().backward()
+    assert gate.query.grad.all()
+
+
+@pytest.mark.parametrize(("start_norm", "expected"), [(None, 1), (10, 10)])
+def test_the_gates_query_starts_at_about_the_norm_asked_for(start_norm, expected):
+    torch.manual_seed(0)
+    assert equations.AttentionGate(6, 2, 4000, start_norm).query.norm().item() == pytest.approx(expected, rel=0.05)
+
+
 @pytest.mark.parametrize("normalised", [False, True])
 @shapes
 def test_eq_11_to_14_with_the_papers_weights(normalised, rows, k, seed):

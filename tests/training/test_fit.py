@@ -153,6 +153,7 @@ def test_a_full_run_is_the_backbone_of_a_dialect_run(fit, backbone_dir, tmp_path
         (["--model.method.lengths=[4,0]"], "at least 1"),
         (["--model.method.lengths=[]"], "at least 1"),
         (["--model.method.entry=1"], "share of the depth"),
+        (["--model.method.gate.start_norm=-1"], "start_norm must be"),
         (["--model.method.start=mask"], "need a template"),
         (["--model.method=lora", "--model.method.lengths=[4]"], "lengths"),
         (["--model.start_from_head=true"], "a `full` run"),

@@ -1,0 +1,20 @@
+# Two more seeds for the defaults and for the two changes that did best in fast_options.yaml.
+name: fast_finalists
+program: mvp
+method: grid
+metric: {name: selection/accuracy, goal: maximize}
+command: ["${env}", mvp, fit, --config, "${args_json_file}"]
+parameters:
+  budget: {value: cpu}
+  seed_everything: {values: [1, 2]}
+  benchmark: {value: mnli}
+  method: {value: fast}
+  trainer.max_epochs: {value: 2}
+  data.train_rows: {value: 4000}
+  data.selection_rows: {value: 1500}
+  data.eval_rows: {value: 1}
+  case:
+    values:
+      - {model.method.entry: 0.5}
+      - {model.lr: 2.0e-2}
+      - {model.fit_head: true}
