@@ -15,6 +15,7 @@ from mvp_lightning.packs.loading import Host
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tokens import Tokens
 
+log = logging.getLogger(__name__)
 MODEL, TASK = "model.onnx", "task.json"
 TOLERANCE = 1e-4
 _TRACED = ["The first row is the longer of the two.", "A second."]
@@ -25,6 +26,7 @@ def write(host: Host, out: Path) -> None:
     [(name, pack)] = host.packs.items()
     model, example = PaddedModel(pack.model, pack.encoder.mask_id).eval(), padded_inputs(_rows(pack, _TRACED))
     outputs = ["values" if pack.manifest.task == "regression" else "scores", "gate"]
+    log.info("Tracing the model, which can take a minute.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # They are about torch's internals.
         torch.onnx.export(

@@ -1,7 +1,7 @@
 """What differs between model families: where things are, how tokens are embedded, and how positions act."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from types import MethodType
 from typing import Any, ClassVar
 
@@ -95,14 +95,14 @@ class MPNet(RoBERTa, model_type="mpnet"):
     def encoder(self, model: Any) -> Any:
         for layer in model.base_model.encoder.layer:
             layer.attention.attn.forward = MethodType(self._self_attention, layer.attention.attn)
+        self.buckets = _buckets(model.base_model.encoder.relative_position_bucket, max_distance=128)
         return model.base_model
 
     def run(self, encoder: Any, layer: Any, states: Tensor, positions: Tensor, call: Any) -> Tensor:
         return layer(states, attention_mask=call)[0]  # No other argument reaches the self-attention.
 
     def bias(self, encoder: Any, layer: Any) -> Bias:
-        buckets = _buckets(encoder.encoder.relative_position_bucket, max_distance=128)
-        return partial(_by_bucket, encoder.encoder.relative_attention_bias, buckets)
+        return partial(_by_bucket, encoder.encoder.relative_attention_bias, self.buckets)
 
     @staticmethod
     def _self_attention(module: Any, states: Tensor, call: Any, *_: Any, **__: Any) -> tuple[Tensor]:
@@ -179,6 +179,11 @@ class T5(Family, model_type="t5"):
         return self.config.num_heads * self.config.d_kv
 
     def encoder(self, model: Any) -> Any:
+        self.buckets = _buckets(
+            model.encoder.block[0].layer[0].SelfAttention._relative_position_bucket,
+            num_buckets=self.config.relative_attention_num_buckets,
+            max_distance=self.config.relative_attention_max_distance,
+        )
         return model.encoder
 
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
@@ -188,12 +193,7 @@ class T5(Family, model_type="t5"):
         return layer(states, position_bias=states.new_zeros(()), call=call)[0]  # Or it would make one of its own.
 
     def bias(self, encoder: Any, layer: Any) -> Bias:
-        first = encoder.block[0].layer[0].SelfAttention
-        limits = {
-            "num_buckets": self.config.relative_attention_num_buckets,
-            "max_distance": self.config.relative_attention_max_distance,
-        }
-        return partial(_by_bucket, first.relative_attention_bias, _buckets(first._relative_position_bucket, **limits))
+        return partial(_by_bucket, encoder.block[0].layer[0].SelfAttention.relative_attention_bias, self.buckets)
 
 
 class BART(Family, model_type="bart"):
@@ -204,7 +204,9 @@ class BART(Family, model_type="bart"):
     head_transform = ()
     query_and_value = ("q_proj", "v_proj")
     block_outputs = ("self_attn.out_proj", "fc2")
-    encoder = T5.encoder
+
+    def encoder(self, model: Any) -> Any:
+        return model.encoder
 
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
         states = encoder.layernorm_embedding(encoder.embed_tokens(ids) + encoder.embed_positions(ids))
@@ -234,9 +236,11 @@ def _within_window(reach: int, distances: Tensor) -> Tensor:
     return torch.where(distances.abs() <= reach, 0.0, -torch.inf)[:, None]
 
 
-@cache
 def _buckets(bucket_of: Callable[..., Tensor], **limits: int) -> list[int]:
-    """For each distance up to that where all share a bucket. A table spares an export the logarithm's rounding."""
+    """For each distance up to that where all share a bucket. A table spares an export the logarithm's rounding.
+
+    It is made as the model loads: under an export's tracing, each of its numbers would become a node in every layer.
+    """
     return bucket_of(torch.arange(-limits["max_distance"], limits["max_distance"] + 1), **limits).tolist()
 
 

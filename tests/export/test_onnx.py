@@ -2,6 +2,7 @@ import json
 import re
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
 
@@ -53,6 +54,15 @@ def test_the_traced_form_is_the_model_for_every_family(family, backbone_dir, tmp
         rows = encoder([(text,) for text in TEXTS])[0]
         scores, _ = PaddedModel(model, encoder.mask_id)(**padded_inputs(rows))
         torch.testing.assert_close(scores, model(rows).mixed.exp(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["mpnet", "t5"])
+def test_a_table_of_relative_positions_is_exported_as_a_constant(family, backbone_dir, fit, mvp, tmp_path):
+    write_family(family, backbone_dir, tmp_path / "model")
+    rows = ["--data.train_rows=8", "--data.eval_rows=2", "--data.max_length=64"]
+    pack = fit("sst2", "method/fast", f"--model.backbone={tmp_path}/model", *rows)
+    mvp("export", "--pack", pack, "--format=onnx", "--out", tmp_path / "out")  # It compares the scores itself.
+    assert len(onnx.load(tmp_path / "out/model.onnx").graph.node) < 1000
 
 
 def test_one_model_holds_one_pack(pack, pair_pack, mvp, tmp_path):
