@@ -18,7 +18,7 @@ def add_pack_flags(parser: Parser, runs: bool = True) -> None:
     add("--plugin", metavar="MODULE", nargs="+", action="extend", default=[], help="Your code that a pack may import.")
     add("--backbone", metavar="DIR", help="Where the backbone is now, if it has moved.")
     if runs:
-        add("--batch_size", metavar="N", type=positive, default=32, help="Rows through the model at once.")
+        add("--batch_size", metavar="N", type=positive, default=32, help="Rows through the model at once. Default: 32.")
         add("--device", help="Default: CUDA if there is one.")
         add("--mixed_precision", action="store_true", help="Use bf16 or fp16 where the device has it.")
 

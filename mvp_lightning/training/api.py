@@ -1,9 +1,11 @@
 """`mvp_lightning.fit`."""
 
 import json
+import logging
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,7 @@ def fit(
         run_dir: Where the run goes. Default: a new folder under `runs/`.
         settings: Any other flags of `mvp fit`, such as `{"trainer.max_epochs": 5}`.
     """
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, _notices_shown():
         given = {
             "data.train": _as_source(train, Path(scratch, "data.jsonl")),
             "data.validation": None
@@ -55,6 +57,20 @@ def fit(
         runs = fit_runs([f"--config={config}" for config in configs])
     plugins = [module for run in runs for module in run.plugins]
     return Predictor.load(*(run.pack for run in runs), plugins=plugins)
+
+
+@contextmanager
+def _notices_shown() -> Iterator[None]:
+    """Such as which columns were chosen. A level or a handler that the caller has set up is respected."""
+    log = logging.getLogger("mvp_lightning")
+    level, handler = log.level, logging.NullHandler() if log.hasHandlers() else logging.StreamHandler()
+    log.setLevel(level or logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def _as_source(rows: Any, path: Path) -> str:

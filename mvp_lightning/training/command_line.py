@@ -15,6 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import gate_class, method_class
+from mvp_lightning.model.precision import DTYPES
 from mvp_lightning.training.adapting import adapted
 from mvp_lightning.training.options import CacheOptions, DataOptions, ModelOptions
 from mvp_lightning.training.stacking import GATE, METHOD, Stack
@@ -28,11 +29,14 @@ _parsers: dict[tuple[Any, ...], LightningArgumentParser] = {}
 
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if isinstance(inner := ex and ex.__cause__, MVPError):  # A value inside a config is reported twice.
+            raise inner
         one_line = re.sub(r"\s+", " ", message.split("Subtype errors")[0]).strip()
-        is_unquoted = re.search(r"<class 'str'>\. Got value: (True|False|\d)", one_line)
-        cure = (
-            "Put quotes round words such as 'Yes' and '1'" if is_unquoted else f"`{self.prog} --help` lists the flags"
-        )
+        cure = f"`{self.prog} --help` lists the flags"
+        if re.search(r"<class 'str'>\. Got value: (True|False|\d)", one_line):
+            cure = "Put quotes round words such as 'Yes' and '1'"
+        elif re.search(r"Expected a <class '(list|.*Sequence)'>|[Uu]nrecognized arguments: \w", message):
+            cure = f"A list is written '[first,second]', or '[only]'. {cure}"
         raise MVPError(f"{one_line.rstrip('.')}. {cure}.") from ex
 
 
@@ -98,6 +102,8 @@ class CommandLine(LightningCLI):
         parser.add_class_arguments(DataOptions, "data", instantiate=False)
         parser.add_class_arguments(CacheOptions, "cache", instantiate=False)
         parser.add_lightning_class_args(Trainer, "trainer")
+        precision = next(action for action in parser._actions if action.dest == "trainer.precision")
+        precision.help = f"One of {', '.join(DTYPES)}. Default: the fastest that the device has."
         parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
 
     def _add_method(self, parser: LightningArgumentParser) -> None:

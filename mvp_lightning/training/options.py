@@ -83,11 +83,11 @@ class DataOptions:
     splits: list[str] = field(default_factory=lambda: ["validation"])
     """The splits to report. A local `test` split that has labels is reported too."""
     text: Column | list[Column] = "text"
-    """The text's column, or several to join."""
+    """The text's column, or several to join. With --data.train, by default found from the contents."""
     text_pair: Column | list[Column] | None = None
     """The second text's column, in a task on pairs."""
     label: Column | list[Column] = "label"
-    """The label's column. With --data.train, several give one pack each."""
+    """The label's column. With --data.train, by default found from the contents, and several give one pack each."""
     labels: list[str] = field(default_factory=list)
     """The labels' names, in the order of their numbers."""
     template: str | None = None

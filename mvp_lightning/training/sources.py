@@ -71,7 +71,7 @@ class Source:
         if path := self._file(split):
             return _read(path)
         setting = "--data.folder" if self.folder else f"{DATA_DIR}, or unset it to read from the hub"
-        raise MVPError(f"There is no {split}.parquet in {self._folder()}. Check {setting}.")
+        raise MVPError(f"There is no {split}{' or '.join(_SUFFIXES)} in {self._folder()}. Check {setting}.")
 
     def _from_hub(self, split: str) -> Dataset:
         cure = f"Set {DATA_DIR} to a folder that holds {self.name}/{split}.parquet."

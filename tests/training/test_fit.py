@@ -157,6 +157,10 @@ def test_a_full_run_is_the_backbone_of_a_dialect_run(fit, backbone_dir, tmp_path
         (["--model.method.start=mask"], "need a template"),
         (["--model.method=lora", "--model.method.lengths=[4]"], "lengths"),
         (["--model.start_from_head=true"], "a `full` run"),
+        (["--data.metrics=f1_macro"], "A list is written"),
+        (["--data.splits=validation"], "A list is written"),
+        (["--model.method.lengths=4"], "A list is written"),
+        (["--data.folder=absent"], r"no \w+\.parquet or \.jsonl or \.csv"),
         (["--data.text=review"], "no column 'review'"),
         (["--data.name=absent"], "MVP_DATA_DIR"),
         (["--data.label_words=[bad]"], "a word for each"),
@@ -180,6 +184,7 @@ def test_bad_input_is_named_before_anything_is_written(fit, tmp_path, words, cau
     with pytest.raises(MVPError, match=cause) as caught:
         fit("sst2", *words, run_dir=tmp_path / "run")
     assert "\n" not in str(caught.value)
+    assert str(caught.value).count("--help") <= 1
     assert not (tmp_path / "run").exists()
 
 

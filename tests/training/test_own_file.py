@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 
 import pandas as pd
 import pytest
@@ -194,6 +195,15 @@ def test_fit_in_python(form, backbone_dir, tmp_path):
     settings = QUICK | {"trainer.max_epochs": 1}
     predictor = mvp_lightning.fit(rows, backbone=backbone_dir, name="2024", run_dir=tmp_path, settings=settings)
     assert (predictor.tasks, predictor.predict(["great lovely great film"])[0]["label"]) == (["2024"], "Good")
+
+
+def test_fit_in_python_says_which_columns_it_chose(backbone_dir, tmp_path, monkeypatch, capsys):
+    log = logging.getLogger("mvp_lightning")
+    for name, value in {"level": logging.NOTSET, "handlers": [], "propagate": False}.items():
+        monkeypatch.setattr(log, name, value)  # As in a program that has not set up logging.
+    mvp_lightning.fit(table(40), backbone=backbone_dir, run_dir=tmp_path, settings=QUICK | {"trainer.max_epochs": 1})
+    assert "label 'Mood'" in capsys.readouterr().err
+    assert (log.level, log.handlers) == (logging.NOTSET, [])
 
 
 def test_the_temperature_undoes_overconfidence_but_not_on_a_few_right_rows():

@@ -83,3 +83,9 @@ def test_inspect_takes_a_file_with_no_labels(mvp, tmp_path):
     (path := tmp_path / "a.txt").write_text("it is good\nit is bad\nit is good\n")
     report = json.loads(mvp("inspect", path))
     assert (report["rows"], report["labels"]) == (3, {})
+
+
+@pytest.mark.parametrize(("answer", "rows"), [("yes", 2), ("true", 2), ("no", 3), ("false", 3)])
+def test_the_header_flag_takes_the_words_that_fit_takes(mvp, tmp_path, answer, rows):
+    (path := tmp_path / "a.txt").write_text("it is good\nit is bad\nit is dull\n")
+    assert json.loads(mvp("inspect", path, "--header", answer))["rows"] == rows
