@@ -1,4 +1,4 @@
-# Two more seeds for the defaults and for the two changes that did best in fast_options.yaml.
+# Three seeds for the two changes that did best in fast_options.yaml, alone and together.
 name: fast_finalists
 program: mvp
 method: grid
@@ -6,7 +6,7 @@ metric: {name: selection/accuracy, goal: maximize}
 command: ["${env}", mvp, fit, --config, "${args_json_file}"]
 parameters:
   budget: {value: cpu}
-  seed_everything: {values: [1, 2]}
+  seed_everything: {values: [0, 1, 2]}
   benchmark: {value: mnli}
   method: {value: fast}
   trainer.max_epochs: {value: 2}
@@ -18,3 +18,4 @@ parameters:
       - {model.method.entry: 0.5}
       - {model.lr: 2.0e-2}
       - {model.fit_head: true}
+      - {model.lr: 2.0e-2, model.fit_head: true}

@@ -1,4 +1,4 @@
-# The fast recipe's template on QNLI. Only the selection rows judge it.
+# The fast recipe's template on QNLI: four, and then the best two for longer. Only the selection rows judge them.
 name: fast_templates
 program: mvp
 method: grid
@@ -11,9 +11,11 @@ parameters:
   method: {value: fast}
   data.selection_rows: {value: 1000}
   data.eval_rows: {value: 1}
-  data.template:
+  case:
     values:
-      - "{question} <mask>, {sentence}"
-      - "Question: {question} Answer: <mask>, {sentence}"
-      - "{sentence} Question: {question} Answer: <mask>."
-      - "{sentence}? <mask>, {question}"
+      - {data.template: "{question} <mask>, {sentence}"}
+      - {data.template: "{sentence} Question: {question} Answer: <mask>."}
+      - {data.template: &answer "Question: {question} Answer: <mask>, {sentence}"}
+      - {data.template: &reversed "{sentence}? <mask>, {question}"}
+      - {data.template: *answer, data.train_rows: 4000, trainer.max_epochs: 2}
+      - {data.template: *reversed, data.train_rows: 4000, trainer.max_epochs: 2}

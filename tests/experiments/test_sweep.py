@@ -23,8 +23,9 @@ SIZES |= {
     "table6_full": 5,
     "table7": 5,
     "fast_options": 19,
-    "fast_finalists": 6,
-    "fast_templates": 4,
+    "fast_finalists": 12,
+    "fast_single_texts": 18,
+    "fast_templates": 6,
     "fast_whole": 5,
     "fast_mixture": 90,
 }
