@@ -4,5 +4,5 @@ data:
   text: question
   text_pair: sentence
   labels: [entailment, not_entailment]
-  auto_template: "{question} <mask>, {sentence}"
+  auto_template: "{sentence}? <mask>, {question}"
   auto_label_words: ["Yes", "No"]

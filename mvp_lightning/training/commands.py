@@ -173,6 +173,8 @@ def _resumed(
     if cli.settings["data"]["name"] is None:
         where = [f"--ckpt_path={path}", *([f"--run_dir={cli.run_dir}"] if cli.run_dir else [])]
         cli = CommandLine(command, [*args, *where], _without_classes(saved))
+    if "data.auto_template" not in cli.stack.chosen:  # A later release may suggest a better one.
+        cli.settings["data"]["auto_template"] = saved["data"]["auto_template"]
     if changed := changes(saved, cli.settings):  # Lightning would silently keep its rates.
         raise MVPError(f"The checkpoint is from a run with other settings: its {changed[0]}.")
     return cli, path, checkpoint

@@ -106,3 +106,13 @@ def test_a_running_run_keeps_its_directory(tmp_path):
         RunDir(tmp_path).claimed({}, None),
     ):
         pass
+
+
+def test_a_run_keeps_its_template_when_the_benchmark_suggests_another(fit, tmp_path):
+    words, former = ["sst2", "method/fast", "--checkpoint_steps=1", "--ckpt_path=last"], "{text} So <mask>."
+    with pytest.raises(RuntimeError, match="crash"):
+        fit(*words, f"--data.auto_template={former}", callback("Crash", step=2), run_dir=tmp_path)
+    with pytest.raises(MVPError, match="auto_template is"):
+        fit(*words, "--data.auto_template={text} Very <mask>.", run_dir=tmp_path)
+    fit(*words, run_dir=tmp_path)
+    assert json.loads((tmp_path / "pack/pack.json").read_text())["template"] == former
