@@ -8,7 +8,6 @@ from functools import cache
 from statistics import mean, stdev
 from typing import Any
 
-from mvp_lightning import configs
 from mvp_lightning.experiments.paper import Layout, Row
 from mvp_lightning.experiments.tuning import Winners
 from mvp_lightning.training.command_line import CommandLine
@@ -113,8 +112,7 @@ def _start(settings: Mapping[str, Any]) -> str:
 
 
 def _recipe(settings: Mapping[str, Any]) -> tuple[Any, ...]:
-    options = configs.flatten(settings["model"]["method"])
-    method = {option: value for option, value in options.items() if value is not None}
+    method = {key: value for key, value in result_settings(settings).items() if key.startswith("model.method.")}
     return method, bool(settings["data"]["template"]), bool(settings["data"]["label_words"])
 
 
