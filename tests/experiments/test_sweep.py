@@ -187,9 +187,10 @@ def test_the_papers_budget_without_a_gpu_names_the_others(mvp, tmp_path, monkeyp
         mvp("sweep", "k", "--budget=paper", "--out", tmp_path)
 
 
-def test_make_lists_a_tables_trials(tmp_path):
+@pytest.mark.parametrize(("narrowing", "runs"), [([], 12), (["BENCHMARKS=sst2 mnli"], 8)], ids=str)
+def test_make_lists_a_tables_trials(tmp_path, narrowing, runs):
     variables = [f"VENV={Path(sys.executable).parents[1]}", "READY=", f"OUT={tmp_path}", "DRY_RUN=1", "SEEDS=7"]
-    variables += ["BENCHMARKS=sst2 mnli"]
+    variables += narrowing
     lines = subprocess.check_output(["make", "-s", "reproduce-table5", *variables], cwd=ROOT, text=True).splitlines()
-    assert lines[0] == "8 runs: 0 finished, 8 to run"
+    assert lines[0] == f"{runs} runs: 0 finished, {runs} to run"
     assert all("budget=paper seed_everything=7" in line for line in lines[1:])
