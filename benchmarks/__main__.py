@@ -48,7 +48,7 @@ def scaling(backbone: str, batches: list[list[Row]]) -> dict[str, Any]:
     """The larger set has the same lengths, since longer rows would take more time and memory whatever their number."""
     budget = round(0.0025 * len(batches) * BATCH, 2)  # A third of what the larger set needs.
     sets = (Workload("mnli", backbone, variations(batches, times), 1, False) for times in (1, 10))
-    flags = (f"--cache.memory_gb={budget}", "--cache.disk_gb=0")
+    flags = (f"--cache.memory_gb={budget}", "--cache.disk_gb=0", "--model.fit_head=false")
     return {"budget_gb": budget, "scaling": [measure("fast", work, *flags) for work in sets]}
 
 

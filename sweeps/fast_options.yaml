@@ -9,6 +9,7 @@ parameters:
   seed_everything: {values: [0]}
   benchmark: {value: mnli}
   method: {value: fast}
+  model.fit_head: {value: false}
   trainer.max_epochs: {value: 2}
   data.train_rows: {value: 4000}
   data.selection_rows: {value: 1500}

@@ -9,6 +9,7 @@ parameters:
   seed_everything: {values: [0]}
   benchmark: {value: qnli}
   method: {value: fast}
+  model.fit_head: {value: false}
   data.selection_rows: {value: 1000}
   data.eval_rows: {value: 1}
   case:

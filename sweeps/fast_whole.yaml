@@ -1,4 +1,5 @@
-# The fast recipe on every row of the five benchmarks. SST-2 is large and easy, so it gets one epoch of the usual three.
+# The fast recipe on every row of the five benchmarks. SST-2 is large and easy, so it gets one epoch of the usual three,
+# and no fitted head, which gains nothing there in fast_single_texts.yaml.
 name: fast_whole
 program: mvp
 method: grid
@@ -9,7 +10,7 @@ parameters:
   method: {value: fast}
   case:
     values:
-      - {benchmark: sst2, trainer.max_epochs: 1}
+      - {benchmark: sst2, trainer.max_epochs: 1, model.fit_head: false}
       - {benchmark: mnli}
       - {benchmark: qnli}
       - {benchmark: ag_news}

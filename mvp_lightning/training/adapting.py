@@ -1,6 +1,7 @@
 """From a command line's settings to those of its runs, with what it left open filled in."""
 
 import logging
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from mvp_lightning.training.options import AUTO
 from mvp_lightning.training.own_file import runs_on_own_file
 
 log = logging.getLogger(__name__)
+LEAST_ROWS_TO_FIT_HEAD = 2000
+"""A fitted head forgets the label words, which on few rows may know more than the rows do."""
 
 
 def adapted(settings: dict[str, Any], chosen: Collection[str]) -> list[dict[str, Any]]:
@@ -27,9 +30,20 @@ def _for_task(settings: dict[str, Any], chosen: Collection[str]) -> dict[str, An
         model["head_lr"] = None  # The fast recipe's low rate is for a head that starts from label words.
     if task.per_token and "model.fit_head" not in chosen:
         model["fit_head"] = None
+    if _gains_from_fitted_head(settings, chosen) and "model.fit_head" not in chosen:
+        model["fit_head"] = True
     if task.kind == "multi_label" and settings["data"]["label_words"] and trains and "model.fit_head" not in chosen:
         model["fit_head"] = True  # Words' logits rank the labels, but say nothing of where each one's threshold is.
     return settings
+
+
+def _gains_from_fitted_head(settings: Mapping[str, Any], chosen: Collection[str]) -> bool:
+    """The fast recipe on a shipped classification benchmark, where the gain was measured: see docs/results.md."""
+    data, method = settings["data"], settings["model"]["method"]
+    is_fast = method["name"] == "mvp" and method["read_only"] and data["label_words"] == AUTO
+    is_shipped = not data["train"] and "data.auto_label_words" not in chosen
+    classifies = data["task"] in (None, "classification")
+    return is_fast and is_shipped and classifies and (data["train_rows"] or math.inf) >= LEAST_ROWS_TO_FIT_HEAD
 
 
 def for_sentence_encoder(settings: Mapping[str, Any]) -> dict[str, Any] | None:

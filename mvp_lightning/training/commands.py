@@ -28,6 +28,8 @@ from mvp_lightning.training.summary import summary
 
 log = logging.getLogger(__name__)
 LAST = "last"
+_IMPROVED_DEFAULTS = (("data", "auto_template"), ("model", "fit_head"))
+"""These differ between releases, so a run keeps those that it began with."""
 _EXPECTED_WARNINGS = (
     r"Found \d+ module\(s\) in eval mode",  # A frozen backbone, on purpose.
     r"You're resuming from a checkpoint that ended before the epoch ended",  # `TrainingLoader` handles that.
@@ -173,8 +175,9 @@ def _resumed(
     if cli.settings["data"]["name"] is None:
         where = [f"--ckpt_path={path}", *([f"--run_dir={cli.run_dir}"] if cli.run_dir else [])]
         cli = CommandLine(command, [*args, *where], _without_classes(saved))
-    if "data.auto_template" not in cli.stack.chosen:  # A later release may suggest a better one.
-        cli.settings["data"]["auto_template"] = saved["data"]["auto_template"]
+    for group, key in _IMPROVED_DEFAULTS:
+        if f"{group}.{key}" not in cli.stack.chosen:
+            cli.settings[group][key] = saved[group].get(key)
     if changed := changes(saved, cli.settings):  # Lightning would silently keep its rates.
         raise MVPError(f"The checkpoint is from a run with other settings: its {changed[0]}.")
     return cli, path, checkpoint

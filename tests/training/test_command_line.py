@@ -28,6 +28,27 @@ def test_flags_override_configs_wherever_they_stand():
     )
 
 
+@pytest.mark.parametrize(
+    ("words", "fitted"),
+    [
+        ("-c mnli -c method/fast", True),
+        ("-c ag_news -c method/fast -c budget/cpu", True),
+        ("-c mnli -c method/fast --data.train_rows=1999", None),
+        ("-c mnli -c method/fast --model.fit_head=false", False),
+        ("-c mnli -c method/fast --model.fit_head=null", None),
+        ("-c mnli", None),
+        ("-c mnli -c method/zero_shot", None),
+        ("-c mnli -c method/lora --data.template=auto --data.label_words=auto", None),
+        ("-c stsb -c method/fast", None),
+        ("-c demo", None),
+        ("-c sst2 -c method/fast --data.auto_label_words=[bad,good]", None),
+    ],
+)
+def test_the_fast_recipe_fits_the_head_first_on_a_benchmark_with_enough_rows(words, fitted):
+    [run] = CommandLine("fit", words.split()).runs()
+    assert run.settings["model"]["fit_head"] is fitted
+
+
 def test_another_method_drops_the_last_ones_options():
     found = settings("--config=method/fast", "--model.method", "lora", "--model.method.rank=2")
     assert found["model"]["method"] == {"name": "lora", "rank": 2, "alpha": 16}

@@ -116,3 +116,13 @@ def test_a_run_keeps_its_template_when_the_benchmark_suggests_another(fit, tmp_p
         fit(*words, "--data.auto_template={text} Very <mask>.", run_dir=tmp_path)
     fit(*words, run_dir=tmp_path)
     assert json.loads((tmp_path / "pack/pack.json").read_text())["template"] == former
+
+
+def test_a_run_that_began_with_an_unfitted_head_goes_on_with_it(fit, tmp_path):
+    words = ["sst2", "method/fast", "--data.train_rows=null", "--checkpoint_steps=1", "--ckpt_path=last"]
+    with pytest.raises(RuntimeError, match="crash"):
+        fit(*words, "--model.fit_head=null", callback("Crash", step=2), run_dir=tmp_path)
+    with pytest.raises(MVPError, match="fit_head is"):
+        fit(*words, "--model.fit_head=true", run_dir=tmp_path)
+    fit(*words, run_dir=tmp_path)
+    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] > 0
