@@ -9,7 +9,6 @@ parameters:
   seed_everything: {values: [0, 1, 2]}
   benchmark: {values: [mnli, sst2, ag_news]}
   method: {value: fast}
-  model.fit_head: {value: false}
   data.selection_rows: {value: 1500}
   data.eval_rows: {value: 1}
   case:

@@ -11,8 +11,8 @@ from mvp_lightning.training.options import AUTO
 from mvp_lightning.training.own_file import runs_on_own_file
 
 log = logging.getLogger(__name__)
-LEAST_ROWS_TO_FIT_HEAD = 2000
-"""A fitted head forgets the label words, which on few rows may know more than the rows do."""
+LEAST_ROWS_TO_FIT_HEAD, LEAST_ROWS_IN_ONE_EPOCH = 2000, 8000
+"""A fitted head forgets the label words, which may know more than few rows do, and its pass slows a short run."""
 
 
 def adapted(settings: dict[str, Any], chosen: Collection[str]) -> list[dict[str, Any]]:
@@ -43,7 +43,8 @@ def _gains_from_fitted_head(settings: Mapping[str, Any], chosen: Collection[str]
     is_fast = method["name"] == "mvp" and method["read_only"] and data["label_words"] == AUTO
     is_shipped = not data["train"] and "data.auto_label_words" not in chosen
     classifies = data["task"] in (None, "classification")
-    return is_fast and is_shipped and classifies and (data["train_rows"] or math.inf) >= LEAST_ROWS_TO_FIT_HEAD
+    least = LEAST_ROWS_IN_ONE_EPOCH if settings["trainer"]["max_epochs"] == 1 else LEAST_ROWS_TO_FIT_HEAD
+    return is_fast and is_shipped and classifies and (data["train_rows"] or math.inf) >= least
 
 
 def for_sentence_encoder(settings: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -44,7 +44,7 @@ class ModelOptions:
     """Find this benchmark's finished `full` run under MVP_RUNS_DIR, and start from its weights and head."""
     fit_head: bool | None = None
     """Before the first step, fit the head alone to the untrained model, drawn towards the labels' names.
-    By default, the fast recipe does so on a shipped classification benchmark, from 2,000 --data.train_rows."""
+    By default, the fast recipe does so on a shipped classification benchmark, unless --data.train_rows is small."""
     quick_scores: bool | None = None
     """Score the reported splits in --trainer.precision. Default: in fp32, as a pack predicts."""
 

@@ -32,7 +32,9 @@ def test_flags_override_configs_wherever_they_stand():
     ("words", "fitted"),
     [
         ("-c mnli -c method/fast", True),
-        ("-c ag_news -c method/fast -c budget/cpu", True),
+        ("-c ag_news -c method/fast --data.train_rows=2000", True),
+        ("-c ag_news -c method/fast -c budget/cpu", None),
+        ("-c ag_news -c method/fast -c budget/cpu --data.train_rows=8000", True),
         ("-c mnli -c method/fast --data.train_rows=1999", None),
         ("-c mnli -c method/fast --model.fit_head=false", False),
         ("-c mnli -c method/fast --model.fit_head=null", None),
