@@ -57,10 +57,22 @@ class Cell:
     def seconds(self) -> float:
         return mean(run.results["train"]["seconds"] for run in self.runs)
 
+    def by_hardware(self) -> dict[str, "Cell"]:
+        """Scores carry over from one machine to another, and times do not."""
+        parts: dict[str, Cell] = {}
+        for run in self.runs:
+            hardware = "{ranks} x {device}, {precision}".format(**run.results["hardware"])
+            parts.setdefault(hardware, Cell([])).runs.append(run)
+        return parts
+
     @property
     def share(self) -> float:
         counts = self.runs[0].results["parameters"]
         return counts["trainable"] / counts["backbone"] if self.runs[0].results["train"]["steps"] else 0.0
+
+
+def hardware_of(cells: Iterable[Cell]) -> list[str]:
+    return sorted({hardware for cell in cells for hardware in cell.by_hardware()})
 
 
 def group(records: Iterable[Record]) -> list[Cell]:

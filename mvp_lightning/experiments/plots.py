@@ -1,8 +1,10 @@
 """The pictures of reports and analyses."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from itertools import cycle
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -10,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mvp_lightning.atomic import staged
 from mvp_lightning.experiments import paper
+from mvp_lightning.experiments.cells import Cell
 from mvp_lightning.experiments.results import Found, average
 
 _DPI = 130
@@ -54,14 +57,23 @@ def by_method(found: Found, path: Path) -> None:
 
 
 def by_time(found: Found, path: Path) -> None:
-    """Table 3's accuracies against their training times. A method that does not train has no place on it."""
-    benchmarks, marks = _benchmarks(found), {}
-    figure, panels = _panels([paper.BENCHMARKS[name] for name in benchmarks], height=4.4, width=3.4)
-    for axes, benchmark in zip(panels, benchmarks, strict=True):
-        for place, (row, marker) in enumerate(zip(paper.TABLE_3.rows, cycle("osD^"))):
-            if (cell := found.get((row.label, benchmark))) and cell.share:
-                score = average({benchmark: cell}).mean
-                (marks[row.label],) = axes.plot(cell.seconds, score, marker, color=f"C{place}")
+    """Table 3's accuracies against their training times, with a panel for each benchmark on each kind of hardware.
+
+    A method that does not train has no place on it.
+    """
+    trained: dict[tuple[str, str], dict[str, Cell]] = defaultdict(dict)
+    for (label, benchmark), cell in found.items():
+        if cell.share:
+            for hardware, part in cell.by_hardware().items():
+                trained[benchmark, hardware][label] = part
+    keys, marks = sorted(trained, key=lambda key: (paper.FIVE.index(key[0]), key[1])), {}
+    titles = [f"{paper.BENCHMARKS[benchmark]}\n{fill(hardware, 36)}" for benchmark, hardware in keys]
+    figure, panels = _panels(titles or [""], height=4.6, width=3.6)
+    for place, (row, marker) in enumerate(zip(paper.TABLE_3.rows, cycle("osD^"))):
+        for axes, key in zip(panels, keys, strict=False):
+            if own := trained[key].get(row.label):
+                (marks[row.label],) = axes.plot(own.seconds, average({key[0]: own}).mean, marker, color=f"C{place}")
+    for axes in panels:
         axes.set(xlabel="Training time, s", xmargin=0.1, ymargin=0.1)
         axes.set_xlim(left=0)
         axes.grid(color="0.92")

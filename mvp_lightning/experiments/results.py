@@ -7,7 +7,7 @@ from typing import Any
 
 from mvp_lightning import configs
 from mvp_lightning.experiments import paper
-from mvp_lightning.experiments.cells import Cell, Cells, Spread
+from mvp_lightning.experiments.cells import Cell, Cells, Spread, hardware_of
 from mvp_lightning.experiments.paper import BENCHMARKS, Layout, Row
 from mvp_lightning.experiments.tables import Table, figure
 from mvp_lightning.training.run_dir import result_settings
@@ -52,6 +52,8 @@ def accuracy_table(layout: Layout, found: Found, cells: Cells) -> Table:
         for (title, benchmark, _), score in zip(titles, scores, strict=True):
             table.records.append(_record(row, title, score, own.get(benchmark), papers.get(benchmark), cells))
     table.notes = [_conditions(list(found.values()), cells), *filter(None, [layout.note])]
+    if len(hardware := hardware_of(found.values())) > 1:
+        table.notes.append(f"The times are from different hardware, and cannot be compared: {'; '.join(hardware)}.")
     if any(row.figures for row in layout.rows):
         table.notes.append(
             "The paper gives one MNLI figure and does not name the split; it stands under both. "
@@ -96,6 +98,7 @@ def _record(
         "train_seconds": cell and round(cell.seconds, 3),
         "tuned": cell and cells.winners.used_by(cell.settings),
         "paper_accuracy": papers,
+        "hardware": cell and "; ".join(hardware_of([cell])),
     }
 
 
@@ -129,7 +132,7 @@ def conditions_table(shown: Sequence[Cell]) -> Table:
         ]
         if used > 1
     }
-    hardware = sorted({"{ranks} x {device}, {precision}".format(**run.results["hardware"]) for run in runs})
+    hardware = hardware_of(shown)
 
     def values(key: str) -> str:
         return (

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from mvp_lightning import MVPError, Predictor, configs
-from mvp_lightning.experiments import paper
+from mvp_lightning.experiments import paper, plots
 from mvp_lightning.experiments.gates import benchmark_rows, words_and_flesch
 from mvp_lightning.experiments.grid import Grid
 from mvp_lightning.experiments.trials import plan
@@ -64,6 +64,23 @@ def test_runs_with_other_settings_are_never_averaged(add, mvp, tmp_path):
     mvp("report", tmp_path)
     assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "60.0"
     assert "lr=0.002,validation,90.0" in (tmp_path / "runs.csv").read_text()
+
+
+@pytest.mark.parametrize("devices", [("V100", "V100"), ("V100", "H100")])
+def test_times_from_different_hardware_stay_apart(add, mvp, tmp_path, monkeypatch, devices):
+    for seed, (device, seconds) in enumerate(zip(devices, [10, 30], strict=True)):
+        _, results = add(f"seed{seed}", 0.5 + seed / 4, seed)
+        results["hardware"], results["train"]["seconds"] = {"device": device, "ranks": 1, "precision": "32"}, seconds
+        (tmp_path / f"seed{seed}/metrics.json").write_text(json.dumps(results))
+    figures = {}
+    monkeypatch.setattr(plots, "_save", lambda figure, path: figures.update({path.name: figure}))
+    mvp("report", tmp_path)
+    points = {axes.get_title(): axes.lines[0].get_xydata().tolist() for axes in figures["time.png"].axes}
+    is_mixed = len(set(devices)) > 1
+    apart = {"SST-2\n1 x V100, 32": [[10, 50]], "SST-2\n1 x H100, 32": [[30, 75]]}
+    assert points == (apart if is_mixed else {"SST-2\n1 x V100, 32": [[20, 62.5]]})
+    assert ("cannot be compared" in (tmp_path / "report.md").read_text()) == is_mixed
+    assert ("H100" in cells(tmp_path / "table3.csv")["MVP", "SST-2"]["hardware"]) == is_mixed
 
 
 def test_a_run_from_before_an_option_was_added_keeps_its_place(add, run, mvp, tmp_path):
