@@ -49,7 +49,7 @@ def sweep(args: Sequence[str]) -> None:
 
 def _run(pending: list[Trial], options: argparse.Namespace, worker: list[str]) -> list[str]:
     """Returns what failed. `worker` is the command line of a SLURM job's own `mvp sweep`."""
-    progress = Progress(len(pending))
+    progress = Progress(pending)
     if options.launcher == "slurm":
         worker = [word for word in worker if word != "--report"]
         jobs = remote.submit_to_slurm(worker, len(pending), options.jobs, options.gpus_per_trial, options.out)
