@@ -1,10 +1,12 @@
 """A tiny model of each family, with random weights."""
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 _BERT = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
 _IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+_SLIDING = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 2}
+GENERATORS = ("t5", "bart", "gpt2", "llama", "qwen2", "qwen3")
 SHAPES = {
     "bart": (
         AutoModel,
@@ -16,6 +18,8 @@ SHAPES = {
     "llama": (AutoModelForCausalLM, _BERT | {"num_key_value_heads": 2, "tie_word_embeddings": False}),
     "modernbert": (AutoModelForMaskedLM, _BERT | {"local_attention": 8, "global_attn_every_n_layers": 3}),
     "mpnet": (AutoModel, _BERT),  # With no language-model head, like the sentence encoders.
+    "qwen2": (AutoModelForCausalLM, _BERT | {"num_key_value_heads": 2, "tie_word_embeddings": True}),
+    "qwen3": (AutoModelForCausalLM, _BERT | {"num_key_value_heads": 2, "head_dim": 4} | _SLIDING),
     "roberta": (AutoModelForMaskedLM, _BERT),
     "t5": (AutoModel, {"d_model": 32, "d_kv": 4, "d_ff": 48, "num_layers": 3, "num_heads": 4}),
     "xlm-roberta": (AutoModelForMaskedLM, _BERT),
@@ -24,7 +28,20 @@ SHAPES = {
 
 def write_family(family, tokenizer_dir, folder):
     """Returns the stock module whose layers run."""
+    model = _written(family, *SHAPES[family], tokenizer_dir, folder)
+    return model.encoder if model.config.is_encoder_decoder else model.base_model
+
+
+def write_generator(family, tokenizer_dir, folder):
+    """Returns the whole stock model."""
     loader, shape = SHAPES[family]
+    if loader is not AutoModelForCausalLM:
+        decoder = {"decoder_layers": 3, "decoder_ffn_dim": 48} if family == "bart" else {"decoder_start_token_id": 1}
+        loader, shape = AutoModelForSeq2SeqLM, shape | decoder
+    return _written(family, loader, shape, tokenizer_dir, folder)
+
+
+def _written(family, loader, shape, tokenizer_dir, folder):
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_dir)
     if loader is AutoModelForCausalLM:  # As GPT-2's: no mask, and no special tokens around a text.
         tokenizer.backend_tokenizer.post_processor = None
@@ -33,4 +50,4 @@ def write_family(family, tokenizer_dir, folder):
     config = AutoConfig.for_model(family, vocab_size=len(tokenizer), initializer_range=0.2, **_IDS, **shape)
     model = loader.from_config(config).eval()
     model.save_pretrained(folder), tokenizer.save_pretrained(folder)
-    return model.encoder if config.is_encoder_decoder else model.base_model
+    return model

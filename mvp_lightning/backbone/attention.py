@@ -3,15 +3,17 @@
 It is the only step of a layer in which tokens meet, so it alone knows where rows end and what else they may read.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AttentionInterface
+from transformers import AttentionInterface, AttentionMaskInterface
 
+from mvp_lightning.backbone.adaptation import stock_attention, stock_mask
 from mvp_lightning.backbone.ragged import Ragged
 
 IMPLEMENTATION = "mvp_lightning"
@@ -164,16 +166,22 @@ def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scoring: Sc
 def _sdpa(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scoring: Scoring, **options: bool
 ) -> Tensor:
-    """Never through cuDNN, which plans afresh for each new shape and has given NaN gradients under masks.
+    with _without_cudnn():
+        return F.scaled_dot_product_attention(
+            query, keys, values, mask, scoring.dropout, scale=scoring.scale, **options
+        )
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """Its attention plans afresh for each new shape and has given NaN gradients under masks.
 
     `sdpa_kernel` would also turn on backends that the user has turned off, and two threads could leave cuDNN off.
     """
     if was_enabled := torch.backends.cuda.cudnn_sdp_enabled():
         torch.backends.cuda.enable_cudnn_sdp(False)
     try:
-        return F.scaled_dot_product_attention(
-            query, keys, values, mask, scoring.dropout, scale=scoring.scale, **options
-        )
+        yield
     finally:
         if was_enabled:
             torch.backends.cuda.enable_cudnn_sdp(True)
@@ -214,13 +222,19 @@ def attend(
     attention_mask: Tensor | None,
     *,
     scaling: float,
-    call: Call,
+    call: Call | None = None,
     dropout: float = 0.0,
-    **_: Any,
+    **options: Any,
 ) -> tuple[Tensor, None]:
-    """The layer sees one long row, so tensors arrive as `(1, heads, tokens, head dim)`."""
+    """With a `call`, the layer sees one long row: `(1, heads, tokens, head dim)`. The stock `forward` has none."""
+    if call is None:
+        with _without_cudnn():
+            return stock_attention(
+                module, query, key, value, attention_mask, scaling=scaling, dropout=dropout, **options
+            )
     query, key, value = (tensor.squeeze(0).transpose(0, 1) for tensor in (query, key, value))
     return call.attend(query, key.flatten(1), value.flatten(1), scaling, dropout)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, attend)
+AttentionMaskInterface.register(IMPLEMENTATION, stock_mask)

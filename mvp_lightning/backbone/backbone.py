@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
@@ -17,6 +18,14 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.tokens import Tokens
 
 _PROBE = "Unbelievably, the Café's 2 naïve owners  didn't mind."
+
+
+class Traced(NamedTuple):
+    """What enters a layer, and the keys and values that it makes. Each is `(rows, tokens, width)`."""
+
+    states: Tensor
+    keys: Tensor
+    values: Tensor
 
 
 class Backbone(nn.Module):
@@ -34,7 +43,7 @@ class Backbone(nn.Module):
         self.encoder: Any = self.family.encoder(model)
         self.layers = list(self.encoder.get_submodule(self.family.layers).children())
         self.dim: int = model.config.hidden_size
-        self.depth = len(self.layers)
+        self.depth = self._encoder_depth = len(self.layers)
         self.head_transform, self.dialect = nn.Sequential(), None
         self.word_bias = nn.Parameter(torch.zeros(model.config.vocab_size))
         if has_head and self.family.head_transform:
@@ -46,6 +55,11 @@ class Backbone(nn.Module):
         self.register_buffer("word_rows", model.get_output_embeddings().weight.detach() if is_untied else None)
         self.size = sum(weight.numel() for weight in self.encoder.parameters())
         self.requires_grad_(False).eval()
+
+    @property
+    def network(self) -> Any:
+        """All of the model that runs."""
+        return self.encoder
 
     @property
     def device(self) -> torch.device:
@@ -69,7 +83,14 @@ class Backbone(nn.Module):
 
     @property
     def is_trained(self) -> bool:
-        return any(weight.requires_grad for weight in self.encoder.parameters())
+        return any(weight.requires_grad for weight in self.network.parameters())
+
+    def in_one_stack(self, layers: range) -> range:
+        """As many of these layers as a token can go through."""
+        return layers
+
+    def block_outputs(self, layer: int) -> tuple[str, ...]:
+        return self.family.block_outputs
 
     def embed(self, batch: Sequence[Tokens]) -> tuple[Tensor, Ragged]:
         """The whole embedding layer, Eq. 1."""
@@ -97,7 +118,7 @@ class Backbone(nn.Module):
             return states
         if not call.projections:  # The rows would have attended to each other.
             raise MVPError(f"This release of transformers cannot run '{self.config.model_type}' here. Upgrade it.")
-        if family.final_norm and layer is self.layers[-1]:
+        if family.final_norm and index == self._encoder_depth - 1:
             return self.encoder.get_submodule(family.final_norm)(states)
         return states
 
@@ -108,6 +129,21 @@ class Backbone(nn.Module):
         for layer in range(self.depth):
             states = self.layer(layer, states, attention)
         return rows.mean(states)
+
+    def trace(self, batch: Sequence[Tokens]) -> list[Traced]:
+        """For each layer, on rows of equal length."""
+        states, rows = self.embed(batch)
+        attention, traced = Attention(rows), []
+        for layer in range(self.depth):
+            entering, projections = states, list[Tensor]()
+            states = self.layer(layer, states, attention, projections)
+            traced.append(Traced(*map(rows.pad, (entering, *projections))))
+        return traced
+
+    def save_files(self, folder: Path) -> None:
+        """All but the weights."""
+        self.config.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
 
     def word_output(self, word: str) -> tuple[Tensor, Tensor]:
         """The language-model head's row and bias for a word inside a sentence; for several tokens, their mean."""

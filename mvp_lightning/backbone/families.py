@@ -7,7 +7,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForTextEncoding
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForTextEncoding,
+)
 
 from mvp_lightning.backbone.attention import IMPLEMENTATION, Bias, Call
 from mvp_lightning.backbone.projections import project
@@ -22,6 +28,8 @@ class Family:
     """BERT, which the others differ from. Paths start at the encoder, or at a layer for the parts of one."""
 
     loader: ClassVar[Any] = AutoModelForMaskedLM
+    generator: ClassVar[Any] = None
+    """The loader of the whole model, if that can generate."""
     implementation = IMPLEMENTATION
     layers = "encoder.layer"
     head_transform: tuple[str, ...] = ("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm")
@@ -32,6 +40,8 @@ class Family:
     """Where LoRA goes."""
     block_outputs: tuple[str, ...] = ("attention.output.dense", "output.dense")
     """The last products of a layer's two blocks, where adapters go."""
+    decoder_block_outputs: tuple[str, ...] = ()
+    """In an encoder-decoder's decoder, where they differ."""
     causal = False
     summary_at = 0
     """The token that stands for a whole row: the first, or the last (-1)."""
@@ -138,11 +148,11 @@ class ModernBERT(Family, model_type="modernbert"):
 
     def bias(self, encoder: Any, layer: Any) -> Bias | None:
         is_local = layer.attention_type == "sliding_attention"
-        return _WithinWindow(self.config.sliding_window) if is_local else None
+        return _WithinWindow(self.config.sliding_window, self.config.sliding_window) if is_local else None
 
 
 class GPT2(Family, model_type="gpt2"):
-    loader = AutoModelForCausalLM
+    loader = generator = AutoModelForCausalLM
     layers = "h"
     head_transform: tuple[str, ...] = ()
     final_norm = "ln_f"
@@ -163,7 +173,8 @@ class Llama(GPT2, model_type="llama"):
 
     @property
     def key_width(self) -> int:
-        return self.config.num_key_value_heads * self.config.head_dim
+        usual = self.config.hidden_size // self.config.num_attention_heads
+        return self.config.num_key_value_heads * getattr(self.config, "head_dim", usual)
 
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
         return encoder.embed_tokens(ids)
@@ -172,15 +183,22 @@ class Llama(GPT2, model_type="llama"):
         return layer(states, position_embeddings=encoder.rotary_emb(states, positions[None]), call=call)
 
 
-class T5(Family, model_type="t5"):
-    """The encoder alone. Rows have no opening token, so the closing one stands for them."""
+class Qwen(Llama, model_type="qwen2"):
+    def bias(self, encoder: Any, layer: Any) -> Bias | None:
+        window = layer.self_attn.sliding_window
+        return _WithinWindow(window - 1, ahead=0) if window else _no_later_tokens
 
-    loader = AutoModelForTextEncoding
+
+class T5(Family, model_type="t5"):
+    """Rows have no opening token, so the closing one stands for them."""
+
+    loader, generator = AutoModelForTextEncoding, AutoModelForSeq2SeqLM
     layers = "block"
     head_transform = ()
     final_norm = "final_layer_norm"
     query_and_value = ("q", "v")
     block_outputs = ("layer.0.SelfAttention.o", "layer.1.DenseReluDense.wo")
+    decoder_block_outputs = ("layer.0.SelfAttention.o", "layer.2.DenseReluDense.wo")
     summary_at = -1
 
     @property
@@ -210,23 +228,21 @@ class T5(Family, model_type="t5"):
 
 
 class BART(Family, model_type="bart"):
-    """The encoder alone."""
-
-    loader = AutoModel
+    loader, generator = AutoModel, AutoModelForSeq2SeqLM
     layers = "layers"
     head_transform = ()
     query_and_value = ("q_proj", "v_proj")
     block_outputs = ("self_attn.out_proj", "fc2")
 
     def encoder(self, model: Any) -> Any:
-        return model.encoder
+        return model.base_model.encoder
 
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
         states = encoder.layernorm_embedding(encoder.embed_tokens(ids) + encoder.embed_positions(ids))
         return nn.functional.dropout(states, encoder.dropout, encoder.training)
 
 
-FAMILIES["xlm-roberta"] = RoBERTa
+FAMILIES["xlm-roberta"], FAMILIES["qwen3"] = RoBERTa, Qwen
 
 
 def family_of(config: Any) -> Family:
@@ -253,10 +269,11 @@ def _no_later_tokens(distances: Tensor) -> Tensor:
 
 @dataclass
 class _WithinWindow:
-    reach: int
+    behind: int
+    ahead: int
 
     def __call__(self, distances: Tensor) -> Tensor:
-        return torch.where(distances.abs() <= self.reach, 0.0, -torch.inf)[:, None]
+        return torch.where((-self.behind <= distances) & (distances <= self.ahead), 0.0, -torch.inf)[:, None]
 
 
 def _buckets(bucket_of: Callable[..., Tensor], **limits: int) -> list[int]:

@@ -7,12 +7,13 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.utils import cached_file
 from transformers.utils import logging as transformers_logging
 
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.families import family_of
+from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.sentence_encoder import FILES
 from mvp_lightning.errors import MVPError, first_line
 
@@ -45,9 +46,9 @@ class ModelFiles:
                 found[file] = Path(str(cached_file(self.name, file, revision=self.revision)))
         return found
 
-    def load(self) -> Backbone:
+    def load(self, generates: bool = False) -> Backbone:
         with self._reading():
-            model, report = self.family.loader.from_pretrained(
+            model, report = (self.family.generator if generates else self.family.loader).from_pretrained(
                 self.name,
                 revision=self._asked_revision,
                 dtype=torch.float32,
@@ -56,21 +57,24 @@ class ModelFiles:
             )
         missing, head = sorted(report["missing_keys"]), self.family.head_transform
         has_head = bool(head or self.family.causal) and not any(name.startswith(head or "lm_head.") for name in missing)
-        backbone = Backbone(model, self.tokenizer, has_head)
-        needed = set(backbone.encoder.parameters())
+        backbone = LanguageModel(model, self.tokenizer) if generates else Backbone(model, self.tokenizer, has_head)
+        needed = set(backbone.network.parameters())
         if lost := [name for name, weight in model.named_parameters() if name in missing and weight in needed]:
-            raise MVPError(f"The model '{self.name}' lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
+            whose = "the weights that generation needs" if generates else "its encoder's weights"
+            raise MVPError(f"The model '{self.name}' lacks {len(lost)} of {whose}, such as {lost[0]}.")
         return backbone
 
-    def with_weights(self, state: Mapping[str, Tensor]) -> Backbone:
+    def with_weights(self, state: Mapping[str, Tensor], generates: bool = False) -> Backbone:
         """`state` is a `Backbone`'s state dict, which stands in for the model's own weight files."""
         with self._reading():
-            model = self.family.loader.from_config(
+            model = (self.family.generator if generates else self.family.loader).from_config(
                 self.config, dtype=torch.float32, attn_implementation=self.family.implementation
             )
+            if generates:
+                model.generation_config = GenerationConfig.from_pretrained(self.name)
         is_tied = self.family.causal and self.config.tie_word_embeddings
         has_head = is_tied or any(name.startswith(("head_transform.", "word_rows")) for name in state)
-        backbone = Backbone(model, self.tokenizer, has_head)
+        backbone = LanguageModel(model, self.tokenizer) if generates else Backbone(model, self.tokenizer, has_head)
         backbone.load_state_dict(state)
         return backbone
 

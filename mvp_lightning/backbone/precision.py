@@ -25,9 +25,11 @@ def at_least_fp32(tensor: Tensor) -> Tensor:
 def lower_frozen_weights(model: nn.Module, dtype: torch.dtype) -> Callable[[], None]:
     """Round the frozen linear layers once, which autocast would do at every step. Returns the way back.
 
-    A model that was cast as a whole is left as it is.
+    A model that was cast as a whole is left as it is, and so is a head that is tied to the embeddings.
     """
+    embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
     linear = [weight for layer in model.modules() if isinstance(layer, nn.Linear) for weight in layer.parameters()]
+    linear = [weight for weight in linear if weight not in embeddings]
     exact = [(w, w.data.cpu()) for w in linear if not w.requires_grad and w.dtype == torch.float32 != dtype]
     for weight, _ in exact:
         weight.data = weight.data.to(dtype)

@@ -7,7 +7,14 @@ from functools import partial
 
 from mvp_lightning.cli.arguments import Parser
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
-from mvp_lightning.cli.pack_flags import add_abstention_flags, add_pack_flags, load_predictor, named_packs
+from mvp_lightning.cli.pack_flags import (
+    add_abstention_flags,
+    add_decoding_flags,
+    add_pack_flags,
+    asked_decoding,
+    load_predictor,
+    named_packs,
+)
 from mvp_lightning.data.files.columns import trained_targets
 from mvp_lightning.data.files.labelled import TargetRows
 from mvp_lightning.errors import MVPError
@@ -25,12 +32,14 @@ def evaluate(args: Sequence[str]) -> None:
     parser.add_argument("--input", metavar="FILE", required=True, help=SOURCE_HELP)
     add_reading_flags(parser, label=True)
     add_abstention_flags(parser)
-    parser.add_argument("--out", metavar="DIR", help="A new folder for all scores, the confusion matrix and mistakes.")
+    parser.add_argument("--out", metavar="DIR", help="A new folder for all scores, and for mistakes or samples.")
+    add_decoding_flags(parser)
     options = parser.parse_args(args)
     if len(options.pack) > 1 or len(packs := named_packs(options)) > 1:
         raise MVPError("`mvp evaluate` scores one pack. Run it once for each.")
     table, [(_, manifest)] = open_input(options), packs.values()
     manifest.require_abstention(options.min_precision, options.min_confidence)
+    decoding = asked_decoding(packs, options)
     out = require_new_folder(options.out) if options.out else None
     [inputs] = pack_inputs(table, packs, options.text, options.text_pair, options.label or ()).values()
     columns = trained_targets(table, manifest.task, manifest.label_field, manifest.labels, inputs, options.label)
@@ -38,7 +47,10 @@ def evaluate(args: Sequence[str]) -> None:
     predictor = load_predictor(packs, options)
     from mvp_lightning.packs.evaluation import Evaluation
 
-    evaluation = Evaluation(predictor._pack(None), options.min_confidence, options.min_precision, out)
-    scores = evaluation.run(with_progress(rows), partial(predictor._answer, batch_size=options.batch_size))
+    (pack := predictor._pack(None)).require_room(decoding)
+    evaluation = Evaluation(pack, options.min_confidence, options.min_precision, out)
+    scores = evaluation.run(
+        with_progress(rows), partial(predictor._answer, batch_size=options.batch_size, decoding=decoding)
+    )
     log.info("%s\n%s", class_table(evaluation.results), score_line(scores, evaluation.results))
     print(json.dumps(scores))

@@ -1,10 +1,13 @@
 """The flags that name packs and say how to load them, the same for every command that does."""
 
 from argparse import Namespace
+from dataclasses import fields
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from mvp_lightning.cli.arguments import Parser, positive, share
+from mvp_lightning.decoding import Decoding
+from mvp_lightning.packs.manifest import require_generation
 from mvp_lightning.packs.places import Found, find_packs, from_argument
 
 if TYPE_CHECKING:
@@ -36,6 +39,19 @@ def add_abstention_flags(parser: Parser) -> None:
     add = partial(parser.add_argument, metavar="SHARE", type=share, default=0.0)
     add("--min_confidence", help="Give no label below this score.")
     add("--min_precision", help="Give each label only at scores that reached this precision on held-out rows.")
+
+
+def add_decoding_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("generation")
+    for option in fields(Decoding):
+        number, _ = get_args(option.type)
+        group.add_argument(f"--{option.name}", metavar="N", type=number, help=option.metadata["help"])
+
+
+def asked_decoding(packs: dict[str, Found], options: Namespace) -> Decoding:
+    decoding = Decoding(*(getattr(options, option.name) for option in fields(Decoding)))
+    require_generation((manifest for _, manifest in packs.values()), decoding)
+    return decoding
 
 
 def add_dialect_flag(parser: Parser) -> None:

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 
 from mvp_lightning.cli.arguments import Parser, positive, user_path
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
-from mvp_lightning.cli.pack_flags import add_abstention_flags, add_pack_flags, load_predictor, named_packs
+from mvp_lightning.cli.pack_flags import (
+    add_abstention_flags,
+    add_decoding_flags,
+    add_pack_flags,
+    asked_decoding,
+    load_predictor,
+    named_packs,
+)
 from mvp_lightning.data.files.writing import check_new_output
 from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.cuts import counting_cuts
@@ -27,8 +34,10 @@ def predict(args: Sequence[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace the output if it exists.")
     add_abstention_flags(parser)
     parser.add_argument("--pick", metavar="N", type=positive, help="Give only the N rows most worth labelling next.")
+    add_decoding_flags(parser)
     options = parser.parse_args(args)
     packs, table = named_packs(options), open_input(options)
+    decoding = asked_decoding(packs, options)
     for _, manifest in packs.values():
         manifest.require_abstention(options.min_precision)
         if options.pick:
@@ -42,7 +51,7 @@ def predict(args: Sequence[str]) -> None:
     picked = pick_rows(predictor, table, columns, options.pick, options.batch_size) if options.pick else None
     rows = table if picked is None else picked
     asked = {name: getattr(options, name) for name in ("batch_size", "min_confidence", "min_precision")}
-    answers = predict_table(predictor, table, inputs, rows, **asked)
+    answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
     if options.output:
         write_predictions(options.output, table, packs, answers, cutting_packs(predictor, table, inputs, rows))
         log.info("Wrote %s rows to %s.", f"{len(rows):,}", options.output)

@@ -40,6 +40,10 @@ class Source:
         """Just `columns`, under the task's names."""
         table = self._local(split) if self._folder() else self._from_hub(split)
         names = {self.renamed.get(column, column): column for column in columns}
+        if not names.keys() <= set(table.column_names):  # Translation sets keep their languages in one struct.
+            table = table.flatten()
+            inner = {name.rpartition(".")[2]: name for name in table.column_names}
+            names = {name if name in table.column_names else inner.get(name, name): own for name, own in names.items()}
         if missing := [name for name in names if name not in table.column_names]:
             raise MVPError(
                 f"{self.name}/{split} has no column '{missing[0]}', only: {', '.join(table.column_names)}. "

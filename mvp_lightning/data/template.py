@@ -131,6 +131,11 @@ class Encoder:
         """Equal for two encoders of one tokenizer that give the same tokens."""
         return repr((self.inputs.kind, self._parts, self._mask_part, self._second_part, self.max_length, self.windows))
 
+    @property
+    def limit(self) -> str:
+        """What rows are cut to, for notices."""
+        return f"{self.max_length * self.windows} tokens"
+
     def pieces(self) -> list[dict[str, Any]]:
         """How a row is put together, for programs that tokenise without this package."""
         return [
@@ -212,12 +217,15 @@ class Encoder:
     def _part(self, written: str | Slot) -> list[int] | Slot:
         return written if isinstance(written, Slot) else self.ids([written])[0]
 
+    def _frame(self) -> tuple[list[list[int] | Slot], list[list[int] | Slot]]:
+        """What goes before and after a template."""
+        at = (stock := self._stock_parts(1)).index(Slot(0))
+        return stock[:at], [] if self.causal else stock[at + 1 :]
+
     def _template_parts(self, template: str) -> list[list[int] | Slot]:
-        stock, written = self._stock_parts(1), parse_template(template, self.inputs)
+        (parts, closing), written = self._frame(), parse_template(template, self.inputs)
         mask = self.tokenizer.mask_token_id
         mask = self.tokenizer.backend_tokenizer.token_to_id(_SENTINEL) if mask is None else mask
-        at = stock.index(Slot(0))
-        parts, closing = stock[:at], [] if self.causal else stock[at + 1 :]
         if MASK in written and (self.causal or mask is None):
             written = without_mask(written)
         for part in with_prefix(self.prefix, written):

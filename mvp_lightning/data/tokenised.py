@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -51,23 +51,24 @@ class Rows:
 
 
 def tokenise(name: str, split: Split, encoder: Encoder, labels: list[str]) -> Rows:
-    kind, index = encoder.inputs.kind, LabelIndex(labels)
+    task, index = encoder.inputs.task, LabelIndex(labels)
 
     def batches() -> Iterator[pa.RecordBatch]:
         progress = Progress(f"Tokenising {name}", len(split.table))
         for batch in split.table.iter(BATCH_ROWS):
             cells = (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
             read = list(map(split.read, cells))
-            texts, targets = zip(*(numbered(kind, *row, index) for row in read), strict=True)
+            texts, targets = zip(*(numbered(task.kind, *row, index) for row in read), strict=True)
+            examples = map(partial(task.with_target, encoder), examples_of(encoder, texts), targets)
             rows = [
-                (json.dumps(row._replace(target=y)), row.length, int(row.cut), _number(y), _number(source))
-                for row, y, source in zip(examples_of(encoder, texts), targets, read, strict=True)
+                (json.dumps(row), row.length, int(task.is_cut(row)), _number(y), _number(source))
+                for row, y, source in zip(examples, targets, read, strict=True)
             ]
             yield pa.record_batch(list(map(list, zip(*rows, strict=True))), _SCHEMA)
             progress.advance(len(rows))
 
     rows = Rows(stored(split.key and [split.key, encoder.identity(), labels], batches), split.size)
-    log.info("%s: %d rows, %d cut to %d tokens", name, len(rows), rows.cut, encoder.max_length * encoder.windows)
+    log.info("%s: %d rows, %d cut to %s", name, len(rows), rows.cut, encoder.limit)
     return rows
 
 

@@ -36,7 +36,8 @@ def _copy_backbone(source: BackboneSource, target: Path) -> None:
         return
     target.mkdir()
     weights = next(filter(None, (sorted(source.folder().glob(pattern)) for pattern in _WEIGHT_FILES)))
-    files = {file.name: file for file in (source.folder() / "config.json", *weights)}
+    configs = filter(Path.is_file, (source.folder() / name for name in ("config.json", "generation_config.json")))
+    files = {file.name: file for file in (*configs, *weights)}
     for name, file in (files | source.sentence_encoder_files()).items():
         (target / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(file, target / name)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from mvp_lightning.backbone.attention import Attention, Context
+from mvp_lightning.backbone.attention import Context
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import Pass
 from mvp_lightning.backbone.prompted import prompted_pass
@@ -44,7 +44,7 @@ class Full(Classifier):
     alters_backbone = replaces_backbone = True
 
     def attach(self, backbone: Backbone) -> None:
-        backbone.encoder.requires_grad_(True)
+        backbone.network.requires_grad_(True)
 
 
 class BitFit(Classifier):
@@ -53,7 +53,7 @@ class BitFit(Classifier):
     alters_backbone = True
 
     def attach(self, backbone: Backbone) -> None:
-        biases = [weight for name, weight in backbone.encoder.named_parameters() if name.endswith(".bias")]
+        biases = [weight for name, weight in backbone.network.named_parameters() if name.endswith(".bias")]
         if not biases:
             raise MVPError(f"BitFit trains biases, and '{backbone.config.model_type}' has none. Try method/lora.")
         for weight in biases:
@@ -78,9 +78,9 @@ class LoRA(Method):
         from peft import LoraConfig, inject_adapter_in_model  # Slow to import, and no other method needs it.
 
         targets = list(backbone.family.query_and_value)
-        transposed = any(isinstance(module, Conv1D) for module in backbone.encoder.modules())
+        transposed = any(isinstance(module, Conv1D) for module in backbone.network.modules())
         config = LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets, fan_in_fan_out=transposed)
-        inject_adapter_in_model(config, backbone.encoder)
+        inject_adapter_in_model(config, backbone.network)
 
 
 class Bottleneck(nn.Module):
@@ -114,8 +114,8 @@ class Adapter(Method):
 
     def attach(self, backbone: Backbone) -> None:
         self.adapters = nn.ModuleList()
-        for layer in backbone.layers:
-            for path in backbone.family.block_outputs:
+        for index, layer in enumerate(backbone.layers):
+            for path in backbone.block_outputs(index):
                 self.adapters.append(adapter := Bottleneck(backbone.dim, self.width))
                 layer.get_submodule(path).register_forward_hook(adapter.forward_hook)
 
@@ -137,11 +137,8 @@ class Prefix(Method):
     @torch.no_grad()
     def initialise(self, backbone: Backbone) -> None:
         """Start from the keys and values of real words, as Li and Liang advise."""
-        states, rows = backbone.embed(common_tokens(backbone, self.length))
-        projections: list[Tensor] = []
-        for layer in range(backbone.depth):
-            states = backbone.layer(layer, states, Attention(rows), keep=projections)
-        self.prefix.copy_(torch.stack([rows.pad(tensor)[:, -1] for tensor in projections]).view_as(self.prefix))
+        for prefix, layer in zip(self.prefix, backbone.trace(common_tokens(backbone, self.length)), strict=True):
+            prefix.copy_(torch.stack([layer.keys[:, -1], layer.values[:, -1]]))
 
     def contexts(self, layer: int, rows: int) -> Sequence[Context]:
         keys, values = self.prefix[layer, :, None].expand(-1, rows, -1, -1)
@@ -157,6 +154,11 @@ class Prompt(MVP):
 
     def __init__(self, length: int = 50) -> None:
         super().__init__(lengths=[_checked("length", length)], pooling="first")
+
+    @property
+    def has_own_pass(self) -> bool:
+        """Its `steps` only choose what a head reads."""
+        return self.overrides(Prompt, "steps", "forward")
 
     def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
         first, mask, prompt, text, _ = yield from prompted_pass(backbone, batch, self.bank, self.per_token)

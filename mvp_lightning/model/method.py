@@ -124,6 +124,11 @@ class Method(nn.Module):
         return 0
 
     @property
+    def has_own_pass(self) -> bool:
+        """True if a subclass runs the layers in a way of its own, which generation cannot follow."""
+        return self.overrides(Method, "forward", "steps", "upper_steps")
+
+    @property
     def text_pooling(self) -> Pooling:
         return "first" if self.pooling == "auto" else self.pooling
 

@@ -24,9 +24,12 @@ from mvp_lightning.tokens import Tokens
 MOST_PROMPT_TOKENS = 4096
 
 
-def auto_lengths(per_token: bool) -> list[int]:
-    """A read-only token does as well as several. Prompts that the text must attend to were measured only longer."""
-    return [4, 2] if per_token else [1, 1]
+def auto_lengths(per_token: bool, generates: bool = False) -> list[int]:
+    """A read-only token does as well as several. Prompts that the text must attend to were measured only longer.
+
+    In generation each further prompt costs a whole pass for every new token.
+    """
+    return [16] if generates else [4, 2] if per_token else [1, 1]
 
 
 class MVP(Method):
@@ -34,7 +37,7 @@ class MVP(Method):
 
     Args:
         lengths: One length for each prompt. The paper's rule is L, L/2, ... L/K, rounded down.
-            'auto' is the fast recipe's: 1 and 1, or 4 and 2 if the task has an output for each token.
+            'auto' is the fast recipe's: 1 and 1; 4 and 2 in tagging and question answering; 16 in generation.
         gate: Scores each prompt for each row. A class, a `functools.partial` of one, or a name.
         gamma: Weight of the similarity loss, Eq. 11.
         beta: Weight of the importance loss, Eq. 13.
@@ -109,15 +112,19 @@ class MVP(Method):
         return not self.per_token if self.read_only == "auto" else self.read_only
 
     @property
+    def has_own_pass(self) -> bool:
+        return self.overrides(MVP, "steps", "forward")
+
+    @property
     def frozen_text(self) -> bool:
         """Nothing is known of a subclass's own pass."""
-        has_own_pass = self.overrides(MVP, "steps", "forward")
-        return self.is_read_only and not (has_own_pass or self.alters_backbone or self.replaces_backbone)
+        return self.is_read_only and not (self.has_own_pass or self.alters_backbone or self.replaces_backbone)
 
     def attach(self, backbone: Backbone) -> None:
         if self.lengths == "auto":
             self.lengths = auto_lengths(self.per_token)
-        self.bank = PromptBank(self.lengths, backbone, layers_from(self.entry, backbone.depth), self.deep, self.start)
+        layers = backbone.in_one_stack(layers_from(self.entry, backbone.depth))
+        self.bank = PromptBank(self.lengths, backbone, layers, self.deep, self.start)
         self.gate = (self.make_gate if len(self.lengths) > 1 else AverageGate)(backbone.dim, len(self.lengths))
         below = {layers_from(share, backbone.depth).start for share in self.exits}
         self.exit_layers = tuple(sorted(below - {0}))

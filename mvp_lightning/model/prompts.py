@@ -1,15 +1,13 @@
 """The prompt bank: K prompts, stored end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from mvp_lightning.backbone.attention import Attention
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.ragged import Ragged
 from mvp_lightning.tokens import Tokens
 
 Start = Literal["tokens", "gaussian", "mask"]
@@ -40,9 +38,8 @@ class PromptBank(nn.Module):
         if self.start == "mask":
             first.normal_(std=FIRST_OFFSET_STD)
             return
-        inputs = _layer_inputs(backbone, common_tokens(backbone, len(first)))
-        states, rows = next(islice(inputs, self.layers.start, None))
-        words = rows.pad(states)[:, -1] / (1 if self.scales is None else self.scales[0])
+        states = backbone.trace(common_tokens(backbone, len(first)))[self.layers.start].states
+        words = states[:, -1] / (1 if self.scales is None else self.scales[0])
         first.copy_(words if self.start == "tokens" else torch.randn_like(words) * words.std())
 
     def enter(self, mask_states: Tensor) -> Tensor:
@@ -65,15 +62,8 @@ class PromptBank(nn.Module):
 @torch.no_grad()
 def state_scales(backbone: Backbone) -> Tensor:
     """For each layer, how many times larger its input is than in a model that normalises its states."""
-    inputs = _layer_inputs(backbone, [Tokens(backbone.tokenizer.encode(_SAMPLE)[: backbone.family.positions])])
-    return torch.stack([states.abs().median() for states, _ in inputs]) / NORMALISED_SIZE
-
-
-def _layer_inputs(backbone: Backbone, batch: Sequence[Tokens]) -> Iterator[tuple[Tensor, Ragged]]:
-    states, rows = backbone.embed(batch)
-    for layer in range(backbone.depth):
-        yield states, rows
-        states = backbone.layer(layer, states, Attention(rows))
+    layers = backbone.trace([Tokens(backbone.tokenizer.encode(_SAMPLE)[: backbone.family.positions])])
+    return torch.stack([layer.states.abs().median() for layer in layers]) / NORMALISED_SIZE
 
 
 def common_tokens(backbone: Backbone, count: int) -> list[Tokens]:

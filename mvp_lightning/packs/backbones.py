@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.loading import ModelFiles
 from mvp_lightning.backbone.sentence_encoder import SentenceEncoder, read_sentence_encoder
 from mvp_lightning.backbone.tiny import TINY, tiny_backbone
@@ -37,16 +38,16 @@ class BackboneSource:
         self.config, self.family, self.tokenizer = files.config, files.family, files.tokenizer
         self.revision, self.sentence_encoder_files = files.revision, files.sentence_encoder_files
 
-    def load(self, kept: Kept | None = None) -> tuple[Backbone, BackboneId]:
+    def load(self, kept: Kept | None = None, generates: bool = False) -> tuple[Backbone, BackboneId]:
         """With `kept`, the backbone that is there is used again, unless it has been trained or cast."""
         if kept is None or self.pack:
-            backbone = self._from_pack(self.pack) if self.pack else self._files.load()
+            backbone = self._from_pack(self.pack, generates) if self.pack else self._files.load(generates)
             return backbone, BackboneId(name=self.name, revision=self.revision, fingerprint=backbone.fingerprint())
         files = Path(self.name).iterdir() if Path(self.name).is_dir() else ()
-        key = (self.name, self.revision, max((file.stat().st_mtime_ns for file in files), default=0))
+        key = (self.name, self.revision, generates, max((file.stat().st_mtime_ns for file in files), default=0))
         if key not in kept or kept[key][0].is_trained or kept[key][0].dtype != torch.float32:
             kept.clear()
-            kept[key] = self.load()
+            kept[key] = self.load(None, generates)
         return kept[key]
 
     def sentence_encoder(self) -> SentenceEncoder:
@@ -58,11 +59,16 @@ class BackboneSource:
         """Where its files are, once it has been loaded."""
         return Path(self.name) if self.pack else self._files.folder()
 
-    def _from_pack(self, pack: Path) -> Backbone:
-        weights = read_weights(pack, read_manifest(pack)).items()
-        return self._files.with_weights(
-            {name.removeprefix("backbone."): tensor for name, tensor in weights if name.startswith("backbone.")}
-        )
+    def _from_pack(self, pack: Path, generates: bool) -> Backbone:
+        manifest = read_manifest(pack)
+        if generates and not manifest.task_class.generates:
+            raise MVPError(
+                f"{pack} was fine-tuned for {manifest.task}, so it cannot generate. Name the original model."
+            )
+        weights = read_weights(pack, manifest).items()
+        state = {name.removeprefix("backbone."): tensor for name, tensor in weights if name.startswith("backbone.")}
+        backbone = self._files.with_weights(state, manifest.task_class.generates)
+        return backbone.as_encoder() if isinstance(backbone, LanguageModel) and not generates else backbone
 
 
 def backbone_of(folder: Path, manifest: Manifest, moved_to: str | Path | None = None) -> BackboneSource:

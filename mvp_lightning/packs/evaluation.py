@@ -15,6 +15,7 @@ from mvp_lightning.packs.batches import CHUNK_ROWS, Question
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.outputs import require_new_folder
 from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.samples import Samples
 from mvp_lightning.packs.stages import Share
 from mvp_lightning.packs.verdict import Verdict
 from mvp_lightning.tasks.precision import Coverage
@@ -31,6 +32,7 @@ class Evaluation:
         pack.manifest.require_abstention(min_precision, min_confidence)
         self.pack, self.least = pack, (min_confidence, min_precision)
         self.out = None if out is None else require_new_folder(out)
+        self._samples = Samples()
         self._verdict, self._coverage, self._layers = Verdict(pack.model.task), Coverage(), 0
 
     @counting_cuts()
@@ -41,7 +43,8 @@ class Evaluation:
             read = ((line, pack.inputs.texts(row), label) for line, row, label in chunk)
             kept = [(line, *numbered(task.kind, texts, y, index)) for line, texts, y in read if task.has_text(texts)]
             examples = zip(pack.examples([texts for _, texts, _ in kept]), kept, strict=True)
-            for share in answer([Question(pack, example._replace(target=y)) for example, (*_, y) in examples]):
+            questions = [Question(pack, task.with_target(pack.encoder, row, y)) for row, (*_, y) in examples]
+            for share in answer(questions):
                 self._add(share, [kept[place][:2] for place in share.places])
             count, skipped = count + len(kept), skipped + len(chunk) - len(kept)
         if skipped:
@@ -55,6 +58,7 @@ class Evaluation:
             with atomic.staged(self.out) as draft:
                 draft.mkdir()
                 self._verdict.write(draft, len(pack.inputs.fields))
+                self._samples.write(draft)
                 atomic.write_json(draft / "metrics.json", {"metrics": scores, **self.results})
         return scores
 
@@ -67,6 +71,7 @@ class Evaluation:
         model, outputs = self.pack.model, share.answers.outputs
         found, wanted = model.task.compared(outputs, share.examples)
         self._verdict.add(found, wanted, outputs, rows.__getitem__ if self.out else None)
+        self._samples.add([line for line, _ in rows], model.task.samples(outputs, share.examples))
         self._layers += sum(share.answers.layers or ())
         if any(self.least):
             predictions = model.predictions(share.answers, share.examples, *self.least)

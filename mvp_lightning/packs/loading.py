@@ -7,6 +7,7 @@ import torch
 
 from mvp_lightning.backbone import onednn
 from mvp_lightning.backbone.int8 import has_int8, linear_layers, to_int8
+from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_frozen_weights
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.catalog import import_plugins
@@ -39,15 +40,21 @@ class Host:
         packs = self._open(places)
         _require_compatible(packs)
         first = next((pack for pack in packs.values() if pack.is_own_backbone), next(iter(packs.values())))
+        generates = any(pack.generates for pack in packs.values())
+        if generates and (int8 or dialect is not None):
+            raise MVPError(f"{'int8' if int8 else 'A dialect pack'} is not for generation. Leave it out.")
         self.dialect = None if dialect is None else Dialect(dialect)
         if self.dialect and not first.is_own_backbone:
             self.dialect.require_backbone(first.manifest.backbone)
         import_plugins(self.plugins)
         self.source = backbone_of(first.folder, first.manifest, first.folder if first.is_own_backbone else backbone)
-        self.backbone, found = self.source.load(None if first.alters_backbone else kept)
-        self._fingerprint = found.fingerprint
+        self.backbone, found = self.source.load(None if first.alters_backbone else kept, generates)
+        self._views = {generates: (self.backbone, found.fingerprint)}
+        """The backbone as the packs that generate take it, and as the others do, each with its fingerprint."""
+        if isinstance(self.backbone, LanguageModel):
+            self._views[False] = (encoder := self.backbone.as_encoder(), encoder.fingerprint())
         self._altered_by = {name: pack for name, pack in packs.items() if pack.alters_backbone}
-        if not first.is_own_backbone and first.manifest.backbone.fingerprint != found.fingerprint:
+        if not first.is_own_backbone and first.manifest.backbone.fingerprint != self._views[first.generates][1]:
             raise MVPError(
                 f"The pack {first.folder} was trained on other backbone weights, or another tokenizer, than those "
                 f"in '{found.name}'. Name the original with --backbone, or train the pack again."
@@ -58,11 +65,11 @@ class Host:
             self.dialect.require_backbone(found)
             self.dialect.attach(self.backbone)
             self.backbone.to(self.device)
-        lower_frozen_weights(self.backbone.encoder, self.dtype)
+        lower_frozen_weights(self.backbone.network, self.dtype)
         if own_layers:
             to_int8(self.backbone, own_layers)
         elif self.dtype == torch.float32 and onednn.is_faster(self.device):
-            onednn.use_in(self.backbone.encoder)
+            onednn.use_in(self.backbone.network)
 
     def add(self, places: Iterable[Place]) -> list[str]:
         packs = self._open(places)
@@ -80,7 +87,12 @@ class Host:
     def _attach(self, packs: Mapping[str, Pack]) -> None:
         """All of them, or none."""
         for name, pack in packs.items():
-            if self._needs(pack) != self._fingerprint:
+            if pack.generates not in self._views:
+                raise MVPError(
+                    f"The pack '{name}' generates, and the backbone was loaded for packs that do not. "
+                    "Name it with the others in `Predictor.load`."
+                )
+            if self._needs(pack) != self._views[pack.generates][1]:
                 tuned = [other for other, one in {**self.packs, **packs}.items() if one.is_own_backbone]
                 if tuned:
                     raise _alters(name if pack.is_own_backbone else tuned[0])
@@ -89,7 +101,7 @@ class Host:
                     f"({pack.manifest.backbone.name} and {self.source.name}). Load them apart."
                 )
         for pack in packs.values():
-            pack.attach(self.backbone)
+            pack.attach(self._views[pack.generates][0])
             pack.model.requires_grad_(False).to(self.device)
         self.packs = {**self.packs, **packs}
 
@@ -98,8 +110,8 @@ class Host:
         if not pack.is_own_backbone:
             return pack.manifest.backbone.fingerprint
         if self.source.pack and self.source.pack.resolve() == pack.folder.resolve():
-            return self._fingerprint
-        return BackboneSource(str(pack.folder)).load()[1].fingerprint
+            return self._views[pack.generates][1]
+        return BackboneSource(str(pack.folder)).load(None, pack.generates)[1].fingerprint
 
 
 def _require_compatible(packs: Mapping[str, Pack]) -> None:
@@ -107,7 +119,8 @@ def _require_compatible(packs: Mapping[str, Pack]) -> None:
     if len(packs) > 1 and (altering := [name for name, pack in packs.items() if pack.alters_backbone]):
         raise _alters(altering[0])
     trained_on = {name: pack.manifest.backbone for name, pack in packs.items() if not pack.is_own_backbone}
-    if len({backbone.fingerprint for backbone in trained_on.values()}) > 1:
+    fingerprints = {(packs[name].generates, backbone.fingerprint) for name, backbone in trained_on.items()}
+    if len(fingerprints) > len(dict(fingerprints)):
         pairs = ", ".join(f"{name} on {backbone.name}" for name, backbone in trained_on.items())
         raise MVPError(f"These packs were trained on different backbones ({pairs}). Load them apart.")
 

@@ -1,14 +1,17 @@
 """`pack.json`: what a pack is, and what it needs."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mvp_lightning.data.encoders import encoder_of
 from mvp_lightning.data.examples import MOST_WINDOWS
 from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.decoding import AS_TRAINED, MOST_BEAMS, MOST_NEW_TOKENS, Decoding
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.tasks.catalog import TASKS, Kind
 from mvp_lightning.tasks.precision import MOST_PRECISION, Steps
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
     from mvp_lightning.backbone.backbone import Backbone
 
 FORMAT = 3
-"""Format 2 is this one without `text_prefix`, the keys from `members` to `unfamiliar`, and the poolings `cls` and
+"""Format 2 is this one without `text_prefix`, the keys from `members` to `num_beams`, and the poolings `cls` and
 `last`. Format 1 also lacks `metrics` and `temperature`, and is for the default task kind only."""
 MANIFEST, WEIGHTS, CARD = "pack.json", "weights.safetensors", "README.md"
 OWN_BACKBONE = "backbone"
@@ -65,6 +68,9 @@ class Manifest(BaseModel):
     precisions: Steps | None = None
     unfamiliar: bool = False
     """Whether the weights hold the classes' mean embeddings."""
+    chat_template: str | None = Field(default=None, pattern=r"\{text\}")
+    max_new_tokens: int | None = Field(default=None, ge=1, le=MOST_NEW_TOKENS)
+    num_beams: int | None = Field(default=None, ge=1, le=MOST_BEAMS)
     weights_digest: str = ""
 
     @property
@@ -80,9 +86,12 @@ class Manifest(BaseModel):
     def inputs(self) -> Inputs:
         return Inputs(self.fields, self.task)
 
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.max_new_tokens, self.num_beams)
+
     def encoder(self, backbone: "Backbone") -> Encoder:
-        layout = (self.template, self.max_length, backbone.family.causal, self.text_prefix, self.windows)
-        return Encoder(backbone.tokenizer, self.inputs, *layout)
+        return encoder_of(backbone, self)
 
     def require_abstention(self, min_precision: float, scored_at: float = 0.0) -> None:
         """`scored_at` is the `min_confidence` of an evaluation."""
@@ -104,6 +113,13 @@ class Manifest(BaseModel):
     def require_scores(self, what: str) -> None:
         if not self.task_class.has_scores:
             raise MVPError(f"{what} is for classifiers, and the pack '{self.name}' is for {self.task}.")
+
+
+def require_generation(manifests: Iterable[Manifest], decoding: Decoding) -> None:
+    """Options for decoding need a pack that they apply to."""
+    if decoding != AS_TRAINED and not any(manifest.task_class.generates for manifest in manifests):
+        given = next(name for name, value in vars(decoding).items() if value is not None)
+        raise MVPError(f"{given} is for generation, and none of these packs generates.")
 
 
 def pack_folder(path: str | Path) -> Path:

@@ -11,6 +11,7 @@ from mvp_lightning.atomic import staged
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example, examples_of
 from mvp_lightning.data.texts import Texts
+from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.catalog import build_method, modules_needed
 from mvp_lightning.packs.cuts import counting_cuts
@@ -18,6 +19,7 @@ from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, Manifest,
 from mvp_lightning.packs.mixture import model_of
 from mvp_lightning.packs.weights import read_weights, write_weights
 from mvp_lightning.tasks.familiarity import Familiarity
+from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task_model import TaskModel
 
 _FAMILIARITY = [f"familiarity.{name}" for name in Familiarity._fields]
@@ -49,6 +51,10 @@ class Pack:
         return self.method.replaces_backbone
 
     @property
+    def generates(self) -> bool:
+        return self.manifest.task_class.generates
+
+    @property
     def alters_backbone(self) -> bool:
         """A pack that holds the whole model does not: it is a backbone."""
         return self.method.alters_backbone and not self.is_own_backbone
@@ -70,6 +76,10 @@ class Pack:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
         del self.state
 
+    def require_room(self, asked: Decoding) -> None:
+        if isinstance(self.model, GenerationModel) and asked.max_new_tokens:
+            self.model.require_room(self.manifest.max_length, asked.max_new_tokens)
+
     def examples(self, rows: Sequence[Texts]) -> list[Example]:
         examples = examples_of(self.encoder, rows)
         with counting_cuts() as counts:
@@ -84,8 +94,7 @@ def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapp
         state = model.trained_state()
         if model.method.replaces_backbone:
             state = model.state_dict()
-            model.backbone.config.save_pretrained(draft / OWN_BACKBONE)
-            model.backbone.tokenizer.save_pretrained(draft / OWN_BACKBONE)
+            model.backbone.save_files(draft / OWN_BACKBONE)
         digest = write_weights(draft, state | dict(zip(_FAMILIARITY, model.familiarity or (), strict=False)))
         fitted = {"thresholds": model.task.thresholds, "precisions": model.precisions}
         manifest = manifest.model_copy(

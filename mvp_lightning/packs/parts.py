@@ -39,6 +39,8 @@ class Part:
         return build_method(self.member.method)
 
     def require_shareable(self) -> None:
+        if self.manifest.task_class.generates:
+            raise MVPError(f"The pack {self.folder} is for generation, so it cannot be merged or mixed with others.")
         if self.method.alters_backbone:
             raise MVPError(
                 f"The pack {self.folder} is of the method '{self.member.method['name']}', which alters its backbone, "
@@ -77,7 +79,7 @@ class Part:
         shared = [name for name in own if name in self.state and name.startswith(("method.", "backbone."))]
         try:
             model.load_trained_state(own | {name: self.state[name] for name in shared})
-            return self._carry_head(model.task)
+            return [] if model.task.generates else self._carry_head(model.task)
         except (RuntimeError, KeyError, IndexError) as error:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
 

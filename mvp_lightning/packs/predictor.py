@@ -7,9 +7,11 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question
 from mvp_lightning.packs.cuts import counting_cuts
+from mvp_lightning.packs.generating import generate, require_decoding
 from mvp_lightning.packs.loading import Host
 from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.outputs import no_prediction
@@ -81,6 +83,7 @@ class Predictor:
         batch_size: int = 32,
         min_confidence: float = 0.0,
         min_precision: float = 0.0,
+        **decoding: Any,
     ) -> list[Prediction]:
         """One prediction a row, in order: its `label`, each label's `scores`, and each prompt's `gate` weight.
 
@@ -91,18 +94,22 @@ class Predictor:
 
         `min_precision` gives each label only at scores that reached that precision on the run's held-out rows. A
         `custom` classifier says whether a text is `unfamiliar`. A text that was too long to read whole has `cut`.
+
+        A generation pack gives a `text`, and whether that `finished` within the limit. `decoding` may set its
+        `max_new_tokens` and `num_beams`, or sample with a `temperature`, `top_p` and `seed`.
         """
+        how = Decoding(**decoding)
         rows, packs, least = list(_rows(inputs)), self._host.packs, (min_confidence, min_precision)
         if task is None and len(packs) > 1:
             asked = [(pack, row) for row in rows for pack in packs.values()]
-            found = iter(self._predict(asked, batch_size, least, CHUNK_ROWS * len(packs)))
+            found = iter(self._predict(asked, batch_size, least, how, CHUNK_ROWS * len(packs)))
             return [dict(zip(packs, islice(found, len(packs)), strict=True)) for _ in rows]
         chosen = (
             [self._pack(task)] * len(rows) if task is None or isinstance(task, str) else list(map(self._pack, task))
         )
         if len(chosen) != len(rows):
             raise MVPError(f"There are {len(rows)} rows but {len(chosen)} task names. Give one name, or one a row.")
-        return self._predict(list(zip(chosen, rows, strict=True)), batch_size, least, CHUNK_ROWS * len(packs))
+        return self._predict(list(zip(chosen, rows, strict=True)), batch_size, least, how, CHUNK_ROWS * len(packs))
 
     def evaluate(
         self,
@@ -113,18 +120,20 @@ class Predictor:
         min_confidence: float = 0.0,
         min_precision: float = 0.0,
         out: str | Path | None = None,
+        **decoding: Any,
     ) -> dict[str, float]:
         """The task's metrics, a staged pack's mean `layers`, and the `rows`. A label is a name or a number from 0.
 
         Rows with no text are left out. `min_confidence` and `min_precision` add the `coverage`, which is the share of
         the rows that get an answer, and the `precision` of those answers. `out` is a new folder for the intervals,
-        and for a classifier's scores by class, confusion matrix and mistakes.
+        and for a classifier's scores by class, confusion matrix and mistakes. `decoding` is as in `predict`.
         """
         from mvp_lightning.packs.evaluation import Evaluation  # Prediction needs no torchmetrics.
 
         rows = ((line, *row) for line, row in enumerate(labelled_rows(inputs, labels), 1))
-        evaluation = Evaluation(self._pack(task), min_confidence, min_precision, out)
-        return evaluation.run(rows, partial(self._answer, batch_size=batch_size))
+        require_decoding([pack := self._pack(task)], how := Decoding(**decoding))
+        evaluation = Evaluation(pack, min_confidence, min_precision, out)
+        return evaluation.run(rows, partial(self._answer, batch_size=batch_size, decoding=how))
 
     def pick(self, inputs: Iterable[Any], count: int, task: str | None = None, batch_size: int = 32) -> list[int]:
         """The places of the rows most worth labelling, the best first: uncertain, and unlike each other."""
@@ -133,10 +142,16 @@ class Predictor:
 
     @counting_cuts()
     def _predict(
-        self, asked: Sequence[tuple[Pack, Any]], batch_size: int, least: tuple[float, float], chunk_size: int
+        self,
+        asked: Sequence[tuple[Pack, Any]],
+        batch_size: int,
+        least: tuple[float, float],
+        decoding: Decoding,
+        chunk_size: int,
     ) -> list[Prediction]:
-        for pack in dict.fromkeys(pack for pack, _ in asked):
+        for pack in (packs := list(dict.fromkeys(pack for pack, _ in asked))):
             pack.manifest.require_abstention(least[1])
+        require_decoding(packs, decoding)
         texts = [pack.inputs.texts(row) for pack, row in asked]  # All first, so that a bad one fails early.
         usable = [at for at, (pack, _) in enumerate(asked) if pack.inputs.has_text(texts[at])]
         predictions: dict[int, Prediction] = {}
@@ -146,15 +161,20 @@ class Predictor:
                 pack: iter(pack.examples([texts[at] for at, other in chunk if other is pack]))
                 for pack in dict.fromkeys(pack for _, pack in chunk)
             }
-            for share in self._answer([Question(pack, next(examples[pack])) for _, pack in chunk], batch_size):
+            for share in self._answer(
+                [Question(pack, next(examples[pack])) for _, pack in chunk], batch_size, decoding
+            ):
                 decoded = share.pack.model.predictions(share.answers, share.examples, *least)
                 for place, prediction in zip(share.places, decoded, strict=True):
                     predictions[usable[start + place]] = prediction
         return [predictions.get(at) or no_prediction(pack.manifest) for at, (pack, _) in enumerate(asked)]
 
-    def _answer(self, questions: Sequence[Question], batch_size: int) -> Iterator[Share]:
+    def _answer(
+        self, questions: Sequence[Question], batch_size: int, decoding: Decoding = AS_TRAINED
+    ) -> Iterator[Share]:
         _require_share(self.max_disagreement)
-        return answer_in_stages(questions, batch_size, self._host.dtype, self.max_disagreement)
+        yield from answer_in_stages(questions, batch_size, self._host.dtype, self.max_disagreement)
+        yield from generate(questions, batch_size, self._host.dtype, decoding)
 
     def _manifests(self) -> dict[str, Manifest]:
         return {name: pack.manifest for name, pack in self._host.packs.items()}

@@ -36,11 +36,16 @@ class _Text(NamedTuple):
 def answer_in_stages(
     questions: Sequence[Question], batch_size: int, dtype: torch.dtype, max_disagreement: float | None = None
 ) -> Iterator[Share]:
-    """`batches.answer`, for staged packs too. Other read-only packs share their texts, and take those to the top."""
+    """`batches.answer`, for staged packs too. Other read-only packs share their texts, and take those to the top.
+
+    It leaves out the packs that generate.
+    """
     exits = {pack: pack.model.exits for pack, _ in questions if pack.model.exits}
     thresholds = {pack: least for pack in exits if (least := exits[pack].threshold(max_disagreement)) < math.inf}
     staged, others = list[int](), list[int]()
     for place, (pack, example) in enumerate(questions):
+        if pack.generates:
+            continue
         is_read_only = all(member.method.frozen_text for member in pack.model.members)
         (staged if thresholds and is_read_only and len(example.sequences) == 1 else others).append(place)
     for pack, places, examples, output in answer([questions[place] for place in others], batch_size, dtype):

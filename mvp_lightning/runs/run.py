@@ -21,6 +21,7 @@ from mvp_lightning.data.splits import SELECTION, VALIDATION, unseen_rows
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.backbones import Kept
+from mvp_lightning.packs.samples import Samples
 from mvp_lightning.runs.answers import write_answers
 from mvp_lightning.runs.held_out import HeldOut, pooled, study
 from mvp_lightning.runs.learning_curve import learning_curve
@@ -117,12 +118,15 @@ class Run:
                 if is_own_file:
                     results = self._studied(results, folds)
                 write_answers(self.run_dir.answers, self._scored.splits)
+                samples = next(iter(self._scored.samples.values()), Samples())
+                samples.write(self.run_dir.path)
                 self.module.save_pack(self.run_dir.pack, self.settings["name"], results)
                 atomic.write_json(self.run_dir.metrics, results)
                 if folds:
                     shutil.rmtree(self.run_dir.folds)
                 if tracker:
-                    tracker.publish(results, self._scored.first.get("gate", torch.zeros(0, 0)), self.run_dir.pack)
+                    gates = self._scored.first.get("gate", torch.zeros(0, 0))
+                    tracker.publish(results, gates, samples.rows, self.run_dir.pack)
         except BaseException as error:
             terminated = isinstance(error, Interrupted)
             if trainer.strategy.launcher and not terminated:  # The ranks that it started would wait for this one.
@@ -145,10 +149,9 @@ class Run:
             self.module.speedups.stop()  # A backbone that other runs share must not stay rounded.
 
     def scores(self, splits: Sequence[str]) -> dict[str, dict[str, float]]:
-        return {
-            split: {k: v for k, v in self.module.results[split].items() if k not in ("loss", "layers")}
-            for split in splits
-        }
+        """The loss is among them only in generation, whose selection rows have no other score."""
+        hidden = () if self.module.model.task.generates else ("loss", "layers")
+        return {split: {k: v for k, v in self.module.results[split].items() if k not in hidden} for split in splits}
 
     def _fold(self, fold: int) -> HeldOut:
         """Trains without one fold, in a directory that a resumed run goes on from, and scores it through the cache."""

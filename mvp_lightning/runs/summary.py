@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from mvp_lightning.data.splits import SELECTION
+from mvp_lightning.packs.samples import SAMPLES
 from mvp_lightning.packs.verdict import CONFUSION, MISTAKES
 from mvp_lightning.packs.wording import class_table, score_line
 from mvp_lightning.runs.run import Run
@@ -38,6 +39,8 @@ def summary(run: Run, results: dict[str, Any]) -> str:
     if majority := results.get("majority"):
         lines["majority"] = f"always answering {majority['label']!r} would score {majority['accuracy']:.2%}"
         lines["confusion"], lines["mistakes"] = str(folder.path / CONFUSION), str(folder.path / MISTAKES)
+    if (folder.path / SAMPLES).is_file():
+        lines["samples"] = str(folder.path / SAMPLES)
     if (cache := run.module.speedups.cache) and cache.disk.budget:
         lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
     plugins = [word for module in sorted(run.plugins) for word in ("--plugin", module)]

@@ -104,7 +104,9 @@ class Tracker(WandbLogger):
             with self._guarded():
                 super().log_metrics(metrics, step)
 
-    def publish(self, results: Mapping[str, Any], gate_weights: Tensor, pack: Path) -> None:
+    def publish(
+        self, results: Mapping[str, Any], gate_weights: Tensor, samples: list[dict[str, str]], pack: Path
+    ) -> None:
         import wandb
 
         with self._guarded():
@@ -113,6 +115,9 @@ class Tracker(WandbLogger):
             self._run.summary.update({f"selection/{name}": value for name, value in results["selection"].items()})
             columns = enumerate(gate_weights.T.tolist())
             self._run.log({f"gate/weights_{k}": wandb.Histogram(column) for k, column in columns})
+            if samples:
+                rows = [list(row.values()) for row in samples]
+                self._run.log({"samples": wandb.Table(columns=list(samples[0]), data=rows)})
             self._run.log_artifact(pack, name=f"pack-{self._run.id}", type="model")
 
     def close(self, exit_code: int, terminated: bool = False) -> None:

@@ -28,6 +28,7 @@ from mvp_lightning.model.mvp import auto_lengths
 from mvp_lightning.settings.options import AUTO, DataOptions, Settings, is_open
 
 EPOCHS, MAX_LENGTH, MOST_SELECTION_ROWS = 10, 256, 2000
+SOURCE_LENGTH, NEW_TOKENS = 512, 128
 LEAST_STEPS, MOST_STEPS = 40, 6000
 """On a user's file, the epochs are raised or lowered to come within these."""
 LEAST_ROWS_TO_FIT_HEAD, LEAST_ROWS_IN_ONE_EPOCH = 2000, 8000
@@ -35,6 +36,7 @@ LEAST_ROWS_TO_FIT_HEAD, LEAST_ROWS_IN_ONE_EPOCH = 2000, 8000
 DEFAULT_COLUMNS: dict[str, Any] = {"text": "text", "label": "label", "labels": []}
 """Of a benchmark."""
 _COLUMNS = (*SLOTS, "label")
+_OF_GENERATION = ("chat_template", "max_new_tokens")
 
 
 class Loaded(NamedTuple):
@@ -48,6 +50,9 @@ class Loaded(NamedTuple):
     """Whether the pack that the run starts from has a row for each label."""
     lengths: list[int] | None = None
     """Of the prompts of that pack."""
+    causal: bool = False
+    chat_template: str | None = None
+    """These two are for generation."""
 
 
 class _Draft:
@@ -83,10 +88,12 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
     for draft in drafts:
         for key, value in DEFAULT_COLUMNS.items():
             draft.fill(f"data.{key}", value)
-        per_token = draft.options.task_class.per_token
+        per_token, generates = draft.options.task_class.per_token, draft.options.task_class.generates
+        if not generates:
+            draft.data |= {key: None for key in _OF_GENERATION if draft.data.get(key) == AUTO}
         draft.fill("trainer.max_epochs", _epochs(draft))
         if not draft.model.get("init_from"):
-            draft.fill("model.method.lengths", auto_lengths(per_token))
+            draft.fill("model.method.lengths", auto_lengths(per_token, generates))
         draft.fill("model.method.read_only", not per_token)
         draft.fill("data.batching", "random" if method.needs_random_batches else "by_length")
         # A low rate suits a head that starts from label words, which these tasks do not have.
@@ -112,11 +119,14 @@ def resolve_loaded(settings: Settings, loaded: Loaded) -> Settings:
         draft.fill("model.method.pooling", own.pooling)
     draft.fill("model.method.pooling", pooling, null_too=True)
     for name in ("template", "label_words"):
-        suggestion = draft.data[f"auto_{name}"]
+        suggestion = (loaded.causal and draft.data.get(f"auto_decoder_{name}")) or draft.data[f"auto_{name}"]
         if draft.data[name] == AUTO and suggestion is None and options.train is None and not task.per_token:
             raise MVPError(f"The benchmark '{options.name}' suggests no {name}. Set --data.{name}.")
         draft.fill(f"data.{name}", None if embeds else suggestion)
-    draft.fill("model.method.lengths", loaded.lengths or auto_lengths(task.per_token))
+    draft.fill("model.method.lengths", loaded.lengths or auto_lengths(task.per_token, task.generates))
+    if task.generates:
+        _share_positions(draft, loaded)
+        draft.fill("data.chat_template", loaded.chat_template)
     lacks_rows = not (task.per_token or loaded.has_whole_head(draft.options))
     draft.fill("model.fit_head", lacks_rows if draft.model.get("init_from") else embeds, null_too=True)
     draft.fill("data.task", task.kind, null_too=True)
@@ -131,6 +141,14 @@ def resolve_loaded(settings: Settings, loaded: Loaded) -> Settings:
         trained = min(options.train_rows or math.inf, loaded.training_rows)
         draft.fill("data.selection_rows", int(max(1, min(trained // 10, MOST_SELECTION_ROWS))), null_too=True)
     return draft.settings
+
+
+def _share_positions(draft: _Draft, loaded: Loaded) -> None:
+    """The source gets those that the prompt and, in a decoder, the new tokens leave."""
+    draft.fill("data.max_new_tokens", min(NEW_TOKENS, loaded.positions // 4), null_too=True)
+    prompt = max(draft.method.get("lengths") or [draft.method.get("length", 0)])
+    left = loaded.positions - prompt - loaded.causal * draft.data["max_new_tokens"]
+    draft.fill("data.max_length", min(SOURCE_LENGTH, max(left, loaded.positions // 8)), null_too=True)
 
 
 def _fits_head(draft: _Draft, method: Method) -> bool | None:
@@ -224,8 +242,9 @@ def _lend(data: dict[str, Any], table: Table, inputs: Inputs, targets: list[str]
     if theirs.get("text_pair") and len(inputs.fields) == 1 and data["template"] == AUTO:
         raise MVPError(f"This config is for pairs of texts, and {table.source} has one. Use --config custom.")
     for slot in SLOTS:
-        if data["auto_template"] and isinstance(column := theirs.get(slot), str):
-            data["auto_template"] = data["auto_template"].replace(f"{{{column}}}", f"{{{slot}}}")
+        for key in ("auto_template", "auto_decoder_template"):
+            if data.get(key) and isinstance(column := theirs.get(slot), str):
+                data[key] = data[key].replace(f"{{{column}}}", f"{{{slot}}}")
     try:
         rows = own_file.rows(table, inputs, targets, known)
     except MVPError:

@@ -21,7 +21,15 @@ def check(settings: Settings, method: Method | None = None) -> None:
     CacheOptions(**settings.get("cache", {}))
     task.check(data.label_names, data.words, settings["data"]["metrics"])
     parts = parse_template(data.template, data.inputs) if data.template is not None else []
-    if not method.trains and not (data.words and MASK in parts):
+    if task.generates:
+        _check_generation(options, data, method, description)
+    elif given := [
+        key
+        for key in ("max_new_tokens", "chat_template", "num_beams")
+        if not is_open((model | settings["data"]).get(key))
+    ]:
+        raise MVPError(f"{given[0]} is for --data.task generation, not for {task.kind}.")
+    elif not method.trains and not (data.words and MASK in parts):
         raise MVPError(f"With no training, a task needs label words and a template with {MASK}.")
     # Where no template is usual, the first token stands in for the mask.
     embeds = description.get("pooling") in get_args(SentencePooling)
@@ -59,11 +67,36 @@ def check(settings: Settings, method: Method | None = None) -> None:
         raise MVPError("--checkpoint_steps must be at least 1.")
 
 
+def _check_generation(options: ModelOptions, data: DataOptions, method: Method, description: Settings) -> None:
+    if method.has_own_pass:
+        raise MVPError(
+            f"The method '{description['name']}' has its own `steps` or `forward`, which generation cannot follow. "
+            "Change the model in `attach`, `edit` or `contexts`."
+        )
+    if method.trains and not method.overrides(Method, "attach") and not list(method.parameters()):
+        raise MVPError(
+            f"The method '{description['name']}' trains only a head, and generation has none. Use method/zero_shot."
+        )
+    unusable = {
+        "model.sources": options.sources,
+        "model.start_from_head": options.start_from_head,
+        "data.folds": data.folds,
+    }
+    if named := [flag for flag, value in unusable.items() if value]:
+        raise MVPError(f"--{named[0]} is not for generation. Leave it out.")
+
+
 def check_backbone(data: DataOptions, method: Method, family: Family) -> None:
     """What can be refused once the backbone's config is read."""
     if isinstance(data.max_length, int) and data.max_length > family.positions:
         raise MVPError(f"--data.max_length is {data.max_length}, but the backbone has {family.positions} positions.")
-    if family.causal and data.task_class.per_token and method.appends_prompts:
+    if data.task_class.generates:
+        if not family.generator:
+            raise MVPError(
+                f"A '{family.config.model_type}' model is only an encoder, so it cannot generate. Name a T5, BART, GPT-2, "
+                "Llama or Qwen model, such as --model.backbone google/flan-t5-small."
+            )
+    elif family.causal and data.task_class.per_token and method.appends_prompts:
         raise MVPError(
             f"A decoder's text cannot see prompts that follow it, so they cannot serve a {data.task_class.kind} task. "
             "Use method/prefix or method/lora, or an encoder."

@@ -19,7 +19,7 @@ _PLACEMENT = (
 _TRAINING = ("seed_everything", "model.", "data.", "optimizer", "lr_scheduler")
 _FREE_TO_CHANGE = {
     *("model.backbone", "model.quick_scores", "data.folder", "data.train", "data.validation", "data.validation_sheet"),
-    *("data.hub", "data.dialect_hub", "data.micro_batch_size", "data.eval_rows", "data.splits"),
+    *("data.hub", "data.dialect_hub", "data.micro_batch_size", "data.eval_rows", "data.splits", "model.num_beams"),
 }
 """On resuming. The backbone and the data may move, since their digests are checked."""
 _MAY_BE_NULL = ("data.template", "data.label_words")
@@ -35,6 +35,7 @@ def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """
     flat = _flat(settings)
     late = [_POOLING, "data.max_length", "data.text_prefix", "data.selection_rows", *_MAY_BE_NULL]
+    late += ["data.max_new_tokens", "data.chat_template"]
     late += ["model.fit_head"] * (not flat.get("model.fit_head"))
     late += [_LENGTHS] * bool(flat.get("model.init_from"))
     late += ["data.task", "data.metrics"] * (not flat.get("data.train"))

@@ -9,9 +9,11 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Final, Literal
 
+from mvp_lightning.data.encoders import MESSAGE
 from mvp_lightning.data.examples import MOST_WINDOWS
 from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.labels import spoken
+from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.tasks.catalog import DEFAULT_KIND, TASKS, Kind
 from mvp_lightning.tasks.task import Task
@@ -105,6 +107,8 @@ class ModelOptions:
     """balanced: each class counts equally in the loss, however few rows it has. Default: each row does."""
     quick_scores: bool | None = None
     """Score the reported splits in --trainer.precision. Default: in fp32, as a pack predicts."""
+    num_beams: int | None = None
+    """In generation, the beams of the final scoring and of the pack, 16 at most. Default: greedy search."""
 
     def __post_init__(self) -> None:
         self.init_from = None if self.init_from is None else os.fspath(self.init_from)
@@ -119,6 +123,7 @@ class ModelOptions:
         rates = [self.lr, *(rate for rate in (self.head_lr, self.auto_head_lr) if not is_open(rate))]
         _require(all(float(rate or 0) >= 0 for rate in rates), "--model.lr and --model.head_lr cannot be negative.")
         _require(self.class_weight in ("balanced", None), "--model.class_weight must be balanced or null.")
+        Decoding(num_beams=self.num_beams)
         _require(self.weight_decay >= 0, "--model.weight_decay cannot be negative.")
         _require(0 <= self.warmup <= 1, f"--model.warmup is a share from 0 to 1, not {self.warmup}.")
 
@@ -170,10 +175,15 @@ class DataOptions:
     """Words around the text, such as '{text} It was <mask>.', or 'auto' for the benchmark's."""
     text_prefix: str | None = AUTO
     """Words before each row, such as 'query: ', or '' for none. auto: a sentence encoder's default prompt, if any."""
+    chat_template: str | None = AUTO
+    """In generation, the tokens round the filled template, which stands at {text}, or null for none. auto: an
+    instruction-tuned decoder's own; for another decoder that trains with no --data.template, a blank line."""
     label_words: str | list[str] | None = None
     """A word for each label to start the head from, 'names' for their names, or 'auto' for the benchmark's."""
     auto_template: str | None = None
     """What 'auto' stands for as a template."""
+    auto_decoder_template: str | None = None
+    """In its place where a decoder-only model generates."""
     auto_label_words: str | list[str] | None = None
     """What 'auto' stands for as label words."""
     auto_benchmark: dict[str, Any] | None = None
@@ -185,8 +195,11 @@ class DataOptions:
     dialect_columns: dict[str, str] = field(default_factory=dict)
     """The dialect's name for a column, where it differs: {sentence: its_name}."""
     max_length: int | Auto | None = AUTO
-    """Most tokens in a row, template included. auto: 256, or the backbone's limit if that is lower. null: the same,
+    """Most tokens in a row, template included. auto: 256 (in generation, 512), or the backbone's limit if that is lower. null: the same,
     but by the backbone's positions alone, whatever limit it names as a sentence encoder."""
+    max_new_tokens: int | Auto | None = AUTO
+    """In generation, most tokens in a target or an output, up to 1,024. auto: 128, or a quarter of the backbone's
+    positions if that is lower."""
     windows: int | None = None
     """Read a long text in up to so many windows of --data.max_length tokens, 64 at most. Default: cut it."""
     batch_size: int = 64
@@ -231,6 +244,12 @@ class DataOptions:
         _require(
             self.windows is None or 1 <= self.windows <= MOST_WINDOWS,
             f"--data.windows must be from 1 to {MOST_WINDOWS}, not {self.windows}.",
+        )
+        if isinstance(self.max_new_tokens, int):
+            Decoding(self.max_new_tokens)
+        _require(
+            is_open(self.chat_template) or str(self.chat_template).count(MESSAGE) == 1,
+            f"--data.chat_template must hold {MESSAGE} exactly once, or be auto or null.",
         )
         _require(bool(self.text), "--data.text must name a column.")
         _require(self.sample_seed >= 0, "--data.sample_seed cannot be negative.")

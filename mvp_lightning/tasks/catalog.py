@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Literal
 
 from mvp_lightning.tasks.classification import Classification
+from mvp_lightning.tasks.generation import Generation
 from mvp_lightning.tasks.multi_label import MultiLabel
 from mvp_lightning.tasks.multiple_choice import MultipleChoice
 from mvp_lightning.tasks.qa import QuestionAnswering
@@ -11,7 +12,8 @@ from mvp_lightning.tasks.tagging import Tagging
 from mvp_lightning.tasks.task import Task
 
 TASKS: dict[str, type[Task]] = {
-    task.kind: task for task in (Classification, Regression, MultiLabel, Tagging, QuestionAnswering, MultipleChoice)
+    task.kind: task
+    for task in (Classification, Regression, MultiLabel, Tagging, QuestionAnswering, MultipleChoice, Generation)
 }
 """From the general to the special: a table is of the last kind that recognises it."""
 DEFAULT_KIND = Classification.kind

@@ -6,7 +6,19 @@ Importing torch takes seconds, and commands ask a kind about a file before they 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["Backbone", "Branches", "F", "Module", "Tensor", "equations", "metrics", "ragged", "torch", "torchmetrics"]
+__all__ = [
+    "Backbone",
+    "Branches",
+    "F",
+    "Module",
+    "Tensor",
+    "equations",
+    "metrics",
+    "ragged",
+    "text_scores",
+    "torch",
+    "torchmetrics",
+]
 
 if TYPE_CHECKING:
     import torch
@@ -19,7 +31,7 @@ if TYPE_CHECKING:
     from mvp_lightning.backbone.backbone import Backbone
     from mvp_lightning.model import equations
     from mvp_lightning.model.method import Branches
-    from mvp_lightning.tasks import metrics
+    from mvp_lightning.tasks import metrics, text_scores
 else:
 
     class _LazyImport:
@@ -43,4 +55,5 @@ else:
     torch, F, torchmetrics = map(_LazyImport, ("torch", "torch.nn.functional", "torchmetrics"))
     equations = _LazyImport("mvp_lightning.model.equations")
     metrics = _LazyImport("mvp_lightning.tasks.metrics")
+    text_scores = _LazyImport("mvp_lightning.tasks.text_scores")
     ragged = _LazyImport("mvp_lightning.backbone.ragged")

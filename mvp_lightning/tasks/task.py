@@ -66,7 +66,14 @@ class Task(TaskFormat, Module):
         self.thresholds: list[float] | None = None
         """With several labels a row, the score at which each is given."""
         self.class_weights: Tensor | None = None
+        self.make_head(dim)
+
+    def make_head(self, dim: int) -> None:
         self.head = torch.nn.Linear(dim, self.width())
+
+    @property
+    def device(self) -> "torch.device":
+        return self.head.weight.device
 
     @classmethod
     def check(cls, labels: Sequence[str], label_words: Sequence[str] | None, metrics: Sequence[str] | None) -> None:
@@ -150,11 +157,15 @@ class Task(TaskFormat, Module):
         """What the metrics take, and a run keeps: numbers of one shape for each row's answer, and for the right one."""
         return outputs.argmax(1), self.targets(batch)
 
+    def samples(self, outputs: Tensor, batch: Sequence[Example]) -> list[dict[str, str]]:
+        """For a kind whose answers are best judged by reading them: each row's, beside its input and its target."""
+        return []
+
     def targets(self, batch: Sequence[Example]) -> Tensor:
         return self.send(torch.tensor([example.target for example in batch]))
 
     def send(self, tensor: Tensor) -> Tensor:
-        return ragged.send(tensor, self.head.weight.device)
+        return ragged.send(tensor, self.device)
 
     def metrics(self) -> "torchmetrics.MetricCollection":
         made = {name: self.known_metrics[name].make(len(self.labels)) for name in self.metric_names}

@@ -35,6 +35,8 @@ class TaskFormat:
     """Whether a row gets a score for each label, so that answers can be held back to reach a precision."""
     pools_windows: ClassVar[bool] = False
     """Whether a long text can be read in windows, whose states the head takes the mean of."""
+    generates: ClassVar[bool] = False
+    """Whether the answer is a text, which takes a backbone with a decoder."""
     slots: ClassVar[Mapping[str, Callable[[list[Any]], Texts]]] = {}
     """In place of a text or a pair: each input's usual name, and how its cells are read."""
     list_slot: ClassVar[int | None] = None
@@ -87,6 +89,15 @@ class TaskFormat:
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, Any]:
         """A row's texts, and its target or `None`, from a cell that is not blank. It also accepts what it returns."""
         raise NotImplementedError
+
+    @staticmethod
+    def with_target(encoder: Encoder, example: Example, target: Any) -> Example:
+        return example._replace(target=target)
+
+    @staticmethod
+    def is_cut(example: Example) -> bool:
+        """Of an example that has its target."""
+        return example.cut
 
     @staticmethod
     def new_label(label: Any) -> str:

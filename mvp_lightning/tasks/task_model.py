@@ -57,6 +57,11 @@ class TaskModel(nn.Module):
         """Itself, and then any sources (`packs/mixture.py`)."""
         return [self]
 
+    @property
+    def has_frozen_part(self) -> bool:
+        """Whether some of a text's pass can be cached."""
+        return any(member.method.frozen_text or member.method.frozen_layers for member in self.members)
+
     def initialise(self, targets: Sequence[Any] = ()) -> Self:
         self.method.initialise(self.backbone)
         with torch.no_grad():

@@ -14,6 +14,7 @@ import torch
 
 from mvp_lightning.atomic import require_vacant
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.data.encoders import encoder_of, own_chat_template, plain_chat_template
 from mvp_lightning.data.own_file import savable
 from mvp_lightning.data.sources import sample_order
 from mvp_lightning.data.splits import whole_splits
@@ -29,6 +30,7 @@ from mvp_lightning.packs.weights import read_weights
 from mvp_lightning.settings.auto import Loaded, resolve, resolve_loaded
 from mvp_lightning.settings.checks import check, check_backbone
 from mvp_lightning.settings.options import AUTO, DataOptions, Settings, is_open
+from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.transfer import Transfer
 
@@ -39,7 +41,17 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 TARGETS_SEEN = 2000
 """By a head that starts from their frequencies or their scale."""
-_FIXED = ("task", "labels", "template", "text_prefix", "label_words", "max_length", "windows", "metrics")
+_FIXED: tuple[str, ...] = (
+    "task",
+    "labels",
+    "template",
+    "text_prefix",
+    "label_words",
+    "max_length",
+    "windows",
+    "metrics",
+)
+_FIXED += ("chat_template", "max_new_tokens")
 """The data settings that a model keeps, whatever rows it is given later."""
 
 
@@ -76,12 +88,14 @@ class Assembly:
         transfer, source = Transfer(settings, self.method), self._source(settings)
         head = _earlier_head(source, settings) if settings["model"]["start_from_head"] else None
         own, whole = source.sentence_encoder(), whole_splits(DataOptions(**settings["data"]))
-        backbone = self._loaded(source)
+        backbone = self._loaded(source, settings)
         loaded = Loaded(backbone.has_head, backbone.family.positions, whole.train.size, own, transfer.has_whole_head)
-        settings = resolve_loaded(settings, loaded._replace(lengths=transfer.lengths))
+        settings = resolve_loaded(
+            settings, loaded._replace(lengths=transfer.lengths, **self._decoder(backbone, settings))
+        )
         transfer.check(settings, self.backbone_id)
         options = DataOptions(**settings["data"])
-        data.load(module, options, whole, _encoder(backbone, options))
+        data.load(module, options, whole, encoder_of(backbone, options))
         if options.words and not backbone.has_head:
             log.info("The backbone has no language-model head, so label words start from its encoding of them.")
         rows, labels = data.train.take(sample_order(len(data.train), 0)[:TARGETS_SEEN]), options.label_names
@@ -113,7 +127,7 @@ class Assembly:
         for option, absent in (("read_only", False), ("pooling", None)):
             if model_settings["method"].get(option) == AUTO:  # The method was given anew.
                 saved["model"]["method"][option] = about["settings"]["model"]["method"].get(option, absent)
-        backbone = self.model.backbone if self.settings else self._loaded(self._source(saved, about["revision"]))
+        backbone = self.model.backbone if self.settings else self._loaded(self._source(saved, about["revision"]), saved)
         if about["fingerprint"] != self.backbone_id.fingerprint:
             raise MVPError(
                 f"The checkpoint was trained on other backbone weights than those in '{self.backbone_id.name}'."
@@ -128,7 +142,7 @@ class Assembly:
             self._build(backbone, settings)
         self.carried = about.get("carried", [[]])
 
-    def save_pack(self, folder: Path, name: str | None, results: Mapping[str, Any]) -> None:
+    def save_pack(self, folder: Path, name: str | None, results: Mapping[str, Any], num_beams: int | None) -> None:
         if not self.settings:
             raise MVPError("This module has no weights yet. Fit it, or load it from a checkpoint.")
         require_vacant(folder, "Give the pack a new folder.")
@@ -152,6 +166,9 @@ class Assembly:
             backbone=self.backbone_id,
             members=self.members,
             windows=data.windows,
+            chat_template=self.settings["data"].get("chat_template"),
+            max_new_tokens=self.settings["data"].get("max_new_tokens"),
+            num_beams=num_beams,
         )
         write_pack(folder, manifest, self.model, results)
 
@@ -164,9 +181,22 @@ class Assembly:
         check_backbone(DataOptions(**settings["data"]), self.method, source.family)
         return source
 
-    def _loaded(self, source: BackboneSource) -> Backbone:
-        backbone, self.backbone_id = source.load(None if self.method.alters_backbone else self.kept)
+    def _loaded(self, source: BackboneSource, settings: Settings) -> Backbone:
+        generates = DataOptions(**settings["data"]).task_class.generates
+        backbone, self.backbone_id = source.load(None if self.method.alters_backbone else self.kept, generates)
         return backbone
+
+    def _decoder(self, backbone: Backbone, settings: Settings) -> dict[str, Any]:
+        """What `Loaded` says of one that generates."""
+        data = DataOptions(**settings["data"])
+        if not (data.task_class.generates and backbone.family.causal):
+            return {}
+        is_bare = data.template is None or (
+            data.template == AUTO and not (data.auto_template or data.auto_decoder_template)
+        )
+        plain = plain_chat_template(backbone.tokenizer) if is_bare and self.method.trains else None
+        own = own_chat_template(backbone.tokenizer) if data.chat_template == AUTO else None
+        return {"causal": True, "chat_template": own or plain}
 
     def _build(self, backbone: Backbone, settings: Settings) -> TaskModel:
         data, description = DataOptions(**settings["data"]), settings["model"]["method"]
@@ -174,7 +204,9 @@ class Assembly:
             setattr(self.method, option, description.get(option, getattr(self.method, option)))
         task = data.task_class(backbone.dim, data.label_names, data.words, settings["data"]["metrics"])
         self.model = model_of(backbone, self.method, task, self.members, settings["model"]["dropout"]).train()
-        self.encoder = _encoder(backbone, data)
+        self.encoder = encoder_of(backbone, data)
+        if isinstance(self.model, GenerationModel):
+            self.model.require_room(self.encoder.max_length, settings["data"]["max_new_tokens"])
         self.settings = {AUTO: {}} | settings | {"data": savable(settings["data"])}
         return self.model
 
@@ -201,11 +233,6 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 def seed_from_environment() -> int:
     """That of `lightning.seed_everything`, or else a draw from torch's generator."""
     return int(os.environ.get("PL_GLOBAL_SEED") or torch.randint(2**31, ()))
-
-
-def _encoder(backbone: Backbone, data: DataOptions) -> Encoder:
-    layout = (data.template, int(data.max_length or 0), backbone.family.causal, data.text_prefix or "", data.windows)
-    return Encoder(backbone.tokenizer, data.inputs, *layout)
 
 
 def _earlier_head(source: BackboneSource, settings: Settings) -> dict[str, torch.Tensor]:

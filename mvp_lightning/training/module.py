@@ -14,11 +14,13 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import build_method, describe, modules_needed
 from mvp_lightning.model.method import Method
 from mvp_lightning.settings.options import CacheOptions, ModelOptions, values_of
+from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task import Prediction
 from mvp_lightning.tasks.task_model import Output, TaskModel
 from mvp_lightning.training import checkpoints
@@ -131,18 +133,19 @@ class MVPModule(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         self._scores[batch.split].update(self(batch.examples).mixed, batch)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         with self._reported_precision():
-            output = self(batch.examples)
+            output = self._answered(batch.examples)
             answers = self.model.answers(output)
             compared = self._scores[batch.split].update(answers.outputs, batch, answers.layers)
         kept = {"outputs": answers.outputs, "deepest": output.mixed, "gate": output.branches.log_weights.exp()}
-        return compared | {name: rows[: len(batch)] for name, rows in kept.items()}
+        samples = {"samples": self.model.task.samples(answers.outputs, batch.examples)}
+        return compared | {name: rows[: len(batch)] for name, rows in (kept | samples).items()}
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:
         """One for each row, as `Predictor` gives them."""
         with self._reported_precision():
-            answers = self.model.answers(self(batch.examples))
+            answers = self.model.answers(self._answered(batch.examples))
         return self.model.predictions(answers, batch.examples)[: len(batch)]
 
     def configure_optimizers(self) -> Any:
@@ -166,7 +169,8 @@ class MVPModule(LightningModule):
             results: For the model card, laid out as in `metrics.json`. Default: the newest scores.
         """
         if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
-            self._assembly.save_pack(Path(folder).expanduser(), name, results or {"metrics": self.results})
+            results = results or {"metrics": self.results}
+            self._assembly.save_pack(Path(folder).expanduser(), name, results, self.options.num_beams)
 
     # Training and scoring
 
@@ -221,8 +225,9 @@ class MVPModule(LightningModule):
             self._calibrate()
 
     def on_validation_epoch_start(self) -> None:
-        stops = bool(self.model.exits) and self.trainer.testing
-        self._scores: dict[str, Scores] = defaultdict(lambda: Scores(self.model.task, stops).to(self.device))
+        task, testing = self.model.task, self.trainer.testing
+        stops = bool(self.model.exits) and testing
+        self._scores: dict[str, Scores] = defaultdict(lambda: Scores(task, stops, testing).to(self.device))
 
     def on_validation_epoch_end(self) -> None:
         results = {split: scores.compute() for split, scores in vars(self).pop("_scores").items()}
@@ -232,6 +237,12 @@ class MVPModule(LightningModule):
         self.curves.skip_time()
 
     on_test_epoch_start, on_test_epoch_end = on_validation_epoch_start, on_validation_epoch_end
+
+    def _answered(self, examples: list["Example"]) -> Output:
+        """Without a look at their targets."""
+        if not isinstance(self.model, GenerationModel):
+            return self(examples)
+        return self.model.generate(examples, Decoding(self.settings["data"]["max_new_tokens"], self.options.num_beams))
 
     def _speed_up(self) -> None:
         budgets, fingerprint = CacheOptions(**self.hparams["cache"]), self._assembly.backbone_id.fingerprint

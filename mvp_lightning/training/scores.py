@@ -13,34 +13,40 @@ from mvp_lightning.training.loaders import Batch
 
 
 class Scores(nn.Module):
-    def __init__(self, task: Task, has_layers: bool = False) -> None:
+    """A kind that generates has metrics only where it `decodes`, and elsewhere only a loss."""
+
+    def __init__(self, task: Task, has_layers: bool = False, decodes: bool = False) -> None:
         super().__init__()
         self._task = (task,)  # Not a part of this module.
         with expected_warnings():
             self.metrics = task.metrics()
         self.loss, self.rows, self.layers = (SumMetric(nan_strategy="disable") for _ in range(3))
         self._has_layers = has_layers
+        self._has_metrics, self._has_loss = (decodes, not decodes) if task.generates else (True, True)
 
     def update(self, outputs: Tensor, batch: Batch, layers: list[int] | None = None) -> dict[str, Tensor]:
         """Returns what the metrics took."""
         if not len(batch):  # The last batch can leave a rank with no rows.
             return {}
         [task] = self._task
-        found, wanted = task.compared(outputs, batch.examples)
-        self.metrics.update(found, wanted)
-        losses = task.loss(outputs, batch.examples).float()
-        self.loss.update(losses.sum())
-        self.rows.update(torch.ones_like(losses).sum())
+        self.rows.update(torch.full((), len(batch), dtype=torch.float32, device=task.device))
+        if self._has_loss:
+            self.loss.update(task.loss(outputs, batch.examples).float().sum())
         if layers:
             self.layers.update(sum(layers))
+        if not self._has_metrics:
+            return {}
+        found, wanted = task.compared(outputs, batch.examples)
+        self.metrics.update(found, wanted)
         return {"found": found, "wanted": wanted}
 
     def compute(self) -> dict[str, float]:
         """All ranks call this together."""
         with expected_warnings():
             rows = int(self.rows.compute())
-            return self._task[0].scores(self.metrics) | {
-                "loss": float(self.loss.compute()) / max(rows, 1),
+            return {
+                **(self._task[0].scores(self.metrics) if self._has_metrics else {}),
+                **({"loss": float(self.loss.compute()) / max(rows, 1)} if self._has_loss else {}),
                 **({"layers": float(self.layers.compute()) / max(rows, 1)} if self._has_layers else {}),
                 "rows": rows,
             }

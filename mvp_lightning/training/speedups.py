@@ -21,12 +21,12 @@ class Speedups:
 
     def start(self, model: TaskModel, precision: str, budgets: CacheOptions, fingerprint: str) -> None:
         self.stop()
-        weight, methods = model.task.head.weight, [member.method for member in model.members]
-        dtype = DTYPES[precision] if precision.endswith("mixed") else weight.dtype
-        self._undo.callback(lower_frozen_weights(model.backbone.encoder, dtype))
-        if any(method.frozen_text or method.frozen_layers for method in methods):
+        backbone, methods = model.backbone, [member.method for member in model.members]
+        dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
+        self._undo.callback(lower_frozen_weights(backbone.network, dtype))
+        if model.has_frozen_part:
             if not (self.cache and self.keeps_cache):
-                self.cache = TextCache(budgets, fingerprint, weight.device, dtype)
+                self.cache = TextCache(budgets, fingerprint, backbone.device, dtype)
             encoders = {"encode_text": self.cache, "encode_lower": self.cache.lower}
             for method, (name, encoder) in product(methods, encoders.items()):
                 self._undo.callback(setattr, method, name, getattr(method, name))

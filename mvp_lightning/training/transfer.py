@@ -42,6 +42,11 @@ class Transfer:
         """What is still `auto` passes."""
         data = DataOptions(**settings["data"])
         for part in (*self.start[:1], *self.sources):
+            if part.manifest.task_class.generates != data.task_class.generates:
+                raise MVPError(
+                    f"The pack {part.folder} is for {part.manifest.task}, and this run for {data.task_class.kind}. "
+                    "Generation shares no weights with the other task kinds."
+                )
             if backbone:
                 _require_backbone(part, backbone)
             if part in self.sources:

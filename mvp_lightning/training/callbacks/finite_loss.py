@@ -15,7 +15,7 @@ class FiniteLoss(Callback):
         require_finite(trainer.progress_bar_metrics.get("train/loss", 0.0), trainer.global_step)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        require_finite(sum(scores["loss"] for scores in module.results.values()), trainer.global_step)
+        require_finite(sum(scores.get("loss", 0) for scores in module.results.values()), trainer.global_step)
 
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
         self.on_validation_end(trainer, module)

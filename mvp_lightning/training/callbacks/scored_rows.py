@@ -7,6 +7,7 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
+from mvp_lightning.packs.samples import Samples
 from mvp_lightning.training.loaders import Batch
 
 
@@ -19,6 +20,8 @@ class ScoredRows(Callback):
 
     def __init__(self) -> None:
         self.splits: dict[str, dict[str, Tensor]] = {}
+        self.samples: dict[str, Samples] = defaultdict(Samples)
+        """For each split."""
 
     @property
     def first(self) -> dict[str, Tensor]:
@@ -26,19 +29,23 @@ class ScoredRows(Callback):
 
     def on_test_start(self, trainer: Trainer, module: Any) -> None:
         self._batches: dict[str, list[dict[str, Tensor]]] = defaultdict(list)
+        self.samples.clear()
 
     def on_test_batch_end(
         self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         batches = self._batches[batch.split]  # Before the test below, so that every rank knows every split.
+        self.samples[batch.split].add(batch.indices.tolist(), outputs["samples"])
         if len(batch):
             names = ["found", "wanted", "gate", *["outputs", "deepest"] * module.model.task.has_scores]
             batches.append({"index": torch.tensor(batch.indices)} | {name: _kept(outputs[name]) for name in names})
 
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
-        ranks = [vars(self).pop("_batches")] * trainer.world_size
-        if len(ranks) > 1:
-            torch.distributed.all_gather_object(ranks, ranks[0])
+        gathered = [(vars(self).pop("_batches"), self.samples)] * trainer.world_size
+        if len(gathered) > 1:
+            torch.distributed.all_gather_object(gathered, gathered[0])
+        ranks, samples = zip(*gathered, strict=True)
+        self.samples = defaultdict(Samples, {split: Samples(*(own[split] for own in samples)) for split in ranks[0]})
         self.splits = {split: _in_order([batch for rank in ranks for batch in rank[split]]) for split in ranks[0]}
 
 

@@ -1,0 +1,89 @@
+"""How a method acts on a stock model's own `forward`, which `generate` calls.
+
+The hooks stay on the model, and ask a context variable what to do. So threads can generate for different packs at once.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+
+class Adaptation:
+    """For one batch. As it stands it changes nothing. States are padded: `(rows, tokens, dim)`."""
+
+    entered: int | None = None
+    """The layer that is running, until its self-attention has."""
+
+    def edit(self, layer: int, states: Tensor) -> Tensor:
+        """The states as they are to enter a layer."""
+        return states
+
+    def attended(self, layer: int, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What a layer's self-attention reads. Further keys go last.
+
+        Keys and values are `(rows, heads, keys, head dim)`. The mask is `(rows, 1, queries, keys)`, true where seen.
+        """
+        return keys, values, mask
+
+    def read(self, states: Tensor) -> Tensor:
+        """From the decoder's final states to those that the language-model head is to read."""
+        return states
+
+    def mix(self, logits: Tensor) -> Tensor:
+        return logits
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Adaptation | None] = ContextVar("adaptation", default=None)
+
+
+def add_hooks(model: nn.Module, decoder: nn.Module, layers: Sequence[nn.Module]) -> None:
+    for index, layer in enumerate(layers):
+        layer.register_forward_pre_hook(partial(_before_layer, index))
+    decoder.register_forward_hook(_after_decoder)
+    model.register_forward_hook(_after_model)
+
+
+def _before_layer(index: int, layer: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not (adaptation := _current.get()):
+        return arguments
+    adaptation.entered = index
+    return adaptation.edit(index, arguments[0]), *arguments[1:]
+
+
+def _after_decoder(decoder: nn.Module, arguments: Any, output: Any) -> None:
+    if adaptation := _current.get():
+        output.last_hidden_state = adaptation.read(output.last_hidden_state)
+
+
+def _after_model(model: nn.Module, arguments: Any, output: Any) -> None:
+    if adaptation := _current.get():
+        output.logits = adaptation.mix(output.logits)
+
+
+def stock_attention(module: nn.Module, query: Tensor, keys: Tensor, values: Tensor, mask: Any, **options: Any) -> Any:
+    if (adaptation := _current.get()) and (layer := adaptation.entered) is not None:
+        adaptation.entered = None  # Cross-attention comes second.
+        keys, values, mask = adaptation.attended(layer, keys, values, mask)
+        if (bias := options.get("position_bias")) is not None and bias.shape[3] < keys.shape[2]:
+            options["position_bias"] = F.pad(bias, (0, keys.shape[2] - bias.shape[3]))
+    return sdpa_attention_forward(module, query, keys, values, mask, **options)
+
+
+def stock_mask(*arguments: Any, **options: Any) -> Any:
+    """It is made even where all is seen: an adaptation may change it, and to find that out would wait for a GPU."""
+    return sdpa_mask(*arguments, **options | {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})

@@ -1,0 +1,46 @@
+"""How a text is generated. Commands and the server check these options without importing torch."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from mvp_lightning.errors import MVPError
+
+MOST_NEW_TOKENS, MOST_BEAMS = 1024, 16
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What is `None` is left to the pack."""
+
+    max_new_tokens: int | None = field(
+        default=None, metadata={"help": f"Most tokens to generate, up to {MOST_NEW_TOKENS}. Default: the pack's own."}
+    )
+    num_beams: int | None = field(
+        default=None, metadata={"help": f"Beams, up to {MOST_BEAMS}. 1 is greedy. Default: the pack's own."}
+    )
+    temperature: float | None = field(default=None, metadata={"help": "Above 0, sample at this temperature."})
+    top_p: float | None = field(
+        default=None, metadata={"help": "Sample only from the likeliest tokens, up to this share of the probability."}
+    )
+    seed: int | None = field(default=None, metadata={"help": "With the text, it decides what is sampled. Default: 0."})
+
+    def __post_init__(self) -> None:
+        for name, most in (("max_new_tokens", MOST_NEW_TOKENS), ("num_beams", MOST_BEAMS)):
+            if (value := getattr(self, name)) is not None and not (1 <= value <= most and value == int(value)):
+                raise MVPError(f"{name} must be a whole number from 1 to {most}, not {value}.")
+        if not 0 <= (self.temperature or 0) < math.inf:
+            raise MVPError(f"temperature must be finite, and at least 0, not {self.temperature}.")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise MVPError(f"top_p is a share above 0 and up to 1, not {self.top_p}.")
+        if self.top_p is not None and self.temperature is None:
+            raise MVPError("top_p is for sampling, so it needs a temperature.")
+        if self.temperature and (self.num_beams or 1) > 1:
+            raise MVPError("Beams and sampling cannot be combined. Leave out num_beams or temperature.")
+
+    def over(self, own: "Decoding") -> "Decoding":
+        """With a pack's own options for those that are left open. Sampling takes the place of its beams."""
+        beams = 1 if self.temperature else self.num_beams or own.num_beams
+        return replace(self, max_new_tokens=self.max_new_tokens or own.max_new_tokens, num_beams=beams)
+
+
+AS_TRAINED = Decoding()

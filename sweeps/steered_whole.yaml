@@ -1,0 +1,18 @@
+# The steered recipe on every row, beside LoRA and the control with the same template, rows and epochs.
+name: steered_whole
+program: mvp
+method: grid
+metric: {name: selection/accuracy, goal: maximize}
+command: ["${env}", mvp, fit, --config, "${args_json_file}"]
+parameters:
+  seed_everything: {values: [0]}
+  data.template: {value: auto}
+  data.label_words: {value: auto}
+  data.batch_size: {value: 16}
+  data.selection_rows: {value: 500}
+  trainer.max_epochs: {value: 1}
+  case:
+    values:
+      - {benchmark: mnli, data.splits: [validation_matched], method: steered}
+      - {benchmark: mnli, data.splits: [validation_matched], method: lora}
+      - {benchmark: sst2, method: steered}
