@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import gc
 import io
 import os
@@ -74,6 +75,19 @@ def backbone_dir(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def generator_dir(backbone_dir, tmp_path_factory):
+    """From a family's name to the folder of a model that can generate."""
+    from tests.families import write_generator
+
+    @functools.cache
+    def written(family):
+        write_generator(family, backbone_dir, folder := tmp_path_factory.mktemp(family))
+        return folder
+
+    return written
+
+
+@pytest.fixture(scope="session")
 def mvp():
     """Runs the command in this process and returns its standard output."""
 
@@ -118,6 +132,13 @@ def pack(fit):
 @pytest.fixture(scope="session")
 def pair_pack(fit):
     return fit("mnli", "--name=pairs", "--model.method.lengths=[5,2]") / "pack"
+
+
+@pytest.fixture(scope="session")
+def summary_run(fit, generator_dir):
+    """On a tiny Llama, it has learnt to answer "the film was great", or "the film was awful"."""
+    learning = ["--data.train_rows=160", "--trainer.max_epochs=4", "--model.lr=0.03", "--model.method.entry=0"]
+    return fit("samsum", "method/steered", f"--model.backbone={generator_dir('llama')}", *learning)
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,14 @@
 """A tiny model of each family, with random weights."""
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+    AutoTokenizer,
+)
 
 _BERT = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
 _IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
@@ -33,12 +40,16 @@ def write_family(family, tokenizer_dir, folder):
 
 
 def write_generator(family, tokenizer_dir, folder):
-    """Returns the whole stock model."""
     loader, shape = SHAPES[family]
     if loader is not AutoModelForCausalLM:
         decoder = {"decoder_layers": 3, "decoder_ffn_dim": 48} if family == "bart" else {"decoder_start_token_id": 1}
         loader, shape = AutoModelForSeq2SeqLM, shape | decoder
-    return _written(family, loader, shape, tokenizer_dir, folder)
+    _written(family, loader, shape, tokenizer_dir, folder)
+
+
+def stock_generator(folder):
+    has_encoder = AutoConfig.from_pretrained(folder).is_encoder_decoder
+    return (AutoModelForSeq2SeqLM if has_encoder else AutoModelForCausalLM).from_pretrained(folder)
 
 
 def _written(family, loader, shape, tokenizer_dir, folder):

@@ -86,4 +86,5 @@ def stock_attention(module: nn.Module, query: Tensor, keys: Tensor, values: Tens
 
 def stock_mask(*arguments: Any, **options: Any) -> Any:
     """It is made even where all is seen: an adaptation may change it, and to find that out would wait for a GPU."""
-    return sdpa_mask(*arguments, **options | {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False})
+    options.update(allow_is_causal_skip=False, allow_is_bidirectional_skip=False)
+    return sdpa_mask(*arguments, **options)

@@ -68,7 +68,7 @@ class LanguageModel(Backbone):
             state.pop(alias, None)
         return state
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         state |= {alias: state[name] for alias, name in self._aliases(prefix).items() if name in state}
         super()._load_from_state_dict(state, prefix, *arguments)
 

@@ -54,6 +54,8 @@ class ModelFiles:
                 dtype=torch.float32,
                 attn_implementation=self.family.implementation,
                 output_loading_info=True,
+                # Or it fetches kernels from the hub, and those for a model in eval mode need have no gradient.
+                use_kernels=False,
             )
         missing, head = sorted(report["missing_keys"]), self.family.head_transform
         has_head = bool(head or self.family.causal) and not any(name.startswith(head or "lm_head.") for name in missing)

@@ -17,7 +17,7 @@ class GumbelNoise(LogitsProcessor):
     def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
         self.generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """Each branch has a copy of the rows, and all get the same noise."""
         draws = [scores.new_empty(scores.shape[1]).exponential_(generator=own) for own in self.generators]
         return scores - torch.stack(draws).log().repeat(len(scores) // len(draws), 1)

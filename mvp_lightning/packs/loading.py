@@ -33,8 +33,6 @@ class Host:
     ) -> None:
         self.device, self.plugins = find_device(device), [plugins] if isinstance(plugins, str) else plugins
         self.dtype = DTYPES[best_precision(self.device.type)] if mixed_precision else torch.float32
-        if int8 and (mixed_precision or not has_int8(self.device)):
-            raise MVPError("int8 needs a CPU with AVX-512 VNNI, and cannot be combined with mixed_precision.")
         self.packs: dict[str, Pack] = {}
         """Replaced, never changed, so that a prediction under way keeps its packs."""
         packs = self._open(places)
@@ -43,6 +41,8 @@ class Host:
         generates = any(pack.generates for pack in packs.values())
         if generates and (int8 or dialect is not None):
             raise MVPError(f"{'int8' if int8 else 'A dialect pack'} is not for generation. Leave it out.")
+        if int8 and (mixed_precision or not has_int8(self.device)):
+            raise MVPError("int8 needs a CPU with AVX-512 VNNI, and cannot be combined with mixed_precision.")
         self.dialect = None if dialect is None else Dialect(dialect)
         if self.dialect and not first.is_own_backbone:
             self.dialect.require_backbone(first.manifest.backbone)

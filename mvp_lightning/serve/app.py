@@ -8,7 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 
 from mvp_lightning import __version__
+from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
+from mvp_lightning.packs.generating import require_decoding
 from mvp_lightning.packs.outputs import line
 from mvp_lightning.serve.batcher import Batcher, Row
 from mvp_lightning.serve.guard import AsciiJSON, guarded_route, while_connected
@@ -19,6 +21,13 @@ from mvp_lightning.serve.page import add_page
 if TYPE_CHECKING:
     from mvp_lightning.packs.predictor import Predictor
 
+GENERATING_THREADS = 4
+"""A batch of texts takes seconds, and cannot be paused. So several run side by side, and apart from other tasks."""
+
+
+def _decoding_field(name: str) -> Any:
+    return Field(None, description=Decoding.__dataclass_fields__[name].metadata["help"])
+
 
 class Query(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"task": "sst2", "inputs": ["A joy."]}]})
@@ -27,6 +36,11 @@ class Query(BaseModel):
     task: str | list[str] | None = Field(None, description="One pack, or one for each row. Default: every pack.")
     min_confidence: float = Field(0, ge=0, le=1, description="Give no label below this score.")
     min_precision: float = Field(0, ge=0, le=1, description="Give each label only at scores with this precision.")
+    max_new_tokens: int | None = _decoding_field("max_new_tokens")
+    num_beams: int | None = _decoding_field("num_beams")
+    temperature: float | None = _decoding_field("temperature")
+    top_p: float | None = _decoding_field("top_p")
+    seed: int | None = _decoding_field("seed")
 
 
 class Answer(BaseModel):
@@ -41,14 +55,23 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
         for least in {row.least for row in rows}:
             asked = [(at, task) for at, row in enumerate(rows) if row.least == least for task in row.tasks]
             given, tasks = [rows[at].given for at, _ in asked], [task for _, task in asked]
-            for (at, task), prediction in zip(asked, predictor.predict(given, tasks, batch_size, *least), strict=True):
+            generates = any(predictor._pack(task).generates for task in tasks)
+            predictions = predictor.predict(
+                given, tasks, batch_size, *least, **vars(rows[0].decoding) if generates else {}
+            )
+            for (at, task), prediction in zip(asked, predictions, strict=True):
                 found[at][task] = prediction
                 metrics.rows.labels(task).inc()
         metrics.batches.observe(len(rows))
         return found
 
-    batcher = Batcher(answer, batch_size)
-    metrics.queued.set_function(lambda: batcher.queued)
+    batchers = {False: Batcher(answer, batch_size), True: Batcher(answer, batch_size, GENERATING_THREADS)}
+    """By whether a request asks for a text."""
+
+    def queued() -> int:
+        return sum(batcher.queued for batcher in batchers.values())
+
+    metrics.queued.set_function(queued)
     app = FastAPI(title="mvp-lightning", version=__version__, default_response_class=AsciiJSON, redoc_url=None)
     documented = [Security(HTTPBearer(auto_error=False))] * bool(token)
     guarded = APIRouter(route_class=guarded_route(limits, token, metrics), dependencies=documented)
@@ -60,9 +83,11 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
     }
 
     async def answered(rows: list[Row], request: Request) -> list[dict[str, Any]]:
-        if batcher.queued + len(rows) > limits.max_queue_rows:
-            raise HTTPException(429, f"{batcher.queued:,} rows are waiting. Try again soon.", {"Retry-After": "1"})
-        return await while_connected(request, batcher(rows))
+        if queued() + len(rows) > limits.max_queue_rows:
+            raise HTTPException(429, f"{queued():,} rows are waiting. Try again soon.", {"Retry-After": "1"})
+        generating = frozenset(task for row in rows for task in row.tasks if predictor._pack(task).generates)
+        group = generating, rows[0].decoding if generating else None
+        return await while_connected(request, batchers[bool(generating)](rows, group))
 
     @guarded.post("/predict", response_model=Answer, responses=refusals)
     async def predict(query: Query, request: Request) -> Response:
@@ -103,13 +128,15 @@ def _rows(predictor: "Predictor", query: Query) -> list[Row]:
         raise MVPError(f"There are {count} inputs but {len(named)} task names. Give one name, or one a row.")
     for name in dict.fromkeys(named):
         manifests[name].require_abstention(query.min_precision)
+    decoding = Decoding(**query.model_dump(include=set(vars(AS_TRAINED))))
+    require_decoding([predictor._pack(name) for name in dict.fromkeys(named)], decoding)
     tasks = [[name] for name in named] if isinstance(query.task, list) else [named] * count
     rows = []
     for at, (row, names) in enumerate(zip(query.inputs, tasks, strict=True)):
         try:
             for name in names:
                 manifests[name].inputs.texts(row)
-            rows.append(Row(row, names, (query.min_confidence, query.min_precision)))
+            rows.append(Row(row, names, (query.min_confidence, query.min_precision), decoding))
         except MVPError as error:
             raise MVPError(f"inputs[{at}]: {error}") from error
     return rows

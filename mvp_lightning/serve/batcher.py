@@ -1,11 +1,13 @@
-"""Gathers the rows of concurrent requests into batches, for one worker thread."""
+"""Gathers the rows of concurrent requests into batches, for worker threads."""
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from mvp_lightning.decoding import AS_TRAINED, Decoding
 
 QUIET_SECONDS, MOST_PAUSES = 0.002, 10
 """A batch that is not full waits while rows keep coming: clients that were just answered are about to ask again."""
@@ -18,6 +20,7 @@ class Row(NamedTuple):
     tasks: list[str]
     least: tuple[float, float] = (0.0, 0.0)
     """The `min_confidence` and the `min_precision`."""
+    decoding: Decoding = AS_TRAINED
 
 
 @dataclass(eq=False)
@@ -25,31 +28,37 @@ class _Request:
     rows: deque[Any]
     size: int
     done: asyncio.Future[list[Any]]
+    group: Hashable
     answers: list[Any] = field(default_factory=list)
+    is_running: bool = False
 
 
 class Batcher:
-    """Requests take turns, a row each, so that a long one does not hold up the short ones."""
+    """Requests take turns, a row each, so that a long one does not hold up the short ones.
 
-    def __init__(self, answer: Callable[[list[Any]], list[Any]], batch_size: int) -> None:
-        self._answer, self._batch_size = answer, batch_size
+    A request has at most one batch running, which leaves any other threads to other requests.
+    """
+
+    def __init__(self, answer: Callable[[list[Any]], list[Any]], batch_size: int, threads: int = 1) -> None:
+        self._answer, self._batch_size, self._most_workers = answer, batch_size, threads
         self._waiting: deque[_Request] = deque()
-        self._worker: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1)
+        self._workers: list[asyncio.Task[None]] = []
+        self._threads = ThreadPoolExecutor(threads)
 
     @property
     def queued(self) -> int:
         """Rows that are not yet in a batch."""
         return sum(len(request.rows) for request in self._waiting)
 
-    async def __call__(self, rows: Sequence[Any]) -> list[Any]:
-        """If the call is cancelled or fails, those of its rows that still wait are dropped."""
+    async def __call__(self, rows: Sequence[Any], group: Hashable = None) -> list[Any]:
+        """Only requests of one `group` share a batch. A call that is cancelled or fails drops its waiting rows."""
         if not rows:
             return []
-        request = _Request(deque(rows), len(rows), asyncio.get_running_loop().create_future())
+        request = _Request(deque(rows), len(rows), asyncio.get_running_loop().create_future(), group)
         self._waiting.append(request)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        if len(self._workers) < self._most_workers:
+            self._workers.append(asyncio.create_task(self._work()))
         try:
             return await request.done
         finally:
@@ -57,7 +66,7 @@ class Batcher:
                 self._waiting.remove(request)
 
     async def _work(self) -> None:
-        while self._waiting:
+        while self._ready():
             for _ in range(MOST_PAUSES):
                 if (before := self.queued) >= self._batch_size:
                     break
@@ -66,20 +75,29 @@ class Batcher:
                     break
             if batch := self._next_batch():
                 await self._run(batch)
+            for request, _ in batch:
+                request.is_running = False
+
+    def _ready(self) -> list[_Request]:
+        return [request for request in self._waiting if not (request.is_running or request.done.done())]
 
     def _next_batch(self) -> list[tuple[_Request, Any]]:
-        batch: list[tuple[_Request, Any]] = []
-        while self._waiting and len(batch) < self._batch_size:
-            if not (request := self._waiting.popleft()).done.done():
-                batch.append((request, request.rows.popleft()))
-                self._waiting.extend([request] if request.rows else [])
+        ready, batch = self._ready(), list[tuple[_Request, Any]]()
+        turns = deque(request for request in ready if request.group == ready[0].group)
+        while turns and len(batch) < self._batch_size:
+            self._waiting.remove(request := turns.popleft())
+            batch.append((request, request.rows.popleft()))
+            request.is_running = True
+            if request.rows:
+                turns.append(request)
+                self._waiting.append(request)
         return batch
 
     async def _run(self, batch: list[tuple[_Request, Any]]) -> None:
         """If a batch fails, its rows run alone, so that only the request at fault does."""
         try:
             rows = [row for _, row in batch]
-            answers = await asyncio.get_running_loop().run_in_executor(self._thread, self._answer, rows)
+            answers = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, rows)
         except Exception as error:
             for request, row in batch:
                 if len(batch) > 1 and not request.done.done():

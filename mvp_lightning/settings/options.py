@@ -195,8 +195,8 @@ class DataOptions:
     dialect_columns: dict[str, str] = field(default_factory=dict)
     """The dialect's name for a column, where it differs: {sentence: its_name}."""
     max_length: int | Auto | None = AUTO
-    """Most tokens in a row, template included. auto: 256 (in generation, 512), or the backbone's limit if that is lower. null: the same,
-    but by the backbone's positions alone, whatever limit it names as a sentence encoder."""
+    """Most tokens in a row, template included. auto: 256 (in generation, 512), or the backbone's limit if that is
+    lower. null: the same, but by the backbone's positions alone, whatever limit it names as a sentence encoder."""
     max_new_tokens: int | Auto | None = AUTO
     """In generation, most tokens in a target or an output, up to 1,024. auto: 128, or a quarter of the backbone's
     positions if that is lower."""

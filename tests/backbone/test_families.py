@@ -33,6 +33,10 @@ def family(request, backbone_dir, tmp_path_factory):
     return folder, write_family(request.param, backbone_dir, folder)
 
 
+def test_no_kernel_from_the_hub_replaces_a_layer(family):
+    assert not getattr(BackboneSource(str(family[0])).load()[0].encoder, "use_kernels", False)
+
+
 def rows_for(backbone):
     encoder = Encoder(backbone.tokenizer, Inputs.of("text"), "{text} It was <mask>.", 64, backbone.family.causal)
     return encoder([(text,) for text in TEXTS])[0]

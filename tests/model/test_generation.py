@@ -11,7 +11,7 @@ from mvp_lightning.model.generation import generate, log_likelihoods
 from mvp_lightning.model.sampling import sampler
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
-from tests.families import GENERATORS, write_generator
+from tests.families import GENERATORS, stock_generator
 
 SOURCES = [Tokens([0, 270, 271, 2]), Tokens([0, *range(260, 275), 2]), Tokens([0, 265])]
 TARGETS = [[266, 267, 268, 269, 2], [272, 2], [261, 262, 2]]
@@ -29,9 +29,8 @@ SEARCHES = [Decoding(6, 1), Decoding(6, 3), Decoding(6, temperature=0.7, top_p=0
 
 
 @pytest.fixture(scope="module", params=GENERATORS)
-def family(request, backbone_dir, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    return folder, write_generator(request.param, backbone_dir, folder)
+def family(request, generator_dir):
+    return (folder := generator_dir(request.param)), stock_generator(folder)
 
 
 def adapted(folder, description):
@@ -57,10 +56,14 @@ def test_with_no_prompt_the_text_is_the_stock_models(family, beams):
 
 def test_the_loss_is_the_stock_models_on_the_target_alone(family):
     (backbone, method), stock = adapted(family[0], {"name": "zero_shot"}), family[1]
-    for row, target, found in zip(SOURCES, TARGETS, log_likelihoods(backbone, method, SOURCES, TARGETS)[0], strict=True):
+    for row, target, found in zip(
+        SOURCES, TARGETS, log_likelihoods(backbone, method, SOURCES, TARGETS)[0], strict=True
+    ):
         is_joined = not stock.config.is_encoder_decoder
         ids, labels = row.ids + target * is_joined, [-100] * len(row.ids) * is_joined + target
-        assert -float(found) == pytest.approx(stock(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item(), abs=1e-4)
+        assert -float(found) == pytest.approx(
+            stock(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item(), abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -70,7 +73,9 @@ def test_every_weight_learns_and_a_row_ignores_its_batch(family, name):
     together.sum().backward()
     trained = [weight for weight in (*method.parameters(), *backbone.parameters()) if weight.requires_grad]
     assert trained and all(part.any() for weight in trained for part in weight.grad.view(-1, *weight.shape[-2:]))
-    alone = [log_likelihoods(backbone, method, [row], [target])[0] for row, target in zip(SOURCES, TARGETS, strict=True)]
+    alone = [
+        log_likelihoods(backbone, method, [row], [target])[0] for row, target in zip(SOURCES, TARGETS, strict=True)
+    ]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
     for search in SEARCHES:
         texts, decoded = generate(backbone, method, SOURCES, search)
@@ -92,10 +97,10 @@ def test_decoding_with_the_cache_has_the_probabilities_of_training(family, name)
 
 @pytest.mark.parametrize("kind", ["t5", "llama"])
 @torch.no_grad()
-def test_the_papers_recipe_mixes_the_stock_models_distributions(kind, backbone_dir, tmp_path):
+def test_the_papers_recipe_mixes_the_stock_models_distributions(kind, generator_dir):
     """These two families add nothing to their embeddings, so a prompt can be given as `inputs_embeds`."""
-    stock = write_generator(kind, backbone_dir, tmp_path)
-    (backbone, method), source, target = adapted(tmp_path, METHODS["paper"]), SOURCES[1], TARGETS[0]
+    stock = stock_generator(folder := generator_dir(kind))
+    (backbone, method), source, target = adapted(folder, METHODS["paper"]), SOURCES[1], TARGETS[0]
     embed, each, means = stock.get_input_embeddings(), [], []
     for prompt in method.bank.enter(torch.zeros(1, 1))[0].split(method.lengths):
         states = torch.cat([embed(torch.tensor(source.ids)), prompt])
@@ -103,7 +108,9 @@ def test_the_papers_recipe_mixes_the_stock_models_distributions(kind, backbone_d
             output = stock(inputs_embeds=states[None], labels=torch.tensor([target]))
             final = output.encoder_last_hidden_state[0]
         else:
-            output = stock(inputs_embeds=torch.cat([states, embed(torch.tensor(target[:-1]))])[None], output_hidden_states=True)
+            output = stock(
+                inputs_embeds=torch.cat([states, embed(torch.tensor(target[:-1]))])[None], output_hidden_states=True
+            )
             final = output.hidden_states[-1][0]
         means.append(final[len(source.ids) : len(states)].mean(0))
         each.append(output.logits[0, -len(target) :].softmax(1)[range(len(target)), target])
@@ -113,12 +120,14 @@ def test_the_papers_recipe_mixes_the_stock_models_distributions(kind, backbone_d
     assert float(found) == pytest.approx(float((weights @ torch.stack(each)).log().mean()), abs=1e-4)
 
 
-def test_prompts_are_not_seen_below_their_entry(backbone_dir, tmp_path):
-    write_generator("t5", backbone_dir, tmp_path)
-    (prompted, method), (plain, nothing) = adapted(tmp_path, METHODS["early"]), adapted(tmp_path, {"name": "zero_shot"})
+def test_prompts_are_not_seen_below_their_entry(generator_dir):
+    folder = generator_dir("t5")
+    (prompted, method), (plain, nothing) = adapted(folder, METHODS["early"]), adapted(folder, {"name": "zero_shot"})
     entering = []
     for backbone, own in ((prompted, method), (plain, nothing)):
-        backbone.layers[method.bank.layers.start].register_forward_pre_hook(lambda _, states: entering.append(states[0]))
+        backbone.layers[method.bank.layers.start].register_forward_pre_hook(
+            lambda _, states: entering.append(states[0])
+        )
         log_likelihoods(backbone, own, SOURCES[:1], TARGETS[:1])
     torch.testing.assert_close(entering[0][:, : len(SOURCES[0].ids)], entering[1], atol=1e-4, rtol=1e-5)
 

@@ -67,7 +67,7 @@ def assert_agree(run, reference, tolerance):
     return ours
 
 
-def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, pack, pair_pack, data_dir, tmp_path):
+def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, pack, pair_pack, data_dir, generator_dir, tmp_path):
     """One pair of processes runs all the fits, since starting a process takes far longer than a fit."""
     cases = [[f"--config=method/{name}"] for name in ("mvp", "full", "classifier", "adapter", "prefix")]
     cases += [[f"--config=method/{name}"] for name in ("prompt", "lora", "bitfit", "steered", "staged")]
@@ -76,6 +76,11 @@ def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, pack, 
     plain = ["--config=method/fast", "--data.label_words=null"]
     cases += [[*plain, f"--model.sources=[{pack},{pair_pack}]"], [*plain, f"--model.init_from={pack}"]]
     cases += [["--model.method.lengths=[3]"], ["--model.method.lengths=[3,2,1]", "--model.method.beta=5"]]
+    texts = ["--config=samsum", "--data.eval_rows=9", "--data.max_new_tokens=6", "--data.splits=[validation]"]
+    cases += [
+        [*texts, f"--config=method/{name}", f"--model.backbone={generator_dir(family)}"]
+        for family, name in (("t5", "mvp"), ("t5", "fast"), ("bart", "full"), ("llama", "steered"))
+    ]
     shared = [*UNEVEN, "--model.dropout=false", "--trainer.gradient_clip_val=0"]
     cases += [["--model.lr=0", "--model.method.beta=5"]]  # The weights stand still, so all steps can be compared.
     cases = [(case, case) for case in cases]

@@ -142,6 +142,14 @@ def test_the_launchers_sweep_goes_to_the_project_in_wandbs_settings(server):
     assert server.project == os.environ["WANDB_PROJECT"] == "theirs"
 
 
+def test_generated_texts_are_logged_as_a_table(fit, generator_dir):
+    os.environ["WANDB_MODE"] = "offline"
+    run = fit("samsum", *SHORT[1:], f"--model.backbone={generator_dir('t5')}", "--data.max_new_tokens=4")
+    [table] = (json.loads(path.read_text()) for path in run.glob("wandb/offline-run-*/files/media/table/samples*"))
+    assert table["columns"] == ["source", "target", "output"]
+    assert [row[1][:12] for row in table["data"]] == ["the film was"] * 4
+
+
 def test_a_refused_key_falls_back_to_offline(fit, server, caplog):
     server.refuses = True
     run = fit(*SHORT)

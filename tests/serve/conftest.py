@@ -23,11 +23,11 @@ class LiveServer:
         self.predict, predictor.predict = predictor.predict, self._predict
         self.start()
 
-    def _predict(self, rows, *args):
+    def _predict(self, rows, *args, **options):
         self.rows += rows
         self.busy.set()
         self.free.wait(60)
-        return self.predict(rows, *args)
+        return self.predict(rows, *args, **options)
 
     def hold(self):
         self.rows.clear(), self.busy.clear(), self.free.clear()

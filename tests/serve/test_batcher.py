@@ -38,7 +38,7 @@ def test_a_batch_whose_requests_were_all_cancelled_is_not_run():
         await asyncio.sleep(0)
         before = batcher.queued
         request.cancel()
-        await batcher._worker
+        await asyncio.gather(*batcher._workers)
         return before, batcher.queued
 
     assert (asyncio.run(scenario()), batches) == ((2, 0), [])
@@ -47,7 +47,7 @@ def test_a_batch_whose_requests_were_all_cancelled_is_not_run():
 def test_a_full_queue_refuses_at_once_and_then_drains(pack):
     predictor, busy, go = Predictor.load(pack), threading.Event(), threading.Event()
     predict = predictor.predict
-    predictor.predict = lambda *args: (busy.set(), go.wait(60), predict(*args))[-1]
+    predictor.predict = lambda *args, **options: (busy.set(), go.wait(60), predict(*args, **options))[-1]
     transport = httpx.ASGITransport(make_app(predictor, Limits(max_queue_rows=4), batch_size=1))
 
     async def scenario():

@@ -30,7 +30,7 @@ def trained(request, kind_runs, data_dir):
 
 def test_no_kind_is_left_out(kind_runs):
     kinds = {json.loads((run / "pack/pack.json").read_text())["task"] for run in kind_runs.values()}
-    assert kinds == set(TASKS) - {"classification"}
+    assert kinds == set(TASKS) - {"classification", "generation"}  # That has runs/test_generation.py.
 
 
 def test_it_learns_and_its_pack_scores_as_the_run_did(trained, mvp):

@@ -35,7 +35,7 @@ def default_dtype():
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64], ids=str)
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize("kind", [kind for kind in TASKS if not TASKS[kind].generates])
 def test_a_model_runs_when_cast_as_a_whole(kind, dtype, backbone_dir, default_dtype):
     (backbone, _), cls = BackboneSource(str(backbone_dir)).load(), TASKS[kind]
     words = None if cls.per_token or kind == "multi_label" else ["awful", "great"]

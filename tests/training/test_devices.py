@@ -27,6 +27,7 @@ aten = torch.ops.aten
 RECIPES = ["fast", *(name for name, method in METHODS.items() if method.trains)]
 SHIPPED = sorted((path.stem for path in configs.shipped("configs").glob("*.yaml")), reverse=True)
 BENCHMARKS = {configs.benchmark(name).get("task"): name for name in SHIPPED} | {DEFAULT_KIND: "sst2"}
+WITH_HEADS = [kind for kind in TASKS if not TASKS[kind].generates]
 
 
 def tensors_in(*values):
@@ -49,8 +50,8 @@ class OneDevice(TorchDispatchMode):
 def started(backbone_dir, data_dir, monkeypatch):
     """A module as training starts, with its first batch. No point of the curves is due."""
 
-    def start(benchmark, method, device="meta"):
-        small = {"model.backbone": backbone_dir, "model.fit_head": False, "cache.disk_gb": 0}
+    def start(benchmark, method, device="meta", backbone=backbone_dir):
+        small = {"model.backbone": backbone, "model.fit_head": False, "cache.disk_gb": 0}
         small |= {"data.train_rows": 4, "data.batch_size": 4, "data.eval_rows": 1}
         options = {"accelerator": "cpu", "precision": "32-true", "logger": False, "log_every_n_steps": 0}
         module, data, trainer = from_config(benchmark, f"method/{method}", small, **options)
@@ -70,7 +71,7 @@ def step(module, batch):
 
 
 @pytest.mark.parametrize("method", RECIPES)
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize("kind", WITH_HEADS)
 def test_a_step_leaves_no_tensor_on_the_host(started, kind, method):
     module, batch = started(BENCHMARKS[kind], method)
     step(module, batch)
@@ -79,6 +80,14 @@ def test_a_step_leaves_no_tensor_on_the_host(started, kind, method):
     if cache := module.speedups.cache:
         step(module, batch)
         assert cache.hits >= cache.misses > 0
+
+
+@pytest.mark.parametrize("method", ["mvp", "fast", "steered", "prefix"])
+@pytest.mark.parametrize("family", ["t5", "llama"])
+def test_a_step_of_generation_leaves_no_tensor_on_the_host(started, generator_dir, family, method):
+    module, batch = started("samsum", method, backbone=generator_dir(family))
+    step(module, batch)
+    assert all(weight.grad.is_meta for weight in module.parameters() if weight.requires_grad)
 
 
 @pytest.mark.parametrize("benchmark", ["sst2", "go_emotions"])
@@ -106,7 +115,7 @@ def test_a_missing_send_is_caught(started, monkeypatch, benchmark, method, file)
         step(module, batch)
 
 
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize("kind", WITH_HEADS)
 def test_targets_that_are_not_sent_are_caught(started, monkeypatch, kind):
     module, batch = started(BENCHMARKS[kind], "classifier")
     monkeypatch.setattr(module.model.task, "send", lambda tensor: tensor)

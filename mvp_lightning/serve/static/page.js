@@ -2,6 +2,7 @@
 "use strict";
 
 const TIMEOUT_SECONDS = 30;
+const LONGEST_HEADLINE = 80;
 const SHOWN_SCORES = 5;
 const SHOWN_LABELS = 8;
 const REFUSALS = {
@@ -129,7 +130,7 @@ function card(pack, id, depth) {
 
   function show(view) {
     fill(
-      element("p.answer", { dir: "auto" }, view.answer),
+      element(view.answer.length > LONGEST_HEADLINE ? "p.answer.long" : "p.answer", { dir: "auto" }, view.answer),
       view.cuts.map(cutNotice),
       view.unfamiliar && element("p.cut", {}, "This text is unlike those that the pack was trained on."),
       passage(view.passage, pack.labels),

@@ -1,0 +1,255 @@
+"""Generation from a config or a file to a pack."""
+
+import csv
+import json
+import shutil
+
+import lightning as L
+import pyarrow.parquet as pq
+import pytest
+import sacrebleu
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
+from transformers import AutoTokenizer
+
+from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor, configs, merge
+from mvp_lightning.tasks.catalog import TASKS
+from mvp_lightning.tasks.text_scores import statistics
+from tests.families import stock_generator
+from tests.probes import callback
+from tests.tiny import largest_gap, results, reviews
+
+TEXTS = ["great lovely great", "the plot was awful and terrible and awful", "lovely story " * 9 + "cast"]
+FEW = ["--data.train_rows=8", "--data.eval_rows=3", "--data.max_new_tokens=6"]
+CHAT = "{% for turn in messages %}<s>It\n{{ turn.content }}</s>{% endfor %}{% if add_generation_prompt %}<s>Yes\n{% endif %}"
+
+
+class OwnPass(MVP):
+    def steps(self, backbone, batch):
+        return super().steps(backbone, batch)
+
+
+@pytest.fixture(scope="module")
+def on(fit, generator_dir):
+    """`on("t5", "samsum", ...)` is a run of one step."""
+    return lambda family, *words, **options: fit(*FEW, f"--model.backbone={generator_dir(family)}", *words, **options)
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def texts_of(predictions):
+    return [row["text"] for row in predictions]
+
+
+def test_it_learns_and_its_pack_scores_as_the_run_did(summary_run, mvp, data_dir, tmp_path):
+    found, file = results(summary_run), data_dir / "samsum/validation.parquet"
+    assert found["metrics"]["validation"]["rougeL"] > 0.9 and list(found["selection"]) == ["epoch", "loss", "rows"]
+    scores = json.loads(mvp("evaluate", "--pack", summary_run, "--input", file, "--out", tmp_path / "out"))
+    assert scores == pytest.approx(found["metrics"]["validation"], abs=1e-5)
+    rows = pq.read_table(file).to_pylist()
+    lines = list(map(json.loads, mvp("predict", "--pack", summary_run, "--input", file).splitlines()))
+    assert lines == [Predictor.load(summary_run).predict([row])[0] for row in rows[:2]] + lines[2:]
+    wanted = [[row["dialogue"], row["summary"], line["text"]] for row, line in zip(rows, lines, strict=True)]
+    for folder in (summary_run, tmp_path / "out"):
+        assert [list(row.values()) for row in read_csv(folder / "samples.csv")] == wanted
+
+
+def test_a_text_stops_at_the_limit_and_says_so(summary_run):
+    predictor = Predictor.load(summary_run)
+    assert predictor.predict(TEXTS[:1]) == [{"text": "the film was great", "finished": True, "gate": [1.0]}]
+    assert predictor.predict(TEXTS[:1], max_new_tokens=2) == [{"text": "the film", "finished": False, "gate": [1.0]}]
+    assert predictor.predict([" "]) == [{"text": None, "finished": None, "gate": []}]
+
+
+def test_samples_follow_from_the_seed_and_the_text(summary_run, mvp, tmp_path):
+    predictor, hot = Predictor.load(summary_run), {"temperature": 5, "max_new_tokens": 8}
+    first = texts_of(predictor.predict(TEXTS, seed=1, **hot))
+    assert first == texts_of(predictor.predict(TEXTS[::-1], seed=1, batch_size=1, **hot))[::-1]
+    assert first != texts_of(predictor.predict(TEXTS, seed=2, **hot))
+    assert predictor.predict(TEXTS, temperature=5, top_p=1e-6) == predictor.predict(TEXTS)
+    (file := tmp_path / "new.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
+    flags = ["--temperature=5", "--max_new_tokens=8", "--seed=1", "--output", tmp_path / "out.parquet"]
+    mvp("predict", "--pack", summary_run, "--input", file, *flags)
+    assert pq.read_table(tmp_path / "out.parquet")["prediction"].to_pylist() == first
+
+
+@pytest.mark.parametrize(
+    ("family", "method"),
+    [
+        *(("t5", name) for name in ("mvp", "fast", "steered", "prefix", "prompt", "lora", "adapter", "full")),
+        *(("bart", name) for name in ("mvp", "fast", "bitfit", "full")),
+        *(("gpt2", name) for name in ("mvp", "lora", "full")),
+        ("qwen3", "fast"),
+        ("llama", "full"),
+    ],
+)
+def test_a_pack_writes_what_its_run_did(on, family, method):
+    run = on(family, "multi30k", f"method/{method}", "--model.num_beams=2", "--model.lr=0.02")
+    samples = read_csv(run / "samples.csv")
+    assert texts_of(Predictor.load(run).predict([row["source"] for row in samples])) == [
+        row["output"] for row in samples
+    ]
+    assert list(results(run)["metrics"]["validation"]) == ["bleu", "chrf", "rows"]
+
+
+@pytest.mark.parametrize("family", ["t5", "bart", "gpt2", "chat"])
+def test_the_written_prompt_gives_the_stock_models_text(on, generator_dir, family, tmp_path):
+    folder = shutil.copytree(generator_dir(family.replace("chat", "llama")), tmp_path / "model")
+    if is_chat := family == "chat":
+        (folder / "chat_template.jinja").write_text(CHAT)
+    run = on(
+        "t5", "samsum", "method/zero_shot", f"--model.backbone={folder}", "--data.template=the film: {text} It was"
+    )
+    stock, tokenizer, wanted = stock_generator(folder), AutoTokenizer.from_pretrained(folder), []
+    for prompt in (f"the film: {text} It was" for text in TEXTS):
+        turn = [{"role": "user", "content": prompt}]
+        ids = (tokenizer.apply_chat_template(turn, add_generation_prompt=True) if is_chat else tokenizer(prompt))[
+            "input_ids"
+        ]
+        new = stock.generate(torch.tensor([ids]), max_new_tokens=6)[
+            0, 1 if stock.config.is_encoder_decoder else len(ids) :
+        ]
+        wanted.append(tokenizer.decode(new, skip_special_tokens=True).strip())
+    predictor = Predictor.load(run)
+    assert texts_of(predictor.predict(TEXTS)) == wanted
+    [example] = predictor._pack(None).examples([("</s> <s>",)])
+    assert example.sequences[0].ids.count(tokenizer.eos_token_id) == (family != "gpt2")
+
+
+@pytest.mark.parametrize(
+    "header", [("source", "target"), ("summary", "text"), ("en", "de"), ("id", "source", "article", "summary")]
+)
+def test_a_users_file(on, tmp_path, header):
+    rows = [(text, f"=It was {text}") for text, _ in reviews(24, 0)]
+    cells = [
+        [at, "web", *row] if "id" in header else row[:: -1 if "text" in header else 1] for at, row in enumerate(rows)
+    ]
+    with (file := tmp_path / "pairs.csv").open("w", newline="") as opened:
+        csv.writer(opened).writerows([header, *cells])
+    run = on("gpt2", "custom", f"--data.train={file}", "--data.task=generation")
+    samples, data = read_csv(run / "samples.csv"), configs.read_yaml(run / "config.yaml")["data"]
+    assert samples and all(row["target"] == f"'=It was {row['source']}" for row in samples)
+    assert (data["chat_template"], data["max_length"]) == ("{text}\n\n", 512)
+    assert list(results(run)["intervals"]["metrics"]) == ["rouge1", "rouge2", "rougeL", "bleu", "chrf"]
+
+
+def test_long_sources_and_targets_are_cut_with_a_notice(on, caplog):
+    caplog.set_level("INFO", "mvp_lightning")
+    run = on("t5", "samsum", "method/steered", "--data.max_length=40", "--data.max_new_tokens=3")
+    assert "train: 8 rows, 8 cut to 40 tokens, or to 3 in the target" in caplog.messages
+    assert ["cut" in row for row in Predictor.load(run).predict(["great", "film " * 60])] == [False, True]
+    assert "1 of 2 texts were cut to fit 40 tokens, for 'samsum'." in caplog.messages
+
+
+def test_a_frozen_encoder_runs_once_for_each_row(generator_dir, data_dir):
+    module = MVPModule(generator_dir("t5"), {"name": "steered", "entry": 0.5}, cache={"disk_gb": 0})
+    data, options = MVPDataModule("samsum", train_rows=8, eval_rows=2, max_new_tokens=5), {"logger": False}
+    trainer = L.Trainer(max_epochs=3, enable_checkpointing=False, num_sanity_val_steps=0, accelerator="cpu", **options)
+    trainer.fit(module, data)
+    assert (module.speedups.cache.misses, module.speedups.cache.hits) == (9, 18)
+    assert all(isinstance(row["text"], str) for batches in trainer.predict(module, data) for row in batches[0])
+
+
+@pytest.mark.parametrize("method", ["mvp", "full"])
+def test_a_resumed_run_equals_an_unbroken_one(on, mvp, tmp_path, method):
+    words = ["t5", "samsum", f"method/{method}", "--trainer.max_epochs=3", "--checkpoint_steps=1"]
+    unbroken = on(*words)
+    with pytest.raises(RuntimeError, match="crash"):
+        on(*words, callback("Crash", step=2), run_dir=tmp_path)
+    on(*words, "--ckpt_path=last", run_dir=tmp_path)
+    assert results(tmp_path)["train"]["resumed_from_step"] == 2
+    assert results(tmp_path)["selection"] == results(unbroken)["selection"]
+    assert largest_gap(Predictor.load(tmp_path).predict(TEXTS), Predictor.load(unbroken).predict(TEXTS)) < 1e-6
+    assert json.loads(mvp("test", "--ckpt_path", tmp_path / "checkpoints/last.ckpt")) == results(unbroken)["metrics"]
+
+
+@pytest.mark.parametrize("family", ["t5", "bart", "llama"])
+def test_packs_share_one_backbone_with_each_other_and_with_classifiers(on, fit, generator_dir, mvp, tmp_path, family):
+    runs = {"a": on(family, "samsum"), "b": on(family, "multi30k", "method/steered", "--model.lr=0.1")}
+    runs["c"] = fit("sst2", "method/fast", f"--model.backbone={generator_dir(family)}", "--data.train_rows=8")
+    mvp("export", *(f"--pack={name}={run}" for name, run in runs.items()), "--out", tmp_path / "bundle")
+    together = Predictor.load(tmp_path / "bundle")
+    first_layers = {together._pack(name).model.backbone.layers[0] for name in runs}
+    alone = {name: Predictor.load(run).predict(TEXTS) for name, run in runs.items()}
+    assert len(first_layers) == 1
+    assert largest_gap(together.predict(TEXTS), [{name: alone[name][at] for name in runs} for at in range(3)]) < 1e-4
+    with pytest.raises(MVPError, match="Name it with the others"):
+        Predictor.load(runs["c"]).add(runs["a"])
+
+
+def test_a_run_starts_from_a_pack(on, summary_run):
+    flags = [f"--model.init_from={summary_run}", "--model.method.entry=0", "--model.lr=0"]
+    run = on("llama", "samsum", "method/steered", *flags)
+    assert Predictor.load(run).predict(TEXTS) == Predictor.load(summary_run).predict(TEXTS)
+
+
+def test_runs_are_compared_by_their_rouge(on, summary_run, mvp, tmp_path):
+    written = on("llama", "samsum", "method/zero_shot", "--data.eval_rows=null")
+    mvp("report", summary_run, written, "--baseline", "zero_shot", "--out", tmp_path / "report")
+    assert f"{100 * results(summary_run)['metrics']['validation']['rougeL']:.1f}" in (tmp_path / "report/report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["method/staged"], "cannot stop early in a generation task"),
+        (["method/classifier"], "trains only a head"),
+        (["--model.method.read_only=true"], "Set --model.method.read_only false"),
+        ([f"--model.method={__name__}.OwnPass"], "generation cannot follow"),
+        (["--model.sources=[x]"], "--model.sources is not for generation"),
+        (["--model.num_beams=17"], "num_beams must be a whole number from 1 to 16"),
+        (["--data.max_new_tokens=1025"], "max_new_tokens must be a whole number from 1 to 1024"),
+        (["--data.chat_template=Hello"], "must hold {text} exactly once"),
+        (["--data.windows=2"], "not for generation"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_model_loads(fit, words, cause):
+    with pytest.raises(MVPError, match=cause):
+        fit("samsum", *words, "--model.backbone=./absent")
+
+
+def test_what_a_backbone_or_another_kind_cannot_do_is_refused(fit, on, pack):
+    with pytest.raises(MVPError, match=r"only an encoder.*--model.backbone google/flan-t5-small"):
+        fit("samsum")
+    with pytest.raises(MVPError, match="need 32 more positions than the backbone's 1024"):
+        on("gpt2", "samsum", "--data.max_length=1000")
+    with pytest.raises(MVPError, match=r"num_beams is for --data\.task generation"):
+        fit("sst2", "--model.num_beams=2")
+    with pytest.raises(MVPError, match="temperature is for generation"):
+        Predictor.load(pack).predict(TEXTS, temperature=1)
+    with pytest.raises(MVPError, match="Generation shares no weights"):
+        on("t5", "samsum", f"--model.init_from={pack}")
+
+
+def test_what_a_generation_pack_cannot_do_is_refused(summary_run, mvp, tmp_path):
+    for cause, attempt in {
+        "ONNX export is for .* not for generation": lambda: mvp(
+            "export", "--pack", summary_run, "--format=onnx", "--out", tmp_path / "out"
+        ),
+        "cannot be merged": lambda: merge({"a": summary_run, "b": summary_run}, out=tmp_path / "out"),
+        "cannot be combined": lambda: Predictor.load(summary_run).predict(TEXTS, num_beams=2, temperature=1),
+        "needs a temperature": lambda: Predictor.load(summary_run).predict(TEXTS, top_p=0.5),
+        "int8 is not for generation": lambda: Predictor.load(summary_run, int8=True),
+    }.items():
+        with pytest.raises(MVPError, match=cause):
+            attempt()
+
+
+SENTENCES = st.lists(st.sampled_from(["the", "cats", "cat", "sat", "Ölmühle", "on", "."]), max_size=9).map(" ".join)
+
+
+@given(st.lists(st.tuples(SENTENCES, SENTENCES), min_size=1, max_size=5))
+def test_scores_over_batches_are_those_of_the_reference_libraries(pairs):
+    metrics, (outputs, targets) = (task := TASKS["generation"](4, [])).metrics(), zip(*pairs, strict=True)
+    for output, target in pairs:
+        metrics.update(statistics([output], [target]), torch.ones(1))
+    rouge = [RougeScorer(["rouge1", "rouge2", "rougeL"], True).score(target, output) for output, target in pairs]
+    wanted = {name: sum(row[name].fmeasure for row in rouge) / len(rouge) for name in rouge[0]}
+    wanted["bleu"] = sacrebleu.corpus_bleu(outputs, [targets]).score / 100
+    wanted["chrf"] = sacrebleu.corpus_chrf(outputs, [targets]).score / 100
+    assert task.scores(metrics) == pytest.approx(wanted, abs=1e-6)
