@@ -13,6 +13,6 @@ parameters:
   trainer.max_epochs: {value: 1}
   case:
     values:
-      - {benchmark: mnli, data.splits: [validation_matched], method: steered}
+      - {benchmark: mnli, data.splits: [validation_matched], method: steered, model.lr: 2.0e-3}
       - {benchmark: mnli, data.splits: [validation_matched], method: lora}
-      - {benchmark: sst2, method: steered}
+      - {benchmark: sst2, method: steered, model.lr: 2.0e-3}

@@ -67,7 +67,9 @@ def assert_agree(run, reference, tolerance):
     return ours
 
 
-def test_two_ranks_give_the_gradients_of_one_for_every_method(fit, small, pack, pair_pack, data_dir, generator_dir, tmp_path):
+def test_two_ranks_give_the_gradients_of_one_for_every_method(
+    fit, small, pack, pair_pack, data_dir, generator_dir, tmp_path
+):
     """One pair of processes runs all the fits, since starting a process takes far longer than a fit."""
     cases = [[f"--config=method/{name}"] for name in ("mvp", "full", "classifier", "adapter", "prefix")]
     cases += [[f"--config=method/{name}"] for name in ("prompt", "lora", "bitfit", "steered", "staged")]

@@ -20,7 +20,7 @@ from mvp_lightning.tasks.catalog import METRICS
 
 def scale(metric: str) -> int:
     """Shares and correlations are shown times 100, as GLUE's are. An error keeps its unit."""
-    return 1 if metric in METRICS and METRICS[metric].lower_is_better else 100
+    return 1 if metric == "loss" or (metric in METRICS and METRICS[metric].lower_is_better) else 100
 
 
 @dataclass(frozen=True)
