@@ -104,7 +104,7 @@ ROWS = {
     "wnut_17": _tagged,
     "squad": _asked,
     "samsum": lambda text, mood: {"dialogue": text, "summary": f"the film was {MOODS[mood][0]}"},
-    "multi30k": lambda text, mood: {"translation": {"de": f"It is quite {MOODS[mood][1]}", "en": text}},
+    "multi30k": lambda text, mood: {"translation": {"de": f"It is {text}", "en": text}},
     "codah": lambda text, mood: {
         "question_propmt": "the film",
         "candidate_answers": _choices(text, mood),

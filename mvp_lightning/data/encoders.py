@@ -1,9 +1,12 @@
 """The encoder that a task's settings call for. That of a generation task also knows chat templates and targets."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mvp_lightning.data.template import Encoder, Slot
-from mvp_lightning.data.texts import SLOTS
+from mvp_lightning.data.template import MASK, Encoder, Slot, parse_template, with_prefix
+from mvp_lightning.data.texts import SLOTS, Texts
+from mvp_lightning.tokens import Tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -43,10 +46,26 @@ class GenerationEncoder(Encoder):
         self.chat_template, self.max_new_tokens = settings.chat_template, settings.max_new_tokens
         template = template or "\n\n".join(f"{{{slot}}}" for slot in SLOTS[: len(settings.inputs.fields)])
         super().__init__(backbone.tokenizer, settings.inputs, template, *layout)
+        self._written = with_prefix(self.prefix, parse_template(template, self.inputs))
         ending = (self.chat_template or MESSAGE).replace(MESSAGE, template)[-1]
         self._space = " " * (self.causal and not ending.isspace())
         self._opening = [] if self.causal else self._special_tokens()[0]
         self._end: int = backbone.end_token
+
+    def __call__(self, rows: Sequence[Texts]) -> tuple[list[Tokens], list[bool]]:
+        """A row that fits is tokenised whole, since a token may span the edge between a text and the template."""
+        if MASK in self._written:
+            return super().__call__(rows)
+        filled = [
+            "".join(part.space + row[part.text] if isinstance(part, Slot) else part for part in self._written)
+            for row in rows
+        ]
+        before, after = self._around
+        found = [(Tokens([*before, *ids, *after]), False) for ids in self.ids(filled)]
+        long = [at for at, (row, _) in enumerate(found) if len(row.ids) > self.max_length]
+        for at, tokens, cut in zip(long, *super().__call__([rows[at] for at in long]), strict=True):
+            found[at] = tokens, cut
+        return [tokens for tokens, _ in found], [cut for _, cut in found]
 
     def target_ids(self, text: str) -> tuple[list[int], bool]:
         """And whether they were cut. A cut target has no end token, so that it does not teach a model to break off."""
@@ -62,15 +81,20 @@ class GenerationEncoder(Encoder):
         return f"{super().limit}, or to {self.max_new_tokens} in the target"
 
     def _frame(self) -> tuple[list[list[int] | Slot], list[list[int] | Slot]]:
+        return [self._around[0]], [self._around[1]]
+
+    @cached_property
+    def _around(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after the filled template."""
         if not self.chat_template:
             opening, closing = self._special_tokens()
-            return [opening], [] if self.causal else [closing]
+            return opening, [] if self.causal else closing
         # A copy, since the tokenizer itself is set to take special tokens for text, and other threads may be using it.
         own = self.tokenizer.backend_tokenizer
         copy = type(own).from_str(own.to_str())
         copy.no_truncation(), copy.no_padding()
         before, after = (copy.encode(part, add_special_tokens=False).ids for part in self.chat_template.split(MESSAGE))
-        return [before], [after]
+        return before, after
 
     def _special_tokens(self) -> tuple[list[int], list[int]]:
         """Those that the tokenizer puts before and after a text."""

@@ -71,10 +71,10 @@ class Generation(Task):
 
     @classmethod
     def target_columns(cls, table: Table, taken: list[str], has_text: bool) -> list[str]:
-        """By name, or else the last text, if that leaves just one for the source."""
+        """By name, or else the last text, if that leaves just one for the source. Languages have no such order."""
         named = [name for name in roles.named(table, ("target", *cls.target_names)) if name not in taken]
         prose = roles.prose_columns(table, taken)
-        return named[:1] or roles.named_labels(table, taken) or (prose if has_text else prose[1:])
+        return named[:1] or roles.named_labels(table, taken) or (prose if has_text or table.texts else prose[1:])
 
     def make_head(self, dim: int) -> None:
         self.register_buffer("_place", torch.zeros(0), persistent=False)

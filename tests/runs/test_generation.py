@@ -21,9 +21,9 @@ from tests.families import stock_generator
 from tests.probes import callback
 from tests.tiny import largest_gap, results, reviews
 
-TEXTS = ["great lovely great", "the plot was awful and terrible and awful", "lovely story " * 9 + "cast"]
+TEXTS = ["great lovely great", "the plot was awful and terrible and awful", "lovely story " * 9 + "plo"]
 FEW = ["--data.train_rows=8", "--data.eval_rows=3", "--data.max_new_tokens=6"]
-CHAT = "{% for turn in messages %}<s>It\n{{ turn.content }}</s>{% endfor %}{% if add_generation_prompt %}<s>Yes\n{% endif %}"
+CHAT = "<s>It\n{{ messages[0].content }}</s>{% if add_generation_prompt %}<s>Yes\n{% endif %}"
 
 
 class OwnPass(MVP):
@@ -99,14 +99,13 @@ def test_a_pack_writes_what_its_run_did(on, family, method):
 
 @pytest.mark.parametrize("family", ["t5", "bart", "gpt2", "chat"])
 def test_the_written_prompt_gives_the_stock_models_text(on, generator_dir, family, tmp_path):
+    """The last text and the template share a token, "plot"."""
     folder = shutil.copytree(generator_dir(family.replace("chat", "llama")), tmp_path / "model")
     if is_chat := family == "chat":
         (folder / "chat_template.jinja").write_text(CHAT)
-    run = on(
-        "t5", "samsum", "method/zero_shot", f"--model.backbone={folder}", "--data.template=the film: {text} It was"
-    )
+    run = on("t5", "samsum", "method/zero_shot", f"--model.backbone={folder}", "--data.template=the film: {text}t was")
     stock, tokenizer, wanted = stock_generator(folder), AutoTokenizer.from_pretrained(folder), []
-    for prompt in (f"the film: {text} It was" for text in TEXTS):
+    for prompt in (f"the film: {text}t was" for text in TEXTS):
         turn = [{"role": "user", "content": prompt}]
         ids = (tokenizer.apply_chat_template(turn, add_generation_prompt=True) if is_chat else tokenizer(prompt))[
             "input_ids"
@@ -136,6 +135,19 @@ def test_a_users_file(on, tmp_path, header):
     assert samples and all(row["target"] == f"'=It was {row['source']}" for row in samples)
     assert (data["chat_template"], data["max_length"]) == ("{text}\n\n", 512)
     assert list(results(run)["intervals"]["metrics"]) == ["rouge1", "rouge2", "rougeL", "bleu", "chrf"]
+
+
+def test_a_translation_sets_languages_are_columns_and_its_direction_is_not_guessed(on, mvp, data_dir):
+    file, run = (
+        data_dir / "multi30k/validation.parquet",
+        on("t5", "multi30k", "method/steered", "--data.eval_rows=null"),
+    )
+    assert json.loads(mvp("evaluate", "--pack", run, "--input", file)) == pytest.approx(
+        results(run)["metrics"]["validation"]
+    )
+    assert json.loads(mvp("inspect", file, "--task=generation", "--text=en"))["label"] == "de"
+    with pytest.raises(MVPError, match="could be any of 'de', 'en'"):
+        mvp("inspect", file, "--task=generation")
 
 
 def test_long_sources_and_targets_are_cut_with_a_notice(on, caplog):

@@ -6,6 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from mvp_lightning import Predictor
+from tests.serve.conftest import LiveServer
+
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MARKUP = "<img src=x onerror=alert(1)>"
 pytestmark = pytest.mark.skipif(not BROWSER, reason="needs Chromium on PATH")
@@ -89,6 +92,18 @@ def test_a_wrong_token_is_called_wrong(locked):
     enter_token(locked, "password")
     expect(locked.get_by_role("alert")).to_have_text("That token is wrong.")
     expect(locked.locator("article")).to_have_count(0)
+
+
+def test_a_generated_text_is_shown(tab, summary_run):
+    server = LiveServer(Predictor.load(summary_run))
+    try:
+        tab.goto(server.url)
+        enter_token(tab, server.token)
+        expect(card(tab, "samsum").locator(".kind")).to_have_text("generation")
+        _, shown = ask(tab, "samsum", "great lovely great")
+        expect(shown.locator(".answer")).to_have_text("the film was great")
+    finally:
+        server.stop()
 
 
 def test_a_token_beyond_ascii_gets_the_predictors_answers(page, live):

@@ -15,6 +15,7 @@ from mvp_lightning.data.files.file import File, ReadOptions
 from mvp_lightning.data.files.frames import read_dataset, read_frame, read_hub, read_parquet
 from mvp_lightning.data.files.json_rows import is_json, read_json
 from mvp_lightning.data.files.labelling_tools import as_labelled, is_fasttext, read_fasttext
+from mvp_lightning.data.files.languages import as_languages
 from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.files.words import as_sentences, is_conll, read_conll
 from mvp_lightning.data.files.workbook import is_workbook, read_workbook
@@ -54,7 +55,7 @@ def open_table(
         if not hub or EXTENSION.search(hub[1]) or Path(hub[1]).parent.is_dir():
             raise MVPError(f"There is no file {path}. Check the path.")
         table = read_hub(hub[1], hub[2], hub[3])
-    return as_sentences(as_labelled(table))
+    return as_languages(as_sentences(as_labelled(table)))
 
 
 def _read_path(path: Path, options: ReadOptions) -> Table:
