@@ -34,7 +34,7 @@ comparison := comparison
 all := $(table3) $(table4) $(table5) $(table6) $(table7) $(figure2)
 REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 regularisers glue comparison all)
 
-.PHONY: install demo test test-all test-lowest lint bench bench-accuracy tune $(REPRODUCE)
+.PHONY: install demo test test-all test-lowest lint bench bench-accuracy tune reproduce-transfer $(REPRODUCE)
 
 install: $(READY)
 
@@ -71,6 +71,9 @@ bench-accuracy: $(READY)
 
 tune: $(READY)
 	@$(SWEEP) sweeps/lr.yaml $(SOME) -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)
+
+reproduce-transfer: $(READY)
+	$(BIN)/python -m benchmarks.transfer $(FLAGS)
 
 # The report is drawn even if a trial fails, and the target then fails too.
 $(REPRODUCE): reproduce-%: $(READY)

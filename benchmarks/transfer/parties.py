@@ -1,7 +1,5 @@
 """Merging and updating `custom` packs, on SQuAD's questions labelled with their article."""
 
-import argparse
-import json
 import os
 import shutil
 import time
@@ -14,8 +12,7 @@ import pandas as pd
 from lightning import Trainer
 
 from benchmarks.own_files import sets
-from benchmarks.transfer.summary import summary
-from mvp_lightning import Predictor, atomic, fit, merge
+from mvp_lightning import Predictor, fit, merge
 
 FIRST_ROWS, ALL_ROWS, PARTIES = 1200, 1320, 4
 CALIBRATION_ROWS, GATE_ROWS, BRIEF_STEPS = 100, 132, 40
@@ -24,8 +21,10 @@ CALIBRATION_ROWS, GATE_ROWS, BRIEF_STEPS = 100, 132, 40
 class Experiment:
     """One seed's packs. The seed also draws the rows, the parties' shares and the class that comes late."""
 
-    def __init__(self, data: Path, folder: Path, seed: int, backbone: str | None) -> None:
-        self.folder, self.seed, self.backbone = folder, seed, backbone
+    def __init__(self, out: Path, seed: int, backbone: str | None) -> None:
+        self.folder, self.seed, self.backbone = out / f"seed{seed}", seed, backbone
+        if not ((data := out / "data") / "test.csv").is_file():
+            sets.write_set("squad", data)
         self.rows = _read(data / "2000.csv").sample(ALL_ROWS, random_state=seed)
         self.dev, self.test = _read(data / "dev.csv"), _read(data / "test.csv")
         self.labels = list(self.rows.label.drop_duplicates().sample(frac=1, random_state=seed))
@@ -96,27 +95,3 @@ def _training_timed(seconds: dict[str, float], name: str) -> AbstractContextMana
 
 def _read(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, dtype=str, keep_default_na=False)
-
-
-def main() -> None:
-    parts = ["update", "same_classes", "different_classes"]
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.transfer.parties", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--backbone", help="Default: that of `custom`.")
-    parser.add_argument("--out", type=Path, default=Path("runs/bench/parties"))
-    args = parser.parse_args()
-    os.environ["MVP_CACHE_DIR"] = str(args.out / "cache")
-    if not (args.out / "data/test.csv").is_file():
-        sets.write_set("squad", args.out / "data")
-    for part in args.parts:
-        cells = {seed: args.out / f"{part}-{seed}.json" for seed in args.seeds}
-        for seed, cell in cells.items():
-            if not cell.is_file():
-                experiment = Experiment(args.out / "data", args.out / f"seed{seed}", seed, args.backbone)
-                atomic.write_json(cell, getattr(experiment, part)())
-        print(summary(part, [json.loads(cell.read_bytes()) for cell in cells.values()]))
-
-
-if __name__ == "__main__":
-    main()
