@@ -1,7 +1,10 @@
 """How a text is generated. Commands and the server check these options without importing torch."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Integral, Real
+from typing import Any, get_args
 
 from mvp_lightning.errors import MVPError
 
@@ -24,9 +27,20 @@ class Decoding:
     )
     seed: int | None = field(default=None, metadata={"help": "With the text, it decides what is sampled. Default: 0."})
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Decoding":
+        if unknown := options.keys() - (known := vars(AS_TRAINED)):
+            raise MVPError(f"There is no option '{min(unknown)}'. Those for generation are {', '.join(known)}.")
+        return cls(**options)
+
     def __post_init__(self) -> None:
+        for option in fields(self):
+            number, value = get_args(option.type)[0], getattr(self, option.name)
+            if not isinstance(value, (Integral if number is int else Real) | None):
+                raise MVPError(f"{option.name} must be a {'whole ' * (number is int)}number, not {value!r:.40}.")
+            object.__setattr__(self, option.name, None if value is None else number(value))  # NumPy's too.
         for name, most in (("max_new_tokens", MOST_NEW_TOKENS), ("num_beams", MOST_BEAMS)):
-            if (value := getattr(self, name)) is not None and not (1 <= value <= most and value == int(value)):
+            if (value := getattr(self, name)) is not None and not 1 <= value <= most:
                 raise MVPError(f"{name} must be a whole number from 1 to {most}, not {value}.")
         if not 0 <= (self.temperature or 0) < math.inf:
             raise MVPError(f"temperature must be finite, and at least 0, not {self.temperature}.")

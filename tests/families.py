@@ -12,7 +12,7 @@ from transformers import (
 
 _BERT = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
 _IDS = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
-_SLIDING = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 2}
+_SLIDING = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
 GENERATORS = ("t5", "bart", "gpt2", "llama", "qwen2", "qwen3")
 SHAPES = {
     "bart": (

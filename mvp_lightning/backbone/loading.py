@@ -74,6 +74,8 @@ class ModelFiles:
             )
             if generates:
                 model.generation_config = GenerationConfig.from_pretrained(self.name)
+        if "model.lm_head.weight" in state:  # Flan-T5 has a head of its own, although its config says that it is tied.
+            model.lm_head.weight = torch.nn.Parameter(torch.empty_like(model.lm_head.weight))
         is_tied = self.family.causal and self.config.tie_word_embeddings
         has_head = is_tied or any(name.startswith(("head_transform.", "word_rows")) for name in state)
         backbone = LanguageModel(model, self.tokenizer) if generates else Backbone(model, self.tokenizer, has_head)

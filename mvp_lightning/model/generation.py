@@ -60,13 +60,13 @@ def generate(
     backbone: LanguageModel, method: Method, sources: Sequence[Tokens], decoding: Decoding
 ) -> tuple[list[Generated], Branches]:
     """All branches get the mixed distribution, so the search takes the same steps in each."""
-    branched, most = _Branched(backbone, method, sources), int(decoding.max_new_tokens or 0)
+    branched, most = _Branched(backbone, method, sources), decoding.max_new_tokens or 0
     inputs = branched.inputs(branched.opening.ids, branched.opening.mask)
     with branched.applied():
         sequences = backbone.model.generate(
             **inputs,
             max_new_tokens=most,
-            num_beams=int(decoding.num_beams or 1),
+            num_beams=decoding.num_beams or 1,
             logits_processor=sampler(decoding, sources, backbone.device),
             use_cache=True,
         )
@@ -117,18 +117,24 @@ class _Branched(Adaptation):
         self.backbone, self.method, self.batch = backbone, method, batch
         self.prompted = method if isinstance(method, MVP) else None
         lengths = self.prompted.lengths if self.prompted else [0]
-        self.count, self.layers = len(lengths), self.prompted.bank.layers if self.prompted else range(0)
+        self.count = len(lengths)
+        self.layers = self.prompted.bank.layers if self.prompted else range(0)
         self.in_encoder = bool(self.layers) and self.layers.start < backbone.decoder_start
         self.below = range(0 if self.in_encoder else backbone.decoder_start, self.layers.start)
-        sources, none = [row.ids or [backbone.end_token] for row in batch], [0] * self.count
-        start = [[backbone.model.generation_config.decoder_start_token_id]] * len(batch)
-        self.sources = _Rows.of(sources, lengths if self.in_encoder else none, "right")
-        self.opening = _Rows.of(
-            sources if backbone.family.causal else start, none if self.in_encoder else lengths, "left"
-        )
+        """The layers in which the prompts' places are kept, and not yet filled."""
+
+        sources, no_prompts = [row.ids or [backbone.end_token] for row in batch], [0] * self.count
+        starts = [[backbone.model.generation_config.decoder_start_token_id]] * len(batch)
+        openings = sources if backbone.family.causal else starts
+        self.sources = _Rows.of(sources, lengths if self.in_encoder else no_prompts, "right")
+        self.opening = _Rows.of(openings, no_prompts if self.in_encoder else lengths, "left")
+        """What the decoder goes on from."""
+
         tokens = send((self.sources if self.in_encoder else self.opening).prompt_tokens, backbone.device)
+        self.is_prompt = tokens >= 0
         self.places = tokens[..., None] == torch.arange(sum(lengths), device=backbone.device)
-        self.is_prompt, self.is_first_pass = tokens >= 0, True
+        """`(rows, places, prompt tokens)`. A product with it puts the prompts in their places, or takes them out."""
+        self.is_first_pass, self.length = True, 0
         if not self.prompted:
             nothing = torch.zeros(len(batch), 0, device=backbone.device)
             self.branches = Branches.single(nothing, nothing)
@@ -140,7 +146,9 @@ class _Branched(Adaptation):
             return {"input_ids": ids, "attention_mask": mask}
         source_mask = send(self.sources.mask, self.backbone.device)
         return {
-            **{"decoder_input_ids": ids, "decoder_attention_mask": mask, "attention_mask": source_mask},
+            "decoder_input_ids": ids,
+            "decoder_attention_mask": mask,
+            "attention_mask": source_mask,
             "encoder_outputs": BaseModelOutput(self._encoded(source_mask)),
         }
 
@@ -157,9 +165,10 @@ class _Branched(Adaptation):
 
     def edit(self, layer: int, states: Tensor) -> Tensor:
         states = self.method.edit(layer, states.flatten(0, 1)).view_as(states)
+        self.length += states.shape[1] * (layer == self.below.start)
         if not (self.prompted and self.is_first_pass and layer in self.layers):
             return states
-        bank, places = self.prompted.bank, _like(self.places, states)
+        bank, places = self.prompted.bank, _spread(self.places, *states.shape[:2])
         if layer > self.layers.start:
             return states + places.to(states.dtype) @ bank.offset(layer) if bank.shifts(layer) else states
         is_prompt = places.any(2)
@@ -167,8 +176,8 @@ class _Branched(Adaptation):
         return torch.where(is_prompt[..., None], places.to(states.dtype) @ bank.enter(last_token), states)
 
     def attended(self, layer: int, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if layer in self.below:  # The prompts are not there yet.
-            mask = mask & ~_like(self.is_prompt, keys.transpose(1, 2))[:, None, None]
+        if layer in self.below:  # A sliding window's cache has only the last keys.
+            mask = mask & ~_spread(self.is_prompt, len(keys), self.length)[:, None, None, -keys.shape[2] :]
         for context in self.method.contexts(layer, len(keys)):
             keys, values = (
                 torch.cat([own, more.unflatten(2, (own.shape[1], -1)).transpose(1, 2).to(own.dtype)], 2)
@@ -197,7 +206,7 @@ class _Branched(Adaptation):
             self.branches = self.prompted.branches(prompts.new_zeros(()), prompts)
 
 
-def _like(marks: Tensor, states: Tensor) -> Tensor:
-    """From `(rows, places, ...)` to the rows of `states`, which has one for each beam, and to its later tokens."""
-    padding = (0, 0) * (marks.ndim - 2) + (0, states.shape[1] - marks.shape[1])
-    return F.pad(marks, padding).repeat_interleave(len(states) // len(marks), 0)
+def _spread(marks: Tensor, rows: int, length: int) -> Tensor:
+    """To `(rows, length, ...)`: a row for each beam, and no mark at the later tokens."""
+    padding = (0, 0) * (marks.ndim - 2) + (0, length - marks.shape[1])
+    return F.pad(marks, padding).repeat_interleave(rows // len(marks), 0)

@@ -26,7 +26,7 @@ def generate(questions: Sequence[Question], batch_size: int, dtype: torch.dtype,
     longest_first = sorted(places, key=lambda place: -questions[place].example.length)
     for pack, own in by_pack(questions, longest_first).items():
         model, decoding = cast(GenerationModel, pack.model), asked.over(pack.manifest.decoding)
-        size = max(batch_size // int(decoding.num_beams or 1), 1)
+        size = max(batch_size // (decoding.num_beams or 1), 1)
         for batch in (own[at : at + size] for at in range(0, len(own), size)):
             examples = [questions[place].example for place in batch]
             with inferring(model.backbone, dtype):

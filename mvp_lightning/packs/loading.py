@@ -119,8 +119,9 @@ def _require_compatible(packs: Mapping[str, Pack]) -> None:
     if len(packs) > 1 and (altering := [name for name, pack in packs.items() if pack.alters_backbone]):
         raise _alters(altering[0])
     trained_on = {name: pack.manifest.backbone for name, pack in packs.items() if not pack.is_own_backbone}
+    # One model has two fingerprints: as a whole for the packs that generate, and as an encoder for the others.
     fingerprints = {(packs[name].generates, backbone.fingerprint) for name, backbone in trained_on.items()}
-    if len(fingerprints) > len(dict(fingerprints)):
+    if len(fingerprints) > len({generates for generates, _ in fingerprints}):
         pairs = ", ".join(f"{name} on {backbone.name}" for name, backbone in trained_on.items())
         raise MVPError(f"These packs were trained on different backbones ({pairs}). Load them apart.")
 

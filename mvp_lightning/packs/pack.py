@@ -120,5 +120,5 @@ def _model_card(manifest: Manifest, trained: int, results: Mapping[str, Any]) ->
     lines = "\n".join(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
     return (
         f"---\n{yaml.safe_dump(header)}---\n\n# A task trained with mvp-lightning\n\n{lines}\n\n"
-        "Label a file with it:\n\n    mvp predict --pack THIS_FOLDER --input FILE\n"
+        "Run it on a file:\n\n    mvp predict --pack THIS_FOLDER --input FILE\n"
     )

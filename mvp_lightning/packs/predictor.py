@@ -98,7 +98,7 @@ class Predictor:
         A generation pack gives a `text`, and whether that `finished` within the limit. `decoding` may set its
         `max_new_tokens` and `num_beams`, or sample with a `temperature`, `top_p` and `seed`.
         """
-        how = Decoding(**decoding)
+        how = Decoding.of(decoding)
         rows, packs, least = list(_rows(inputs)), self._host.packs, (min_confidence, min_precision)
         if task is None and len(packs) > 1:
             asked = [(pack, row) for row in rows for pack in packs.values()]
@@ -131,7 +131,7 @@ class Predictor:
         from mvp_lightning.packs.evaluation import Evaluation  # Prediction needs no torchmetrics.
 
         rows = ((line, *row) for line, row in enumerate(labelled_rows(inputs, labels), 1))
-        require_decoding([pack := self._pack(task)], how := Decoding(**decoding))
+        require_decoding([pack := self._pack(task)], how := Decoding.of(decoding))
         evaluation = Evaluation(pack, min_confidence, min_precision, out)
         return evaluation.run(rows, partial(self._answer, batch_size=batch_size, decoding=how))
 

@@ -19,13 +19,14 @@ def summary(run: Run, results: dict[str, Any]) -> str:
         "trained": f"{parameters['trainable']:,} weights ({share:.3%} of the backbone) on {train['rows']:,} rows "
         f"in {train['seconds']:.0f} s",
     }
+    can_fold = run.data.options.validation is None and not run.module.model.task.generates
     if best := results[SELECTION]:
         lines["kept"] = f"epoch {best['epoch']}, the best on {best['rows']:,} rows held out of the training split"
     for split, scores in results["metrics"].items():
         lines[split] = score_line(scores, results)
         if folds := results.get("folds"):
             lines[split] += f", over {folds} folds"
-        elif "intervals" in results and scores["rows"] < FEW_ROWS and run.data.options.validation is None:
+        elif "intervals" in results and scores["rows"] < FEW_ROWS and can_fold:
             lines[split] += "\n--data.folds 5 would score every row, and train on all of them"
         if layers := results.get("layers"):
             lines[split] += f", through {layers[split]:.1f} of {run.module.model.backbone.depth} layers on average"

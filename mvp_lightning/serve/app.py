@@ -65,11 +65,10 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
         metrics.batches.observe(len(rows))
         return found
 
-    batchers = {False: Batcher(answer, batch_size), True: Batcher(answer, batch_size, GENERATING_THREADS)}
-    """By whether a request asks for a text."""
+    for_labels, for_texts = Batcher(answer, batch_size), Batcher(answer, batch_size, GENERATING_THREADS)
 
     def queued() -> int:
-        return sum(batcher.queued for batcher in batchers.values())
+        return for_labels.queued + for_texts.queued
 
     metrics.queued.set_function(queued)
     app = FastAPI(title="mvp-lightning", version=__version__, default_response_class=AsciiJSON, redoc_url=None)
@@ -86,8 +85,8 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
         if queued() + len(rows) > limits.max_queue_rows:
             raise HTTPException(429, f"{queued():,} rows are waiting. Try again soon.", {"Retry-After": "1"})
         generating = frozenset(task for row in rows for task in row.tasks if predictor._pack(task).generates)
-        group = generating, rows[0].decoding if generating else None
-        return await while_connected(request, batchers[bool(generating)](rows, group))
+        work = for_texts(rows, (generating, rows[0].decoding)) if generating else for_labels(rows)
+        return await while_connected(request, work)
 
     @guarded.post("/predict", response_model=Answer, responses=refusals)
     async def predict(query: Query, request: Request) -> Response:

@@ -81,6 +81,7 @@ def _check_generation(options: ModelOptions, data: DataOptions, method: Method, 
         "model.sources": options.sources,
         "model.start_from_head": options.start_from_head,
         "data.folds": data.folds,
+        "data.labels": data.label_names,
     }
     if named := [flag for flag, value in unusable.items() if value]:
         raise MVPError(f"--{named[0]} is not for generation. Leave it out.")

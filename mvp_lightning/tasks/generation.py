@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from mvp_lightning.data.examples import Example
 from mvp_lightning.data.files import roles
+from mvp_lightning.data.files.cells import cell_text
 from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.texts import Texts, tidy
@@ -14,7 +15,6 @@ from mvp_lightning.tasks.task import MetricSpec, Task
 from mvp_lightning.tasks.task_format import Bars, Cell, Name, Prediction
 
 _METRICS = ("rouge1", "rouge2", "rougeL", "bleu", "chrf")
-_SOURCE_NAMES = ("source", "src", "input", "source_text", "input_text", "dialogue", "document", "article", "prompt")
 
 
 class Target(NamedTuple):
@@ -27,6 +27,13 @@ def _metric(name: str, labels: int) -> Any:
     return text_scores.TextScore(name)
 
 
+def _named_sources(table: Table, taken: list[str]) -> list[str]:
+    """A column called `source` whose few values repeat only says where a row is from."""
+    prose, profiles = roles.prose_columns(table, taken), roles.profiles(table)
+    named = [name for name in roles.named(table, roles.SOURCE_NAMES) if name in profiles and name not in taken]
+    return [name for name in named if name in prose or not profiles[name].repeats]
+
+
 class Generation(Task):
     """The backbone's language-model head is its head.
 
@@ -36,7 +43,6 @@ class Generation(Task):
     kind = "generation"
     generates = per_token = True
     has_labels = False
-    target_names = ("tgt", "target_text", "summary", "translation", "output", "completion", "response", "reference")
     empty_prediction: ClassVar = {"text": None, "finished": None}
     hub_tag = "text-generation"
     usual_metrics = _METRICS
@@ -56,7 +62,7 @@ class Generation(Task):
 
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, str]:
-        return texts, tidy(cell)
+        return texts, tidy(cell_text(cell) if isinstance(cell, float) else cell)
 
     @classmethod
     def recognises(cls, table: Table, labels: list[str]) -> bool:
@@ -64,17 +70,16 @@ class Generation(Task):
         return False
 
     @staticmethod
-    def input_columns(table: Table) -> tuple[list[str], list[str]]:
-        """A column called `source` may also say where a row is from."""
-        named, prose = roles.named(table, ("text", *_SOURCE_NAMES)), roles.prose_columns(table)
-        return [column for column in named if column in prose][:1], []
+    def text_columns(table: Table, taken: list[str]) -> list[str]:
+        return _named_sources(table, taken) or roles.prose_columns(table, taken)
 
     @classmethod
     def target_columns(cls, table: Table, taken: list[str], has_text: bool) -> list[str]:
-        """By name, or else the last text, if that leaves just one for the source. Languages have no such order."""
-        named = [name for name in roles.named(table, ("target", *cls.target_names)) if name not in taken]
-        prose = roles.prose_columns(table, taken)
-        return named[:1] or roles.named_labels(table, taken) or (prose if has_text or table.texts else prose[1:])
+        """By name, or else the texts besides the source, which comes first. Languages have no such order."""
+        named = [name for name in roles.named(table, roles.TARGET_NAMES) if name not in taken]
+        first = [] if table.texts else roles.prose_columns(table, taken)[:1]
+        sources = [] if has_text else _named_sources(table, taken) or first
+        return named[:1] or roles.prose_columns(table, [*taken, *sources]) or roles.named_labels(table, taken)
 
     def make_head(self, dim: int) -> None:
         self.register_buffer("_place", torch.zeros(0), persistent=False)

@@ -22,14 +22,14 @@ class GenerationModel(TaskModel):
 
     def require_room(self, max_length: int, max_new_tokens: int) -> None:
         """The source, a prompt and the new tokens all take positions, of which an encoder has its own."""
-        backbone, prompt = self.backbone, max(getattr(self.method, "lengths", [0]))
-        taken = max_length + max_new_tokens if backbone.family.causal else max(max_length, max_new_tokens + 1)
-        if (excess := taken + prompt - backbone.family.positions) > 0:
-            raise MVPError(
-                f"A source of up to {max_length} tokens{f', a prompt of {prompt}' * bool(prompt)} and {max_new_tokens} "
-                f"new tokens need {excess} more positions than the backbone's {backbone.family.positions}. "
-                "Lower max_new_tokens, or train with a lower --data.max_length."
-            )
+        family, prompt = self.backbone.family, max(getattr(self.method, "lengths", [0]))
+        room = family.positions - prompt
+        cause = f"The backbone has {family.positions} positions" + f", and a prompt takes {prompt}" * bool(prompt)
+        if max_length >= room + (not family.causal):
+            raise MVPError(f"{cause}, which leaves too few for --data.max_length {max_length}. Lower it.")
+        if max_new_tokens > (most := room - (max_length if family.causal else 1)):
+            cure = f", or train with a --data.max_length below {max_length}" * family.causal
+            raise MVPError(f"{cause}, which leaves {most} for new tokens. Lower max_new_tokens{cure}.")
 
     def forward(self, batch: Sequence[Any]) -> Output:
         targets = [Target(*example.target).ids for example in batch]

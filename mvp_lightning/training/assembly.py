@@ -41,17 +41,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 TARGETS_SEEN = 2000
 """By a head that starts from their frequencies or their scale."""
-_FIXED: tuple[str, ...] = (
-    "task",
-    "labels",
-    "template",
-    "text_prefix",
-    "label_words",
-    "max_length",
-    "windows",
-    "metrics",
+_FIXED = (
+    *("task", "labels", "template", "text_prefix", "label_words", "max_length", "windows", "metrics"),
+    *("chat_template", "max_new_tokens"),
 )
-_FIXED += ("chat_template", "max_new_tokens")
 """The data settings that a model keeps, whatever rows it is given later."""
 
 

@@ -13,7 +13,7 @@ from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from tests.families import GENERATORS, stock_generator
 
-SOURCES = [Tokens([0, 270, 271, 2]), Tokens([0, *range(260, 275), 2]), Tokens([0, 265])]
+SOURCES = [Tokens([0, 270, 271, 2]), Tokens([0, *range(260, 275)]), Tokens([0, 265])]
 TARGETS = [[266, 267, 268, 269, 2], [272, 2], [261, 262, 2]]
 DEEP = {"name": "mvp", "deep": True, "start": "mask"}
 METHODS = {
@@ -88,10 +88,10 @@ def test_every_weight_learns_and_a_row_ignores_its_batch(family, name):
 def test_decoding_with_the_cache_has_the_probabilities_of_training(family, name):
     (backbone, method), steps = adapted(family[0], METHODS[name]), []
     hook = backbone.model.register_forward_hook(lambda _, __, output: steps.append(output.logits[0, -1].log_softmax(0)))
-    generate(backbone, method, SOURCES[:1], Decoding(5))
+    generate(backbone, method, SOURCES[1:2], Decoding(5))
     hook.remove()
     likeliest = torch.stack(steps).max(1)
-    found, _ = log_likelihoods(backbone, method, SOURCES[:1], [likeliest.indices.tolist()])
+    found, _ = log_likelihoods(backbone, method, SOURCES[1:2], [likeliest.indices.tolist()])
     assert len(steps) > 1 and float(found) == pytest.approx(float(likeliest.values.mean()), abs=1e-4)
 
 

@@ -5,6 +5,7 @@ import json
 import shutil
 
 import lightning as L
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import sacrebleu
@@ -12,6 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from rouge_score.rouge_scorer import RougeScorer
+from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
 from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor, configs, merge
@@ -69,7 +71,7 @@ def test_a_text_stops_at_the_limit_and_says_so(summary_run):
 def test_samples_follow_from_the_seed_and_the_text(summary_run, mvp, tmp_path):
     predictor, hot = Predictor.load(summary_run), {"temperature": 5, "max_new_tokens": 8}
     first = texts_of(predictor.predict(TEXTS, seed=1, **hot))
-    assert first == texts_of(predictor.predict(TEXTS[::-1], seed=1, batch_size=1, **hot))[::-1]
+    assert first == texts_of(predictor.predict(TEXTS[::-1], seed=np.int64(1), batch_size=1, **hot))[::-1]
     assert first != texts_of(predictor.predict(TEXTS, seed=2, **hot))
     assert predictor.predict(TEXTS, temperature=5, top_p=1e-6) == predictor.predict(TEXTS)
     (file := tmp_path / "new.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
@@ -95,6 +97,35 @@ def test_a_pack_writes_what_its_run_did(on, family, method):
         row["output"] for row in samples
     ]
     assert list(results(run)["metrics"]["validation"]) == ["bleu", "chrf", "rows"]
+
+
+def test_a_full_pack_keeps_a_head_that_only_the_weights_say_is_untied(on, generator_dir, tmp_path):
+    """As Flan-T5's."""
+    weights = load_file(file := shutil.copytree(generator_dir("t5"), tmp_path / "flan") / "model.safetensors")
+    save_file(weights | {"lm_head.weight": weights["shared.weight"].flip(0)}, file, {"format": "pt"})
+    samples = read_csv((run := on("t5", "samsum", "method/full", f"--model.backbone={file.parent}")) / "samples.csv")
+    assert texts_of(Predictor.load(run).predict([row["source"] for row in samples])) == [
+        row["output"] for row in samples
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "read"),
+    [
+        ("tgt,src", "Katze{0},cat{0}", (["src"], None, "tgt")),
+        ("source,target,note", "w{0},x{0},checked by the {0}th rule", (["source"], None, "target")),
+        ("headline,label,text", "Rain on day {0},{1},It will rain all day on day {0}", (["text"], None, "headline")),
+        (
+            "instruction,input,output",
+            "Add {0} to it,the number {0},It is twice {0}",
+            (["instruction"], ["input"], "output"),
+        ),
+    ],
+)
+def test_the_columns_of_sources_and_targets(mvp, tmp_path, header, row, read):
+    (file := tmp_path / "rows.csv").write_text("\n".join([header, *(row.format(at, at % 2) for at in range(12))]))
+    found = json.loads(mvp("inspect", file, "--task=generation"))
+    assert (found["text"], found.get("text_pair"), found["label"], found["rows"]) == (*read, 12)
 
 
 @pytest.mark.parametrize("family", ["t5", "bart", "gpt2", "chat"])
@@ -230,7 +261,7 @@ def test_what_cannot_work_is_refused_before_a_model_loads(fit, words, cause):
 def test_what_a_backbone_or_another_kind_cannot_do_is_refused(fit, on, pack):
     with pytest.raises(MVPError, match=r"only an encoder.*--model.backbone google/flan-t5-small"):
         fit("samsum")
-    with pytest.raises(MVPError, match="need 32 more positions than the backbone's 1024"):
+    with pytest.raises(MVPError, match="has 1024 positions, and a prompt takes 50, which leaves too few"):
         on("gpt2", "samsum", "--data.max_length=1000")
     with pytest.raises(MVPError, match=r"num_beams is for --data\.task generation"):
         fit("sst2", "--model.num_beams=2")
@@ -247,6 +278,9 @@ def test_what_a_generation_pack_cannot_do_is_refused(summary_run, mvp, tmp_path)
         ),
         "cannot be merged": lambda: merge({"a": summary_run, "b": summary_run}, out=tmp_path / "out"),
         "cannot be combined": lambda: Predictor.load(summary_run).predict(TEXTS, num_beams=2, temperature=1),
+        "leaves 1536 for new": lambda: Predictor.load(summary_run)._pack(None).model.require_room(512, 1537),
+        "no option 'top_k'": lambda: Predictor.load(summary_run).predict(TEXTS, top_k=5),
+        "seed must be a whole number": lambda: Predictor.load(summary_run).predict(TEXTS, seed="1"),
         "needs a temperature": lambda: Predictor.load(summary_run).predict(TEXTS, top_p=0.5),
         "int8 is not for generation": lambda: Predictor.load(summary_run, int8=True),
     }.items():

@@ -6,11 +6,13 @@ from itertools import chain
 from statistics import median
 
 from mvp_lightning.data.files.cells import NUMBER, folded
+from mvp_lightning.data.files.roles import SOURCE_NAMES, TARGET_NAMES
 
 MAX_TITLE_ROWS = 10
 USUAL_NAME = re.compile(
     r"(text|sentence|review|comment|message|tweet|title|body|content|question|premise|hypothesis|description"
-    r"|label|class|category|target|sentiment|intent|topic|id|idx|index|word|token|tag)s?([ _]?(\d|pair|text|id))?"
+    r"|label|class|category|target|sentiment|intent|topic|id|idx|index|word|token|tag"
+    rf"|{'|'.join((*SOURCE_NAMES, *TARGET_NAMES))})s?([ _]?(\d|pair|text|id))?"
 )
 NAME_SHAPE = re.compile(r"[^\s.!?]+( [^\s.!?]+){0,2}")
 

@@ -13,6 +13,9 @@ from mvp_lightning.data.texts import unpacked
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 PAIR_NAMES = ("text_pair", "text2", "text_2", "text_b", "hypothesis")
+SOURCE_NAMES = ("instruction", "prompt", "text", "source", "src", "input", "dialogue", "document", "article")
+TARGET_NAMES = ("target", "tgt", "summary", "translation", "output", "completion", "response", "reference")
+"""These two are for generation."""
 NEARLY_EMPTY = 0.2
 MOST_LONG_NAMES = 20
 PROBED_ROWS = 200
