@@ -87,12 +87,13 @@ def test_every_weight_learns_and_a_row_ignores_its_batch(family, name):
 @torch.no_grad()
 def test_decoding_with_the_cache_has_the_probabilities_of_training(family, name):
     (backbone, method), steps = adapted(family[0], METHODS[name]), []
+    backbone.model.generation_config.update(eos_token_id=None)
     hook = backbone.model.register_forward_hook(lambda _, __, output: steps.append(output.logits[0, -1].log_softmax(0)))
     generate(backbone, method, SOURCES[1:2], Decoding(5))
     hook.remove()
     likeliest = torch.stack(steps).max(1)
     found, _ = log_likelihoods(backbone, method, SOURCES[1:2], [likeliest.indices.tolist()])
-    assert len(steps) > 1 and float(found) == pytest.approx(float(likeliest.values.mean()), abs=1e-4)
+    assert len(steps) == 5 and float(found) == pytest.approx(float(likeliest.values.mean()), abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["t5", "llama"])
