@@ -89,8 +89,8 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         for key, value in DEFAULT_COLUMNS.items():
             draft.fill(f"data.{key}", value)
         per_token, generates = draft.options.task_class.per_token, draft.options.task_class.generates
-        if not generates:
-            draft.data |= {key: None for key in _OF_GENERATION if draft.data.get(key) == AUTO}
+        for key in () if generates else _OF_GENERATION:
+            draft.fill(f"data.{key}", None)
         draft.fill("trainer.max_epochs", _epochs(draft))
         if not draft.model.get("init_from"):
             draft.fill("model.method.lengths", auto_lengths(per_token, generates))
