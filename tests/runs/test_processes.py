@@ -79,6 +79,7 @@ def test_two_ranks_give_the_gradients_of_one_for_every_method(
     cases += [[*plain, f"--model.sources=[{pack},{pair_pack}]"], [*plain, f"--model.init_from={pack}"]]
     cases += [["--model.method.lengths=[3]"], ["--model.method.lengths=[3,2,1]", "--model.method.beta=5"]]
     texts = ["--config=samsum", "--data.eval_rows=9", "--data.max_new_tokens=6", "--data.labels=[]"]
+    texts += ["--data.label_words=null"]
     cases += [
         [*texts, f"--config=method/{name}", f"--model.backbone={generator_dir(family)}"]
         for family, name in (("t5", "mvp"), ("t5", "fast"), ("bart", "full"), ("llama", "steered"))

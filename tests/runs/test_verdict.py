@@ -55,7 +55,7 @@ def folded(own, rows):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Run, "train_and_score", noting)
-        patch.setattr(ModelFiles, "load", lambda files: loads.append(files) or load(files))
+        patch.setattr(ModelFiles, "load", lambda files, *how: loads.append(files) or load(files, *how))
         return *own(rows, "--data.folds=3", BRIEF), lines, len(loads)
 
 
