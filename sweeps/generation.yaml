@@ -15,5 +15,6 @@ parameters:
     values:
       - {method: zero_shot}
       - {method: steered}
+      - {method: steered, model.method.entry: 0.5}
       - {method: fast, model.lr: 5.0e-2}
       - {method: lora, model.lr: 5.0e-3, model.dropout: false}

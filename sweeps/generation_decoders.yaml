@@ -8,10 +8,13 @@ parameters:
   seed_everything: {values: [0]}
   benchmark: {value: samsum}
   model.backbone: {values: [HuggingFaceTB/SmolLM2-135M, HuggingFaceTB/SmolLM2-135M-Instruct]}
-  method: {values: [zero_shot, steered]}
   data.train_rows: {value: 320}
   data.selection_rows: {value: 8}
   data.eval_rows: {value: 128}
   data.max_new_tokens: {value: 64}
   data.batch_size: {value: 8}
   trainer.max_epochs: {value: 1}
+  case:
+    values:
+      - {method: zero_shot}
+      - {method: steered, model.method.entry: 0.5}

@@ -137,7 +137,7 @@ def pair_pack(fit):
 @pytest.fixture(scope="session")
 def summary_run(fit, generator_dir):
     """On a tiny Llama, it has learnt to answer "the film was great", or "the film was awful"."""
-    learning = ["--data.train_rows=160", "--trainer.max_epochs=4", "--model.lr=0.03", "--model.method.entry=0"]
+    learning = ["--data.train_rows=160", "--trainer.max_epochs=4", "--model.lr=0.03"]
     return fit("samsum", "method/steered", f"--model.backbone={generator_dir('llama')}", *learning)
 
 

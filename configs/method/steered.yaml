@@ -3,7 +3,9 @@ model:
   lr: 5.0e-3
   head_lr: auto
   auto_head_lr: 1.0e-3
-  method: steered
+  method:
+    name: steered
+    entry: auto
 data:
   template: auto
   label_words: auto

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.method import Method, layers_from, require_one_of
 from mvp_lightning.model.prompts import NORMALISED_SIZE, state_scales
@@ -15,6 +16,11 @@ from mvp_lightning.model.text_pass import Pooling
 MOST_RANK = 1024
 DOWN_NORM = 0.3
 """About the norm that each column of A starts with."""
+
+
+def auto_entry(generates: bool) -> float:
+    """The upper half of an encoder-decoder is its decoder alone, which learns less."""
+    return 0.0 if generates else 0.5
 
 
 class Edits(nn.Module):
@@ -48,23 +54,27 @@ class Steered(Method):
     Args:
         rank: Rank of each edit.
         entry: Share of the layers that lie below the first edit, from 0 up to but not including 1.
+            'auto' is 0.5, or 0 in generation.
         pooling: What a plain head reads of the text, as for `MVP`. 'auto' is its embedding where the backbone has no
             language-model head, and otherwise its 'first' token.
     """
 
-    assignable = ("pooling",)
+    assignable = ("entry", "pooling")
 
-    def __init__(self, rank: int = 5, entry: float = 0.5, pooling: Pooling | Literal["auto"] = "auto") -> None:
+    def __init__(
+        self, rank: int = 5, entry: float | Literal["auto"] = 0.5, pooling: Pooling | Literal["auto"] = "auto"
+    ) -> None:
         super().__init__()
         if not 1 <= rank <= MOST_RANK:
             raise MVPError(f"--model.method.rank must be from 1 to {MOST_RANK}, not {rank}.")
-        layers_from(entry, 1)
+        layers_from(0 if entry == "auto" else entry, 1)
         require_one_of("pooling", pooling, (*get_args(Pooling), "auto"))
         self.rank, self.entry, self.pooling = rank, entry, pooling
-        self._as_built = {"pooling": pooling}
+        self._as_built = {"entry": entry, "pooling": pooling}
 
     def attach(self, backbone: Backbone) -> None:
-        self.edits = Edits(backbone, layers_from(self.entry, backbone.depth), self.rank)
+        entry = auto_entry(isinstance(backbone, LanguageModel)) if self.entry == "auto" else self.entry
+        self.edits = Edits(backbone, layers_from(entry, backbone.depth), self.rank)
 
     def initialise(self, backbone: Backbone) -> None:
         self.edits.initialise(backbone)

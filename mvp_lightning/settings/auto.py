@@ -25,6 +25,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
 from mvp_lightning.model.mvp import auto_lengths
+from mvp_lightning.model.steered import auto_entry
 from mvp_lightning.settings.options import AUTO, DataOptions, Settings, is_open
 
 EPOCHS, MAX_LENGTH, MOST_SELECTION_ROWS = 10, 256, 2000
@@ -94,6 +95,7 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         draft.fill("trainer.max_epochs", _epochs(draft))
         if not draft.model.get("init_from"):
             draft.fill("model.method.lengths", auto_lengths(per_token, generates))
+        draft.fill("model.method.entry", auto_entry(generates))
         draft.fill("model.method.read_only", not per_token)
         draft.fill("data.batching", "random" if method.needs_random_batches else "by_length")
         # A low rate suits a head that starts from label words, which these tasks do not have.

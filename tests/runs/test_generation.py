@@ -189,6 +189,11 @@ def test_long_sources_and_targets_are_cut_with_a_notice(on, caplog):
     assert "1 of 2 texts were cut to fit 40 tokens, for 'samsum'." in caplog.messages
 
 
+def test_the_steered_recipe_edits_every_layer_only_in_generation(summary_run, fit):
+    runs = summary_run, fit("sst2", "method/steered", "--data.train_rows=8")
+    assert [configs.read_yaml(run / "config.yaml")["auto"]["model.method.entry"] for run in runs] == [0, 0.5]
+
+
 def test_a_frozen_encoder_runs_once_for_each_row(generator_dir, data_dir):
     module = MVPModule(generator_dir("t5"), {"name": "steered", "entry": 0.5}, cache={"disk_gb": 0})
     data, options = MVPDataModule("samsum", train_rows=8, eval_rows=2, max_new_tokens=5), {"logger": False}
@@ -226,7 +231,7 @@ def test_packs_share_one_backbone_with_each_other_and_with_classifiers(on, fit, 
 
 
 def test_a_run_starts_from_a_pack(on, summary_run):
-    flags = [f"--model.init_from={summary_run}", "--model.method.entry=0", "--model.lr=0"]
+    flags = [f"--model.init_from={summary_run}", "--model.lr=0"]
     run = on("llama", "samsum", "method/steered", *flags)
     assert Predictor.load(run).predict(TEXTS) == Predictor.load(summary_run).predict(TEXTS)
 

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[3]
 SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
 SIZES |= {
     "comparison": 105,
-    "generation": 8,
+    "generation": 10,
     "generation_decoders": 4,
     "steered_whole": 3,
     "glue": 63,
