@@ -46,7 +46,7 @@ class GatedEdits(Steered):
         self.ranks = list(ranks)
 
     def attach(self, backbone: Backbone) -> None:
-        self.layers = layers_from(self.entry, backbone.depth)
+        self.layers = layers_from(float(self.entry), backbone.depth)
         self.mixed = nn.ModuleList(Edits(backbone, self.layers, rank) for rank in self.ranks)
         self.gate = nn.Linear(backbone.dim, len(self.ranks))
 

@@ -75,6 +75,8 @@ class Stack:
                 if new != old and not ("." in new and issubclass(find(new), find(old))):
                     method = {key: value for key, value in method.items() if not key.startswith(f"{group}.")}
             method |= settings
+        if "." in str(method[f"{METHOD}.name"]) and method.get(f"{METHOD}.entry") == AUTO:
+            del method[f"{METHOD}.entry"]  # A user's subclass of `Steered` need not take it, and keeps its own default.
         return method
 
     def _add_config(self, config: Config, explicit: bool = True, within: Sequence[Config] = ()) -> None:

@@ -16,7 +16,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
-from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor, configs, merge
+from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor, Steered, configs, merge
 from mvp_lightning.tasks.catalog import TASKS
 from mvp_lightning.tasks.text_scores import statistics
 from tests.families import stock_generator
@@ -31,6 +31,11 @@ CHAT = "<s>It\n{{ messages[0].content }}</s>{% if add_generation_prompt %}<s>Yes
 class OwnPass(MVP):
     def steps(self, backbone, batch):
         return super().steps(backbone, batch)
+
+
+class RankOne(Steered):
+    def __init__(self):
+        super().__init__(rank=1)
 
 
 @pytest.fixture(scope="module")
@@ -192,6 +197,11 @@ def test_long_sources_and_targets_are_cut_with_a_notice(on, caplog):
 def test_the_steered_recipe_edits_every_layer_only_in_generation(summary_run, fit):
     runs = summary_run, fit("sst2", "method/steered", "--data.train_rows=8")
     assert [configs.read_yaml(run / "config.yaml")["auto"]["model.method.entry"] for run in runs] == [0, 0.5]
+
+
+def test_a_subclass_of_steered_need_not_take_an_entry(fit):
+    run = fit("sst2", "method/steered", f"--model.method={__name__}.RankOne", "--data.train_rows=8")
+    assert Predictor.load(run, plugins=[__name__])._pack(None).method.frozen_layers == 2
 
 
 def test_a_frozen_encoder_runs_once_for_each_row(generator_dir, data_dir):
