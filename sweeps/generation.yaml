@@ -1,4 +1,4 @@
-# t5-small for one epoch on every row, with the same template for all. The rates were chosen on SAMSum's selection rows.
+# t5-small for one epoch on every row, with the same template for all. docs/generation.md says how the rates were chosen.
 name: generation
 program: mvp
 method: grid

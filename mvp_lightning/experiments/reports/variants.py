@@ -28,7 +28,7 @@ _OF_BENCHMARK = [
     for key in (
         *("name", *DataOptions.sources, "dialect_columns", "splits", "task", "metrics"),
         *("train", "validation", "sheet", "validation_sheet", "header", "encoding"),
-        *("text", "text_pair", "label", "labels", "auto_template", "auto_label_words"),
+        *("text", "text_pair", "label", "labels", "auto_template", "auto_decoder_template", "auto_label_words"),
     )
 ]
 _CONDITIONS = ("protocol", "model.backbone", "data.", "trainer.max_", REPEAT)
