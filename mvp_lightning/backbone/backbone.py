@@ -130,15 +130,14 @@ class Backbone(nn.Module):
             states = self.layer(layer, states, attention)
         return rows.mean(states)
 
-    def trace(self, batch: Sequence[Tokens]) -> list[Traced]:
-        """For each layer, on rows of equal length."""
+    def trace(self, batch: Sequence[Tokens]) -> Iterator[Traced]:
+        """For each layer in turn, on rows of equal length."""
         states, rows = self.embed(batch)
-        attention, traced = Attention(rows), []
+        attention = Attention(rows)
         for layer in range(self.depth):
             entering, projections = states, list[Tensor]()
             states = self.layer(layer, states, attention, projections)
-            traced.append(Traced(*map(rows.pad, (entering, *projections))))
-        return traced
+            yield Traced(*map(rows.pad, (entering, *projections)))
 
     def save_files(self, folder: Path) -> None:
         """All but the weights."""

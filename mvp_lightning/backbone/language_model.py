@@ -1,6 +1,6 @@
 """A backbone that generates: the whole stock model, with its decoder and its language-model head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,11 @@ class LanguageModel(Backbone):
         in_decoder = layer >= self.decoder_start and self.family.decoder_block_outputs
         return in_decoder or self.family.block_outputs
 
-    def trace(self, batch: Sequence[Tokens]) -> list[Traced]:
+    def trace(self, batch: Sequence[Tokens]) -> Iterator[Traced]:
         ids = send(torch.tensor([row.ids for row in batch]), self.device)
         with (recorder := _Recorder()).applied():
             self.model(ids, use_cache=False, **{} if self.family.causal else {"decoder_input_ids": ids})
-        return recorder.traced
+        return iter(recorder.traced)
 
     def save_files(self, folder: Path) -> None:
         super().save_files(folder)

@@ -38,7 +38,8 @@ class PromptBank(nn.Module):
         if self.start == "mask":
             first.normal_(std=FIRST_OFFSET_STD)
             return
-        states = backbone.trace(common_tokens(backbone, len(first)))[self.layers.start].states
+        layers = backbone.trace(common_tokens(backbone, len(first)))
+        states = next(islice(layers, self.layers.start, None)).states
         words = states[:, -1] / (1 if self.scales is None else self.scales[0])
         first.copy_(words if self.start == "tokens" else torch.randn_like(words) * words.std())
 
