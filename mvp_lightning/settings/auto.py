@@ -37,7 +37,6 @@ LEAST_ROWS_TO_FIT_HEAD, LEAST_ROWS_IN_ONE_EPOCH = 2000, 8000
 DEFAULT_COLUMNS: dict[str, Any] = {"text": "text", "label": "label", "labels": []}
 """Of a benchmark."""
 _COLUMNS = (*SLOTS, "label")
-_OF_GENERATION = ("chat_template", "max_new_tokens")
 
 
 class Loaded(NamedTuple):
@@ -90,7 +89,7 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         for key, value in DEFAULT_COLUMNS.items():
             draft.fill(f"data.{key}", value)
         per_token, generates = draft.options.task_class.per_token, draft.options.task_class.generates
-        for key in () if generates else _OF_GENERATION:
+        for key in () if generates else DataOptions.of_generation:
             draft.fill(f"data.{key}", None)
         draft.fill("trainer.max_epochs", _epochs(draft))
         if not draft.model.get("init_from"):

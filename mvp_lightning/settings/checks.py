@@ -24,9 +24,7 @@ def check(settings: Settings, method: Method | None = None) -> None:
     if task.generates:
         _check_generation(options, data, method, description)
     elif given := [
-        key
-        for key in ("max_new_tokens", "chat_template", "num_beams")
-        if not is_open((model | settings["data"]).get(key))
+        key for key in (*DataOptions.of_generation, "num_beams") if not is_open((model | settings["data"]).get(key))
     ]:
         raise MVPError(f"{given[0]} is for --data.task generation, not for {task.kind}.")
     elif not method.trains and not (data.words and MASK in parts):

@@ -5,7 +5,7 @@ from typing import Any
 
 from mvp_lightning import configs
 from mvp_lightning.data.own_file import savable
-from mvp_lightning.settings.options import AUTO, Settings
+from mvp_lightning.settings.options import AUTO, DataOptions, Settings
 from mvp_lightning.settings.released import AS_RELEASED, MOVED, upgraded
 
 _PLACEMENT = (
@@ -35,7 +35,7 @@ def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """
     flat = _flat(settings)
     late = [_POOLING, "data.max_length", "data.text_prefix", "data.selection_rows", *_MAY_BE_NULL]
-    late += ["data.max_new_tokens", "data.chat_template"]
+    late += [f"data.{key}" for key in DataOptions.of_generation]
     late += ["model.fit_head"] * (not flat.get("model.fit_head"))
     late += [_LENGTHS] * bool(flat.get("model.init_from"))
     late += ["data.task", "data.metrics"] * (not flat.get("data.train"))

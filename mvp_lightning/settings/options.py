@@ -134,6 +134,8 @@ class DataOptions:
 
     sources: ClassVar = ("hub", "folder", "dialect", "dialect_hub")
     """Where a benchmark's rows are, which `train` replaces."""
+    of_generation: ClassVar = ("max_new_tokens", "chat_template")
+    """No other task kind has a use for these."""
 
     train: str | None = None
     """Your own file, or a hub data set. Its columns, labels and kind of task are found from its contents."""

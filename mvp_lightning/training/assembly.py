@@ -43,7 +43,7 @@ TARGETS_SEEN = 2000
 """By a head that starts from their frequencies or their scale."""
 _FIXED = (
     *("task", "labels", "template", "text_prefix", "label_words", "max_length", "windows", "metrics"),
-    *("chat_template", "max_new_tokens"),
+    *DataOptions.of_generation,
 )
 """The data settings that a model keeps, whatever rows it is given later."""
 
