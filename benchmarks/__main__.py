@@ -14,7 +14,7 @@ PARTS = {  # Each contender's process imports this file, and imports take memory
     "prediction": "benchmarks.prediction",
     "serving": "benchmarks.serving.suite",
 }
-SLOW = ("steered", "mvp", "prompt_50")
+OPTIONAL = ("int8", "staged", "steered", "mvp", "lora", "prompt_50")
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3, help="How often each contender is timed.")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="Gets each part's figures and tables.")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="Default: all.")
-    parser.add_argument("--skip", nargs="+", choices=SLOW, default=[], help="Contenders to leave out.")
+    parser.add_argument("--skip", nargs="+", choices=OPTIONAL, default=[], help="Contenders to leave out.")
     args = parser.parse_args()
     setup = Setup(args.backbone, args.batches, args.turns, args.out, args.skip)
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft", "lightning"))

@@ -13,6 +13,7 @@ from benchmarks import worker
 from benchmarks.turns import in_turns, ratio, summary, table
 from benchmarks.workload import (
     BATCH,
+    DEVICE,
     DTYPE,
     POOL,
     Row,
@@ -24,9 +25,11 @@ from benchmarks.workload import (
     spread,
     variations,
 )
+from mvp_lightning.backbone.int8 import has_int8
 
 NAMES = {
     "fast": "Fast recipe",
+    "int8": "Fast recipe, int8",
     "staged": "Staged recipe",
     "steered": "Steered recipe",
     "mvp": "The paper's recipe",
@@ -34,8 +37,8 @@ NAMES = {
     "lora": "peft LoRA",
     "prompt_50": "peft prompt tuning, 50",
 }
-RIVALS = [("fast", "full"), ("fast", "lora"), ("steered", "lora"), ("mvp", "prompt_50")]
-CACHED = ("fast", "staged", "steered")
+RIVALS = [("fast", "full"), ("int8", "full"), ("fast", "lora"), ("steered", "lora"), ("mvp", "prompt_50")]
+CACHED = ("fast", "int8", "staged", "steered")
 """The others keep nothing from one epoch to the next, so one epoch gives their rate."""
 LARGE_BATCH, EPOCHS = 64, 5
 NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
@@ -44,7 +47,7 @@ NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
 def measure(setup: Setup) -> dict[str, Any]:
     pool = sorted_pool("mnli", setup.backbone, max(POOL, setup.batches * BATCH), BATCH)
     batches, longest = spread(pool, setup.batches), sorted_pool("mnli", setup.backbone, POOL, LARGE_BATCH)[:1]
-    names = [name for name in NAMES if name not in setup.skip]
+    names = [name for name in NAMES if name not in setup.skip and (name != "int8" or has_int8(DEVICE))]
     works = {name: Workload("mnli", setup.backbone, batches, EPOCHS if name in CACHED else 1) for name in names}
     contenders: dict[str, Any] = {name: partial(_trained, name, work) for name, work in works.items()}
     speed = in_turns(contenders | {"matrix": matrix_gflops, "help": _help_seconds}, setup.turns)

@@ -6,7 +6,8 @@ from typing import Any
 
 from benchmarks.workload import Workload
 
-OURS = ("fast", "staged", "steered", "mvp")
+OURS = {name: (name,) for name in ("fast", "staged", "steered", "mvp")} | {"int8": ("fast", "--model.int8=true")}
+"""Each one's file in configs/method, and its further flags."""
 
 
 def measure(name: str, work: Workload, *flags: str) -> dict[str, Any]:
@@ -15,7 +16,8 @@ def measure(name: str, work: Workload, *flags: str) -> dict[str, Any]:
     if name in OURS:
         from benchmarks import ours
 
-        return ours.measure(name, work, flags)
+        method, *own = OURS[name]
+        return ours.measure(method, work, [*own, *flags])
     from benchmarks import peers
 
     return peers.measure(name, work)

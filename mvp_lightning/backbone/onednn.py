@@ -1,5 +1,6 @@
 """Matrix products in fp32 through oneDNN, for prediction on the CPUs where torch's own are slow."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -24,10 +25,15 @@ def _product(layer: nn.Linear, states: Tensor) -> Tensor:
     """It has no gradient and cannot be exported, so it serves inference mode alone."""
     if not torch.is_inference_mode_enabled() or not states.numel():
         return F.linear(states, layer.weight, layer.bias)
-    tokens = states.reshape(-1, states.shape[-1])
+
+    def product(tokens: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(tokens, layer.weight, layer.bias, "none", [], "")
+
+    return in_few_sizes(product, states.reshape(-1, states.shape[-1])).unflatten(0, states.shape[:-1])
+
+
+def in_few_sizes(product: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
+    """oneDNN keeps a megabyte for each shape that it meets, so their number is rounded up to five binary digits."""
     count = len(tokens)
-    # oneDNN keeps a megabyte for each shape that it meets, so sizes are rounded up to five binary digits.
     spare = -count % max(4, 2 ** (count.bit_length() - 5))
-    tokens = F.pad(tokens, (0, 0, 0, spare)) if spare else tokens.contiguous()
-    product = torch.ops.mkldnn._linear_pointwise(tokens, layer.weight, layer.bias, "none", [], "")
-    return product[:count].unflatten(0, states.shape[:-1])
+    return product(F.pad(tokens, (0, 0, 0, spare)) if spare else tokens.contiguous())[:count]

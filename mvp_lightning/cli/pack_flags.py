@@ -26,7 +26,7 @@ def add_pack_flags(parser: Parser, runs: bool = True) -> None:
         add("--batch_size", metavar="N", type=positive, default=32, help="Rows through the model at once. Default: 32.")
         add("--device", help="Default: CUDA if there is one.")
         add("--mixed_precision", action="store_true", help="Use bf16 or fp16 where the device has it.")
-        add("--int8", action="store_true", help="Multiply in 8-bit integers, on a CPU with AVX-512 VNNI.")
+        add("--int8", action="store_true", help="Multiply in 8-bit integers, on an x86 CPU with AVX2.")
         add(
             "--max_disagreement",
             metavar="SHARE",

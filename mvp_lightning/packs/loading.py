@@ -42,7 +42,7 @@ class Host:
         if generates and (int8 or dialect is not None):
             raise MVPError(f"{'int8' if int8 else 'A dialect pack'} is not for generation. Leave it out.")
         if int8 and (mixed_precision or not has_int8(self.device)):
-            raise MVPError("int8 needs a CPU with AVX-512 VNNI, and cannot be combined with mixed_precision.")
+            raise MVPError("int8 needs an x86 CPU with AVX2, and cannot be combined with mixed_precision.")
         self.dialect = None if dialect is None else Dialect(dialect)
         if self.dialect and not first.is_own_backbone:
             self.dialect.require_backbone(first.manifest.backbone)

@@ -54,7 +54,7 @@ class Predictor:
             mixed_precision: Use bf16 or fp16 where the device has it: faster, and exact to about two digits.
             max_disagreement: For staged packs, the share of answers that may differ from those at full depth.
                 At 0 no row stops early. Default: each pack's own.
-            int8: Multiply in 8-bit integers, on a CPU with AVX-512 VNNI: faster, and a few labels change.
+            int8: Multiply in 8-bit integers, on an x86 CPU with AVX2: faster, and a few labels change.
             dialect: A dialect pack, to go in front of all the packs.
         """
         _require_share(max_disagreement)

@@ -57,6 +57,10 @@ def check(settings: Settings, method: Method | None = None) -> None:
             "The pack of --model.init_from may have been trained on the folds' rows, which would flatter their scores. "
             "Leave out --data.folds, and name new rows as --data.validation."
         )
+    if options.int8 and (method.alters_backbone or method.replaces_backbone):
+        raise MVPError(
+            f"--model.int8 is for methods that leave the backbone as it is, not for '{description['name']}'."
+        )
     if options.class_weight and not task.single_label:
         raise MVPError(f"--model.class_weight is for classification with one label a row, not for {task.kind}.")
     if options.fit_head and task.per_token:
@@ -78,6 +82,7 @@ def _check_generation(options: ModelOptions, data: DataOptions, method: Method, 
     unusable = {
         "model.sources": options.sources,
         "model.start_from_head": options.start_from_head,
+        "model.int8": options.int8,
         "data.folds": data.folds,
         "data.labels": data.label_names,
     }

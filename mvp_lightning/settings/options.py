@@ -105,6 +105,8 @@ class ModelOptions:
     """What auto stands for as the method's pooling, unless the backbone is a sentence encoder that names its own."""
     class_weight: Literal["balanced"] | None = None
     """balanced: each class counts equally in the loss, however few rows it has. Default: each row does."""
+    int8: bool | None = None
+    """While training on a CPU, multiply with the frozen layers in 8-bit integers. The pack still predicts in fp32."""
     quick_scores: bool | None = None
     """Score the reported splits in --trainer.precision. Default: in fp32, as a pack predicts."""
     num_beams: int | None = None

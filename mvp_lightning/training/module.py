@@ -14,6 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from mvp_lightning.backbone.int8 import require_int8
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
@@ -179,6 +180,8 @@ class MVPModule(LightningModule):
             raise MVPError("An MVPModule takes its rows from an MVPDataModule: trainer.fit(module, data).")
         self.speedups.stop()  # In case an error or an interrupt ended the last fit.
         if stage == "fit":
+            if self.options.int8:
+                require_int8(self.trainer.strategy.root_device, self.model.backbone)
             self.model.backbone.train()  # Until training starts, or Lightning warns of modules in eval mode.
         # They never change, and DDP would broadcast them at every step.
         self._ddp_params_and_buffers_to_ignore = list(dict(self.model.backbone.named_buffers("model.backbone")))
@@ -246,7 +249,7 @@ class MVPModule(LightningModule):
 
     def _speed_up(self) -> None:
         budgets, fingerprint = CacheOptions(**self.hparams["cache"]), self._assembly.backbone_id.fingerprint
-        self.speedups.start(self.model, self.trainer.precision, budgets, fingerprint)
+        self.speedups.start(self.model, self.trainer.precision, bool(self.options.int8), budgets, fingerprint)
 
     def _weigh_classes(self) -> None:
         """The weights' mean over the training rows is 1."""

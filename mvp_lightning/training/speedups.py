@@ -1,8 +1,9 @@
-"""Installs the text cache, and converts frozen weights to the training precision, for the length of a fit."""
+"""Installs the text cache, and converts frozen weights to the training precision or to int8, during a fit."""
 
 from contextlib import ExitStack
 from itertools import product
 
+from mvp_lightning.backbone.int8 import linear_layers, to_int8
 from mvp_lightning.backbone.precision import DTYPES, lower_frozen_weights
 from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tasks.task_model import TaskModel
@@ -11,7 +12,7 @@ from mvp_lightning.training.text_cache import TextCache
 
 
 class Speedups:
-    """Both round some values, so reported scores use neither."""
+    """They round some values, so reported scores use none of them."""
 
     def __init__(self) -> None:
         self.cache: TextCache | None = None
@@ -19,11 +20,15 @@ class Speedups:
         """Whether the cache outlasts a fit, so that the next fold finds its rows in memory."""
         self._undo = ExitStack()
 
-    def start(self, model: TaskModel, precision: str, budgets: CacheOptions, fingerprint: str) -> None:
+    def start(self, model: TaskModel, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str) -> None:
         self.stop()
         backbone, methods = model.backbone, [member.method for member in model.members]
         dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
-        self._undo.callback(lower_frozen_weights(backbone.network, dtype))
+        if int8:
+            self._undo.callback(to_int8(backbone, linear_layers(backbone)))
+            fingerprint += "-int8"
+        else:
+            self._undo.callback(lower_frozen_weights(backbone.network, dtype))
         if model.has_frozen_part:
             if not (self.cache and self.keeps_cache):
                 self.cache = TextCache(budgets, fingerprint, backbone.device, dtype)

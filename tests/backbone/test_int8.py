@@ -1,35 +1,83 @@
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 
-from mvp_lightning import MVPError, Predictor
-from mvp_lightning.backbone.int8 import Int8Product
+from mvp_lightning import MVPError, Predictor, from_config
+from mvp_lightning.backbone.int8 import Int8Linear, Int8Matrix, has_int8
 from tests.tiny import TEXTS, largest_gap
+
+pytestmark = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="This CPU has no AVX2.")
+
+
+def error(found, exact):
+    return float((found - exact).norm() / exact.norm())
 
 
 def test_a_few_large_features_do_not_swamp_the_others():
     torch.manual_seed(0)
     layer, states = nn.Linear(256, 32).requires_grad_(False), torch.randn(1, 20, 256)
-    states[..., :2] += 100
+    states[..., :2] = 100 + 30 * states[..., :2]
     layer.weight[:, :2] /= 30
-    exact = layer(states)
+    exact, no_large_ones = layer(states), torch.stack([torch.ones(256), -torch.ones(256)])
+    assert error(Int8Linear(layer, states[0])(states), exact) < 0.02
+    assert error(Int8Linear(layer, no_large_ones)(states), exact) > 0.1
 
-    def error(largest_inputs):
-        return (Int8Product(layer, largest_inputs)(states) - exact).norm() / exact.norm()
 
-    assert error(states[0].abs().amax(0)) < 0.05 < 0.15 < error(torch.ones(256))
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(tokens=st.integers(0, 70), inputs=st.integers(2, 131), same_sign=st.booleans())
+def test_the_largest_states_and_weights_do_not_overflow(tokens, inputs, same_sign):
+    torch.manual_seed(0)
+    weight, states = (
+        torch.ones(rows, inputs) if same_sign else torch.randn(rows, inputs).sign() for rows in (9, tokens)
+    )
+    found = Int8Matrix(weight.clone()).times(states.clone(), torch.zeros(9))
+    torch.testing.assert_close(found, states @ weight.T, rtol=0.01, atol=0.01)
+
+
+def test_the_gradient_is_close_and_the_states_are_not_overwritten():
+    torch.manual_seed(0)
+    layer, states = nn.Linear(64, 48).requires_grad_(False), torch.randn(2, 10, 64, requires_grad=True)
+    before, above = states.detach().clone(), torch.randn(2, 10, 48)
+    found = torch.autograd.grad(Int8Linear(layer, before[0])(states), states, above)[0]
+    assert 0 < error(found, above @ layer.weight) < 0.03
+    assert torch.equal(states, before)
 
 
 @pytest.mark.parametrize("method", ["fast", "lora"])
-def test_scores_stay_close_and_do_not_depend_on_the_batch(method, pack, fit, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: True)
+def test_scores_stay_close_and_do_not_depend_on_the_batch(method, pack, fit):
     pack = pack if method == "fast" else fit("sst2", "method/lora")
     exact, rounded = Predictor.load(pack).predict(TEXTS), (quick := Predictor.load(pack, int8=True)).predict(TEXTS)
     assert 0 < largest_gap(exact, rounded) < 0.1
     assert largest_gap(quick.predict(TEXTS, batch_size=1), rounded) < 1e-3
 
 
-def test_it_is_refused_where_it_would_gain_nothing(pack, mvp, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
-    with pytest.raises(MVPError, match="int8 needs a CPU with AVX-512 VNNI"):
+@pytest.mark.parametrize("method", ["fast", "steered", "mvp"])
+def test_training_gives_nearly_the_same_pack_and_keeps_its_cache_apart(method, fit):
+    flags = [[], ["--model.int8=true"], ["--model.int8=true", "--cache.disk_gb=0"]]
+    exact, rounded, uncached = (Predictor.load(fit("sst2", f"method/{method}", *own)).predict(TEXTS) for own in flags)
+    assert 0 < largest_gap(exact, rounded) < 0.1
+    assert largest_gap(rounded, uncached) == 0
+
+
+def test_the_layers_are_exact_again_after_a_fit(backbone_dir, data_dir):
+    settings = {"model.backbone": str(backbone_dir), "model.int8": True, "data.train_rows": 16, "trainer.max_epochs": 1}
+    quiet = {"logger": False, "enable_checkpointing": False}
+    module, data, trainer = from_config("sst2", "method/fast", settings, accelerator="cpu", **quiet)
+    trainer.fit(module, data)
+    assert not any("forward" in vars(layer) for layer in module.modules())
+
+
+@pytest.mark.parametrize("method", ["lora", "full", "bitfit", "adapter"])
+def test_a_method_that_changes_the_backbone_is_refused(method, fit):
+    with pytest.raises(MVPError, match="methods that leave the backbone as it is"):
+        fit("sst2", f"method/{method}", "--model.int8=true")
+
+
+def test_it_is_refused_where_it_would_gain_nothing(pack, mvp, fit, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
+    with pytest.raises(MVPError, match="int8 needs an x86 CPU with AVX2"):
         mvp("serve", "--pack", pack, "--int8", "--port=0")
+    with pytest.raises(MVPError, match="int8 needs an x86 CPU with AVX2"):
+        fit("sst2", "method/fast", "--model.int8=true")
