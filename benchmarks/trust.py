@@ -55,9 +55,13 @@ def precision(out: Path) -> dict[str, Any]:
 
 
 def unfamiliar(out: Path) -> dict[str, Any]:
+    return {name: _flagged(out / name, count) for name, count in (("all_rows", None), ("fewer_rows", 3 * ROWS))}
+
+
+def _flagged(run_dir: Path, count: int | None) -> dict[str, Any]:
     rows = sets.rows_of("squad", "train")
     fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[::4]
-    predictor = trained(rows[~rows.label.isin(left_out)][: 3 * ROWS], out / "topics")
+    predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir)
     pack, likeness, is_other = predictor._pack(None), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
     questions = [Question(pack, example) for example in pack.examples([(text,) for text in fresh.text])]
     for _, places, _, answers in predictor._answer(questions, 32):
@@ -65,7 +69,7 @@ def unfamiliar(out: Path) -> dict[str, Any]:
         assert answers.embeddings is not None
         likeness[places] = pack.model.familiarity.likeness(answers.embeddings, [0] * len(places)).numpy()
     flagged = {"other topics": (likeness[is_other] < 0).mean(), "trained topics": (likeness[~is_other] < 0).mean()}
-    return flagged | {"auroc": roc_auc_score(is_other, -likeness), "other rows": int(is_other.sum())}
+    return flagged | {"auroc": roc_auc_score(is_other, -likeness), "rows": len(rows), "others": int(is_other.sum())}
 
 
 def intervals(out: Path) -> dict[str, Any]:

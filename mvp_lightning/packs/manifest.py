@@ -67,7 +67,7 @@ class Manifest(BaseModel):
     thresholds: list[float] | None = None
     precisions: Steps | None = None
     unfamiliar: bool = False
-    """Whether the weights hold the classes' mean embeddings."""
+    """Whether the weights hold mean embeddings of the training rows."""
     chat_template: str | None = Field(default=None, pattern=r"\{text\}")
     max_new_tokens: int | None = Field(default=None, ge=1, le=MOST_NEW_TOKENS)
     num_beams: int | None = Field(default=None, ge=1, le=MOST_BEAMS)

@@ -10,7 +10,7 @@ from mvp_lightning.data.holdout import folds_of
 from mvp_lightning.packs.picking import spread_out
 from mvp_lightning.runs.learning_curve import PENALTY, learning_curve, left_out_outputs
 from mvp_lightning.tasks.classification import Classification
-from mvp_lightning.tasks.familiarity import Familiarity
+from mvp_lightning.tasks.familiarity import Familiarity, groups_of
 from mvp_lightning.tasks.intervals import interval, share_interval
 from mvp_lightning.tasks.multi_label import MultiLabel
 from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps
@@ -107,10 +107,27 @@ def test_one_familiar_text_in_twenty_is_flagged_and_most_others():
     assert flagged[theirs >= 4].mean() > 0.99
 
 
+def test_a_new_topic_between_those_of_one_class_is_flagged():
+    topics, noise = torch.eye(24)[:8], torch.randn(400, 24, generator=torch.Generator().manual_seed(0)) / 20
+    familiarity = Familiarity.of((topics.repeat(50, 1) + noise)[:, None], torch.zeros(400, dtype=torch.long))
+    assert familiarity.likeness(topics.mean(0, keepdim=True), [0]) < 0 < familiarity.likeness(topics, [0] * 8).min()
+
+
+@given(st.lists(st.integers(2, 11), min_size=2, max_size=5), st.sampled_from([1, 8]))
+def test_no_group_is_one_row_or_mixes_classes(sizes, dim):
+    labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    units = torch.nn.functional.normalize(torch.randn(len(labels), dim, generator=torch.Generator().manual_seed(0)))
+    groups = groups_of(units, labels)
+    for group in range(groups.max() + 1):
+        [label] = labels[groups == group].unique()
+        assert min(3, sizes[label]) <= (groups == group).sum() <= 5
+    assert groups.min() == 0
+
+
 def test_a_class_of_one_row_leaves_no_embedding():
     embeddings, labels = clusters(21, 2, 0.1)
     labels[-1] = 5
-    assert Familiarity.of(embeddings[:, None], labels).means.shape == (1, 2, 24)
+    assert Familiarity.of(embeddings[:, None], labels).means.shape == (1, 6, 24)
     assert Familiarity.of(embeddings[:, None], torch.arange(21)) is None
 
 
