@@ -1,4 +1,4 @@
-# The steered recipe on every row, beside LoRA and the control with the same template, rows and epochs.
+# The steered recipe on every row, beside LoRA with the same template, rows and epochs.
 name: steered_whole
 program: mvp
 method: grid
@@ -10,9 +10,10 @@ parameters:
   data.label_words: {value: auto}
   data.batch_size: {value: 16}
   data.selection_rows: {value: 500}
-  trainer.max_epochs: {value: 1}
   case:
     values:
-      - {benchmark: mnli, data.splits: [validation_matched], method: steered, model.lr: 2.0e-3}
-      - {benchmark: mnli, data.splits: [validation_matched], method: lora}
-      - {benchmark: sst2, method: steered, model.lr: 2.0e-3}
+      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 1, method: steered, model.lr: 2.0e-3}
+      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 1, method: lora}
+      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 2, method: steered, model.lr: 2.0e-3}
+      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 2, method: lora}
+      - {benchmark: sst2, trainer.max_epochs: 1, method: steered, model.lr: 2.0e-3}
