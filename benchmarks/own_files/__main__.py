@@ -1,12 +1,14 @@
-"""`make bench-accuracy`. Each cell is kept in a file of its own, so a broken run goes on where it stopped."""
+"""`make bench-accuracy`. Each run's answers are kept in a file, so a broken benchmark goes on where it stopped."""
 
 import argparse
 import json
 from pathlib import Path
-from statistics import mean
+
+import numpy as np
 
 from benchmarks.own_files import sets
-from benchmarks.own_files.peers import PEERS
+from benchmarks.own_files.peers import PEERS, Trial
+from benchmarks.own_files.report import report
 from mvp_lightning import Predictor, atomic, fit
 
 _MINILM = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
@@ -21,38 +23,49 @@ OURS = {
 """The default, and the candidates that it was chosen over."""
 
 
-def accuracy(contender: str, folder: Path, size: str, split: str) -> float:
+def answers(contender: str, folder: Path, size: str, seed: int, args: argparse.Namespace) -> list[str]:
     """`dev.csv` serves the peers to choose their regularisation, and a pack only to calibrate its scores."""
-    train, (texts, labels) = folder / f"{size}.csv", sets.read(folder / f"{split}.csv")
+    train, texts = folder / f"{size}.csv", sets.read(folder / f"{args.split}.csv")[0]
     if contender in PEERS:
-        found = PEERS[contender](sets.read(train), sets.read(folder / "dev.csv"), texts)
-    else:
-        settings = {"ckpt_path": "last", "data.eval_rows": 16, "trainer.enable_progress_bar": False, **OURS[contender]}
-        run_dir = folder / "runs" / f"{contender}-{size}"
-        fit(train, folder / "dev.csv", text="text", label="label", run_dir=run_dir, settings=settings)
-        found = [row["label"] for row in Predictor.load(run_dir, mixed_precision=True).predict(texts)]
-    return 100 * mean(float(ours == right) for ours, right in zip(found, labels, strict=True))
+        trial = Trial(sets.read(train), sets.read(folder / "dev.csv"), texts, seed, args.setfit_steps)
+        return list(map(str, PEERS[contender](trial)))
+    settings = {"ckpt_path": "last", "data.eval_rows": 16, "trainer.enable_progress_bar": False, **OURS[contender]}
+    run_dir, settings["seed_everything"] = folder / "runs" / f"{contender}-{size}", seed
+    fit(train, folder / "dev.csv", text="text", label="label", run_dir=run_dir, settings=settings)
+    return [row["label"] for row in Predictor.load(run_dir, mixed_precision=True).predict(texts)]
+
+
+def are_right(contender: str, name: str, size: str, seed: int, args: argparse.Namespace) -> list[bool]:
+    if not ((folder := args.out / name / f"seed{seed}") / "test.csv").is_file():
+        sets.write_set(name, folder, seed)
+    limit = f"-{args.setfit_steps}" if args.setfit_steps and contender.startswith("setfit") else ""
+    if not (file := folder / f"{contender}{limit}-{size}-{args.split}.json").is_file():
+        atomic.write_json(file, answers(contender, folder, size, seed, args))
+    labels = sets.read(folder / f"{args.split}.csv")[1]
+    return [found == label for found, label in zip(json.loads(file.read_bytes()), labels, strict=True)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.own_files")
-    parser.add_argument("contenders", nargs="*", default=[*PEERS, "custom"], help=", ".join([*PEERS, *OURS]))
-    parser.add_argument("--split", choices=["dev", "test"], default="test", help="Choose on dev, and report test.")
-    parser.add_argument("--sizes", nargs="+", choices=sets.SIZES, default=sets.SIZES)
-    parser.add_argument("--out", type=Path, default=Path("runs/bench/own_files"))
+    add, usual = parser.add_argument, ["custom", "setfit", "embeddings", "tf_idf"]
+    add("contenders", nargs="*", default=usual, help=f"The first is compared with the rest. {[*OURS, *PEERS]}")
+    add("--split", choices=["dev", "test"], default="test", help="Choose on dev, and report test.")
+    add("--sets", nargs="+", choices=sets.NAMES, default=sets.NAMES)
+    add("--sizes", nargs="+", choices=sets.SIZES, default=sets.SIZES)
+    add("--seeds", nargs="+", type=int, default=[0, 1, 2], help="Each has other training rows.")
+    add("--setfit_steps", type=int, help="Stop SetFit after so many. On many classes it takes thousands.")
+    add("--out", type=Path, default=Path("runs/bench/own_files"))
     args = parser.parse_args()
-    lines = [f"| Rows | | {' | '.join(sets.NAMES)} | Mean |", "| --- | --- " + "| ---: " * (len(sets.NAMES) + 1) + "|"]
     for size in args.sizes:
-        for contender in (name for name in args.contenders if (name, size) != ("setfit", "2000")):
-            scores = []
-            for name in sets.NAMES:
-                if not ((folder := args.out / name) / "test.csv").is_file():
-                    sets.write_set(name, folder)
-                if not (cell := folder / f"{contender}-{size}-{args.split}.json").is_file():
-                    atomic.write_json(cell, accuracy(contender, folder, size, args.split))
-                scores.append(json.loads(cell.read_bytes()))
-            lines.append(f"| {size} | {contender} | {' | '.join(f'{x:.1f}' for x in [*scores, mean(scores)])} |")
-    print("\n".join(lines))
+        right = {
+            contender: {
+                name: np.array([are_right(contender, name, size, seed, args) for seed in args.seeds])
+                for name in args.sets
+            }
+            for contender in args.contenders
+            if size == "8" or not contender.startswith("setfit")
+        }
+        print(report(sets.SIZES[size], right), end="\n\n")
 
 
 if __name__ == "__main__":

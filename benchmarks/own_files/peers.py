@@ -1,9 +1,11 @@
-"""What a user might pick in place of a pack. Each takes training rows and texts, and returns the texts' labels."""
+"""What a user might pick in place of a pack. Each returns the labels of a trial's texts."""
 
+import logging
+import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,35 +16,59 @@ from sklearn.pipeline import make_union
 
 from benchmarks.workload import DEVICE, DTYPE
 
+log = logging.getLogger(__name__)
 ENCODER = "sentence-transformers/all-mpnet-base-v2"
-SETFIT_STEPS = 80
 Rows = tuple[list[str], list[str]]
 
 
-def tf_idf(train: Rows, dev: Rows, texts: list[str]) -> Sequence[str]:
+class Trial(NamedTuple):
+    train: Rows
+    dev: Rows
+    texts: list[str]
+    seed: int
+    most_steps: int | None
+
+
+def tf_idf(trial: Trial) -> Sequence[str]:
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
-    features = make_union(words, letters).fit(train[0]).transform
-    return _tuned(features(train[0]), train[1], features(dev[0]), dev[1]).predict(features(texts))
+    return _with_tuned_head(make_union(words, letters).fit(trial.train[0]).transform, trial)
 
 
-def embeddings(train: Rows, dev: Rows, texts: list[str]) -> Sequence[str]:
-    return _tuned(_embed(*train[0]), train[1], _embed(*dev[0]), dev[1]).predict(_embed(*texts))
+def embeddings(trial: Trial) -> Sequence[str]:
+    return _with_tuned_head(lambda texts: _embed(*texts), trial)
 
 
-def setfit(train: Rows, dev: Rows, texts: list[str]) -> Sequence[str]:
-    """The settings of SetFit's paper, with a limit on the steps."""
+def setfit(trial: Trial) -> Sequence[str]:
+    """At its own defaults: an epoch over all pairs, and its own head."""
+    model = _trained_setfit(trial)
+    model.fit(*trial.train, num_epochs=1)
+    return model.predict(trial.texts)
+
+
+def setfit_tuned(trial: Trial) -> Sequence[str]:
+    """With the 20 rounds of pairs of SetFit's paper, and a penalty that is chosen as the other peers' is."""
+    return _with_tuned_head(_trained_setfit(trial, num_iterations=20).encode, trial)
+
+
+def _trained_setfit(trial: Trial, num_iterations: int | None = None) -> Any:
+    """Its encoder is trained, and its head is not."""
     from setfit import SetFitModel, Trainer, TrainingArguments
+    from setfit.sampler import ContrastiveDataset
 
-    model = SetFitModel.from_pretrained(ENCODER)
-    steps = min(SETFIT_STEPS, 2 * 20 * len(train[0]) // 16)
+    model, (texts, labels) = SetFitModel.from_pretrained(ENCODER), trial.train
     with tempfile.TemporaryDirectory() as folder:
-        arguments = TrainingArguments(folder, num_iterations=20, max_steps=steps, save_strategy="no", report_to="none")
-        trainer = Trainer(model, arguments, Dataset.from_dict({"text": train[0], "label": train[1]}))
+        quiet = {"save_strategy": "no", "report_to": "none"}
+        arguments = TrainingArguments(folder, num_iterations=num_iterations, seed=trial.seed, **quiet)
+        steps = len(ContrastiveDataset(texts, labels, False, num_iterations)) / arguments.embedding_batch_size
+        if trial.most_steps and trial.most_steps < steps:
+            log.warning("SetFit stops after %d of its %d steps.", trial.most_steps, math.ceil(steps))
+            arguments.max_steps = trial.most_steps
+        trainer = Trainer(model, arguments, Dataset.from_dict({"text": texts, "label": labels}))
         # Without its cache, autocast rounds the weights anew after each step.
         with torch.autocast(DEVICE.type, torch.bfloat16, torch.bfloat16 == DTYPE, cache_enabled=False):
-            trainer.train_embeddings(*train, args=arguments)
-    return _tuned(model.encode(train[0]), train[1], model.encode(dev[0]), dev[1]).predict(model.encode(texts))
+            trainer.train_embeddings(texts, labels, args=arguments)
+    return model
 
 
 @cache
@@ -52,9 +78,10 @@ def _embed(*texts: str) -> np.ndarray:
     return np.asarray(SentenceTransformer(ENCODER).to(DTYPE).encode(list(texts)))
 
 
-def _tuned(features: Any, labels: list[str], dev_features: Any, dev_labels: list[str]) -> LogisticRegression:
-    models = [LogisticRegression(C=c, max_iter=300).fit(features, labels) for c in (0.3, 1, 3, 10, 30, 100)]
-    return max(models, key=lambda model: model.score(dev_features, dev_labels))
+def _with_tuned_head(features: Callable[[list[str]], Any], trial: Trial) -> Sequence[str]:
+    train, dev = features(trial.train[0]), features(trial.dev[0])
+    models = [LogisticRegression(C=c, max_iter=300).fit(train, trial.train[1]) for c in (0.3, 1, 3, 10, 30, 100)]
+    return max(models, key=lambda model: model.score(dev, trial.dev[1])).predict(features(trial.texts))
 
 
-PEERS = {"tf_idf": tf_idf, "embeddings": embeddings, "setfit": setfit}
+PEERS = {peer.__name__: peer for peer in (tf_idf, embeddings, setfit, setfit_tuned)}

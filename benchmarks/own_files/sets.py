@@ -8,8 +8,7 @@ import pandas as pd
 
 from mvp_lightning import configs
 
-SIZES = ("8", "2000")
-"""Rows for each class, and rows in all."""
+SIZES = {"8": "8 rows a class", "2000": "2,000 rows"}
 SCORED_ROWS = 800
 _SOURCES = {  # Hub name, text, label, and the split that is reported.
     "sst2": ("nyu-mll/glue:sst2", "sentence", "label", "validation"),
@@ -20,16 +19,17 @@ _SOURCES = {  # Hub name, text, label, and the split that is reported.
 NAMES = list(_SOURCES)
 
 
-def write_set(name: str, folder: Path) -> None:
-    """`8.csv` and `2000.csv` to train on, `dev.csv` from other training rows to choose on, and `test.csv`."""
+def write_set(name: str, folder: Path, seed: int = 0) -> None:
+    """`8.csv` and `2000.csv`, which the seed draws, `dev.csv` from other training rows to choose on, and `test.csv`."""
     train, reported = rows_of(name, "train"), _SOURCES[name][3]
     if reported:
         test = rows_of(name, reported)
     else:  # SQuAD's other split is about other articles.
         test, train = train[:SCORED_ROWS], train[SCORED_ROWS:]
     dev, train = train[:SCORED_ROWS], train[SCORED_ROWS:]
+    known = set(train[:2000].label)
+    train = train.sample(frac=1, random_state=seed) if seed else train
     parts = {"8": train.groupby("label").head(8), "2000": train[:2000], "dev": dev, "test": test}
-    known = set(parts["2000"].label)
     folder.mkdir(parents=True, exist_ok=True)
     for part, rows in parts.items():
         rows = rows[rows.label.isin(known)]
