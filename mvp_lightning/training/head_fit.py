@@ -32,10 +32,13 @@ NAME_WEIGHT = 10.0
 """The weights' prior mean is this many times the features of each label's name, in a few sentences."""
 
 
-def fit_head(model: TaskModel, encoder: Encoder, trainer: Trainer, carried: Sequence[bool] = ()) -> None:
+def fit_head(
+    model: TaskModel, encoder: Encoder, trainer: Trainer, carried: Sequence[bool] = (), variance: float | None = None
+) -> None:
     """Fit the head alone to the untrained model's features, on a sample of the training rows.
 
     If some of its rows were `carried` over from a pack, it is drawn towards its present weights.
+    `variance` stands in for `MOST_VARIANCE`.
     """
     examples, size = training_sample(model, trainer), rows_at_once(trainer)
     names = _names(model, encoder)
@@ -48,7 +51,9 @@ def fit_head(model: TaskModel, encoder: Encoder, trainer: Trainer, carried: Sequ
     if model.task.pools_windows and len(branches.summary) > len(examples):
         mean = model.row_mean(examples)
         branches = Branches.single(mean(branches.summary[:, 0]), mean(branches.answer[:, 0]))
-    head = _fitted(model, examples, branches, named, carried)
+    head = _fitted(
+        model, examples, branches, named, carried, min(variance or MOST_VARIANCE, MOST_EVIDENCE / len(examples))
+    )
     model.task.head.load_state_dict(trainer.strategy.broadcast(head))  # Ranks must agree to the bit, and GPUs need not.
 
 
@@ -87,7 +92,12 @@ def _branches(model: TaskModel, sequences: Sequence[Tokens], size: int, phase: s
 
 
 def _fitted(
-    model: TaskModel, examples: list[Example], branches: Branches, named: Branches | None, carried: Sequence[bool]
+    model: TaskModel,
+    examples: list[Example],
+    branches: Branches,
+    named: Branches | None,
+    carried: Sequence[bool],
+    variance: float,
 ) -> dict[str, Tensor]:
     task, backbone = model.task, model.backbone
     features, names = task.features(backbone, branches)[:, 0].float(), torch.zeros_like(task.head.weight).float()
@@ -102,21 +112,21 @@ def _fitted(
     if any(carried):
         is_new = ~task.send(torch.tensor(carried))[:, None]
         start, names = task.head.weight.detach().float(), (names - names.mean(0)) * is_new
-    return {name: tensor.cpu() for name, tensor in most_probable_head(features, names, loss, start=start).items()}
+    return {name: tensor.cpu() for name, tensor in most_probable_head(features, names, loss, variance, start).items()}
 
 
 def most_probable_head(
     features: Tensor,
     names: Tensor,
     loss: Callable[[Tensor, Tensor], Tensor],
-    variance: float | None = None,
+    variance: float,
     start: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """`features` are `(rows, dim)` and `names` `(outputs, dim)`. `loss` gives each row's, from a weight and a bias.
 
     `start` is added to the weights' prior mean.
     """
-    centre, variance = features.mean(0), variance or min(MOST_VARIANCE, MOST_EVIDENCE / len(features))
+    centre = features.mean(0)
     scale = (features - centre).norm(dim=1).mean().clamp(min=1e-6)  # So that the prior suits any backbone.
     prior = NAME_WEIGHT * (names - names.mean(0)) / scale + (0 if start is None else start * scale)
     change, bias = torch.zeros_like(prior, requires_grad=True), torch.zeros_like(prior[:, 0], requires_grad=True)

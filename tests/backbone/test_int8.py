@@ -66,7 +66,7 @@ def test_the_layers_are_exact_again_after_a_fit(backbone_dir, data_dir):
     quiet = {"logger": False, "enable_checkpointing": False}
     module, data, trainer = from_config("sst2", "method/fast", settings, accelerator="cpu", **quiet)
     trainer.fit(module, data)
-    assert not any("forward" in vars(layer) for layer in module.modules())
+    assert not any(isinstance(layer.forward, Int8Linear) for layer in module.modules())
 
 
 @pytest.mark.parametrize("method", ["lora", "full", "bitfit", "adapter"])

@@ -211,6 +211,6 @@ def test_names_decide_where_the_rows_cannot():
     rows, names = torch.tensor([[1.0, 0], [-1, 0]]), torch.tensor([[0, 1.0], [0, -1]])
     labels = torch.tensor([0, 1])
     head = most_probable_head(
-        rows, names, lambda *head: F.cross_entropy(F.linear(rows, *head), labels, reduction="none")
+        rows, names, lambda *head: F.cross_entropy(F.linear(rows, *head), labels, reduction="none"), 10
     )
     assert F.linear(torch.cat([rows, names]), **head).argmax(1).tolist() == [0, 1, 0, 1]

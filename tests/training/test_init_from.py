@@ -88,9 +88,9 @@ def test_a_head_with_every_label_is_not_fitted_again(own, first):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
-def test_the_fit_is_drawn_towards_the_packs_rows(own, first, monkeypatch):
-    monkeypatch.setattr("mvp_lightning.training.head_fit.MOST_VARIANCE", 1e-6)
+def test_the_fit_is_drawn_towards_the_packs_rows(own, first):
     still = {"model.lr": 0, "model.head_lr": 0, "trainer.max_steps": 1, "model.fit_head": True}
+    still |= {"model.head_variance": 1e-6}
     run = own(topics(["awful", "great", "plot"], 30, seed=3), **{"model.init_from": first}, **still)
     torch.testing.assert_close(weights(run)["task.head.weight"], weights(first)["task.head.weight"], atol=1e-3, rtol=0)
 
