@@ -24,6 +24,7 @@ BENCHMARKS = {"ag_news": 4000, "sst2": 8000}
 """With their training rows."""
 SCORED_ROWS = 2000
 STOCK, FULL_DEPTH, STAGED, INT8 = "Stock transformers", "Fast recipe", "Staged recipe", "Staged recipe, int8"
+CAUTIOUS = "Staged recipe, at 0.01"
 UNTRAINED = {"Steered recipe": "steered", "The paper's recipe": "mvp"}
 
 
@@ -61,6 +62,7 @@ def _trained(run_dir: Path, config: str, settings: dict[str, Any]) -> Path:
 def packs_of(case: Case) -> dict[str, Predictor]:
     """At full depth, a staged pack is its recipe without stages."""
     packs = {FULL_DEPTH: Predictor.load(case.run_dir, max_disagreement=0), STAGED: Predictor.load(case.run_dir)}
+    packs[CAUTIOUS] = Predictor.load(case.run_dir, max_disagreement=0.01)
     return packs | ({INT8: Predictor.load(case.run_dir, int8=True)} if has_int8(DEVICE) else {})
 
 

@@ -3,7 +3,9 @@
 import argparse
 import json
 import os
-import time
+import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
@@ -14,12 +16,14 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.own_files import sets
+from benchmarks.turns import in_turns, ratio, summary
+from benchmarks.workload import best_seconds
 from mvp_lightning import Predictor, atomic, fit
 from mvp_lightning.packs.batches import Question
 
 ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
-SAMPLES, SAMPLE_ROWS = 20, 160
-FOLDS = {"data.folds": 5}
+SAMPLES, SAMPLE_ROWS, TURNS = 20, 160, 3
+FOLDS, ONE_STEP = {"data.folds": 5}, {"trainer.max_steps": 1, "model.fit_head": False}
 
 
 def trained(rows: pd.DataFrame, run_dir: Path, **settings: Any) -> Predictor:
@@ -40,28 +44,44 @@ def wrong_labels(out: Path) -> dict[str, Any]:
 
 
 def precision(out: Path) -> dict[str, Any]:
-    """Also the CPU time of a run with folds against one without, each from an empty cache."""
     found = {}
     for name, split in (("ag_news", "test"), ("sst2", "validation")):
-        rows, fresh, seconds = sets.rows_of(name, "train")[:ROWS], sets.rows_of(name, split)[:FRESH_ROWS], []
-        for settings in ({}, FOLDS):
-            with TemporaryDirectory() as scratch:
-                os.environ["MVP_CACHE_DIR"], start = scratch, time.process_time()
-                predictor = trained(rows, Path(scratch, name), **settings)
-                seconds.append(time.process_time() - start)
+        predictor = trained(sets.rows_of(name, "train")[:ROWS], out / f"precision_{name}", **FOLDS)
+        fresh = sets.rows_of(name, split)[:FRESH_ROWS]
         scores = predictor.evaluate(fresh.text, fresh.label, min_precision=0.95)
-        found[name] = scores | {"seconds": seconds, "nonsense": predictor.predict(["asdf qwer zxcv"])[0]["unfamiliar"]}
+        found[name] = scores | {"nonsense": predictor.predict(["asdf qwer zxcv"])[0]["unfamiliar"]}
     return found
 
 
+def cost_of_folds(out: Path) -> dict[str, Any]:
+    """The whole command, from an empty cache. Folds share the pass over the text, so short texts are the worst case."""
+    rows = sets.rows_of("sst2", "train")[:ROWS]
+
+    def seconds(*flags: str) -> float:
+        with TemporaryDirectory() as scratch:
+            rows.to_csv(file := Path(scratch, "sst2.csv"), index=False)
+            fitting = ["fit", "--config=custom", f"--data.train={file}", f"--run_dir={Path(scratch, 'run')}", *flags]
+            command, variables = (
+                [sys.executable, "-m", "mvp_lightning", *fitting],
+                os.environ | {"MVP_CACHE_DIR": scratch},
+            )
+            return best_seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=variables), 1)
+
+    times = in_turns({"plain": partial(seconds), "folds": partial(seconds, "--data.folds=5")}, TURNS)
+    return {name: summary(each) for name, each in times.items()} | {"ratio": ratio(times["folds"], times["plain"])}
+
+
 def unfamiliar(out: Path) -> dict[str, Any]:
-    return {name: _flagged(out / name, count) for name, count in (("all_rows", None), ("fewer_rows", 3 * ROWS))}
+    """Each quarter of the articles is left out in turn, and then the first again, with fewer training rows."""
+    cases = {f"quarter{quarter}": (quarter, None) for quarter in range(4)} | {"fewer_rows": (0, 3 * ROWS)}
+    return {name: _flagged(out / name, *case) for name, case in cases.items()}
 
 
-def _flagged(run_dir: Path, count: int | None) -> dict[str, Any]:
+def _flagged(run_dir: Path, quarter: int, count: int | None) -> dict[str, Any]:
+    """The flag rests on frozen embeddings, so one step of training will do."""
     rows = sets.rows_of("squad", "train")
-    fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[::4]
-    predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir)
+    fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[quarter::4]
+    predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir, **ONE_STEP)
     pack, likeness, is_other = predictor._pack(None), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
     questions = [Question(pack, example) for example in pack.examples([(text,) for text in fresh.text])]
     for _, places, _, answers in predictor._answer(questions, 32):
@@ -98,7 +118,7 @@ def names_alone(out: Path) -> dict[str, Any]:
     return found
 
 
-PARTS = {part.__name__: part for part in (wrong_labels, precision, unfamiliar, intervals, names_alone)}
+PARTS = {part.__name__: part for part in (wrong_labels, precision, cost_of_folds, unfamiliar, intervals, names_alone)}
 
 
 def main() -> None:

@@ -72,7 +72,7 @@ class Int8Linear:
         self._matrix = Int8Matrix(self._weight / self._shrink)
 
     def __call__(self, states: Tensor) -> Tensor:
-        return _WithGradient.apply(states, self)  # type: ignore[no-untyped-call]
+        return _WithGradient.apply(states, self)
 
     def outputs(self, states: Tensor) -> Tensor:
         return self._matrix.times(torch.addcmul(self._shift, states, self._shrink), self._bias).to(states.dtype)
@@ -92,7 +92,7 @@ class _WithGradient(torch.autograd.Function):
         return layer.outputs(states)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return context.layer.input_gradient(gradient), None
 
 
