@@ -10,10 +10,16 @@ parameters:
   data.label_words: {value: auto}
   data.batch_size: {value: 16}
   data.selection_rows: {value: 500}
+  trainer.max_epochs: {value: 1}
   case:
     values:
-      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 1, method: steered, model.lr: 2.0e-3}
-      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 1, method: lora}
-      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 2, method: steered, model.lr: 2.0e-3}
-      - {benchmark: mnli, data.splits: [validation_matched], trainer.max_epochs: 2, method: lora}
-      - {benchmark: sst2, trainer.max_epochs: 1, method: steered, model.lr: 2.0e-3}
+      - {benchmark: mnli, data.splits: [validation_matched], method: steered, model.lr: 2.0e-3}
+      - benchmark: mnli
+        data.splits: [validation_matched]
+        method: steered
+        model.lr: 2.0e-3
+        model.method.entry: 0.25
+        model.method.rank: 3
+        model.int8: true
+      - {benchmark: mnli, data.splits: [validation_matched], method: lora}
+      - {benchmark: sst2, method: steered, model.lr: 2.0e-3}

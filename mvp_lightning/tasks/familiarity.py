@@ -39,8 +39,9 @@ class Familiarity(NamedTuple):
 
     def likeness(self, embeddings: Tensor, depths: list[int]) -> Tensor:
         """For `(batch, dim)`: each row's cosine with the nearest group, less the least that counts as familiar."""
-        cosines = F.normalize(embeddings.float().cpu(), dim=-1) @ self.means.float().mT
-        return (cosines.amax(-1) - self.least[:, None])[depths, torch.arange(len(depths))]
+        used, places = torch.tensor(depths).unique(return_inverse=True)
+        cosines = F.normalize(embeddings.float().cpu(), dim=-1) @ self.means[used].float().mT
+        return (cosines.amax(-1) - self.least[used, None])[places, torch.arange(len(depths))]
 
 
 def groups_of(units: Tensor, labels: Tensor) -> Tensor:

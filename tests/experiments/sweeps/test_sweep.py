@@ -20,7 +20,7 @@ SIZES |= {
     "comparison": 105,
     "generation": 10,
     "generation_decoders": 4,
-    "steered_whole": 5,
+    "steered_whole": 4,
     "glue": 63,
     "lr": 380,
     "regularisers": 24,
