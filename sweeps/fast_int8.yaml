@@ -6,7 +6,7 @@ metric: {name: selection/accuracy, goal: maximize}
 command: ["${env}", mvp, fit, --config, "${args_json_file}"]
 parameters:
   budget: {value: cpu}
-  seed_everything: {values: [0]}
+  seed_everything: {values: [0, 1, 2]}
   benchmark: {value: mnli}
   method: {value: fast}
   trainer.max_epochs: {value: 3}
