@@ -14,13 +14,12 @@
 # In an array, SLURM_JOB_ID may stand for all the elements.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
-srun --kill-on-bad-exit=1 mvp fit --ckpt_path last "$@" &
-ranks=$!
-
 # srun would answer SIGTERM by killing the ranks, so scancel signals them.
-save() { trap '' TERM; scancel --signal=TERM "$job" & wait $ranks; }
+save() { trap '' TERM; ranks=$!; scancel --signal=TERM "$job" & wait $ranks; }
 # Five minutes before the time limit.
 trap 'save; scontrol requeue "$job"; exit 0' USR1
 # On pre-emption SLURM requeues the job itself, but kills what is left as soon as this script ends.
 trap 'save; exit 143' TERM
-wait $ranks
+
+srun --kill-on-bad-exit=1 mvp fit --ckpt_path last "$@" &
+wait $!

@@ -13,12 +13,11 @@
 # In an array, SLURM_JOB_ID may stand for all the elements.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
-"$@" &
-worker=$!
-
-save() { trap '' TERM; kill -TERM $worker; wait $worker; }
+save() { trap '' TERM; kill -TERM $!; wait $!; }
 # Five minutes before the time limit.
 trap 'save; scontrol requeue "$job"; exit 0' USR1
 # On pre-emption SLURM requeues the job itself, but kills what is left as soon as this script ends.
 trap 'save; exit 143' TERM
-wait $worker
+
+"$@" &
+wait $!

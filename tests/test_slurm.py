@@ -50,6 +50,14 @@ def test_at_the_time_limit_a_job_saves_and_then_requeues_only_itself(start, tmp_
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
+def test_a_job_on_a_busy_node_is_ready_for_signals_once_its_command_runs(start, tmp_path, script):
+    (slow := tmp_path / "slow").write_text("unset BASH_ENV; trap 'sleep 0.2' DEBUG")
+    (job := start(script, PLAIN | {"BASH_ENV": str(slow)})).send_signal(signal.SIGUSR1)
+    assert job.wait(50) == 0
+    assert (tmp_path / "requeued").exists()
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_a_pre_empted_job_lasts_until_it_has_saved(start, tmp_path, script):
     job = start(script, PLAIN)
     for _ in range(2):  # At the start of the grace time, and at its end.
