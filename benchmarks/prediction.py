@@ -12,13 +12,11 @@ from transformers.utils import logging
 from benchmarks import stock
 from benchmarks.own_files import sets
 from benchmarks.turns import in_turns, ratio, summary, table
-from benchmarks.workload import BATCH, DEVICE, Setup, best_seconds
+from benchmarks.workload import BATCH, DEVICE, Setup, best_seconds, trained
 from mvp_lightning import Predictor, from_config
 from mvp_lightning.backbone import onednn
 from mvp_lightning.backbone.int8 import has_int8
 from mvp_lightning.experiments.reports.data_settings import data_options
-from mvp_lightning.runs.fitting import fit
-from mvp_lightning.runs.run_dir import RunDir
 
 BENCHMARKS = {"ag_news": 4000, "sst2": 8000}
 """With their training rows."""
@@ -37,26 +35,18 @@ class Case(NamedTuple):
 
 
 def trained_cases(setup: Setup) -> Iterator[Case]:
-    """A finished run is kept, and a broken one goes on."""
     for name, rows in BENCHMARKS.items():
         settings = {"model.backbone": setup.backbone, "data.train_rows": rows, "data.splits": []}
         split = sets.rows_of(name, data_options(name).splits[0])[:SCORED_ROWS]
-        run_dir = _trained(setup.out / "packs" / name, name, settings | {"data.selection_rows": 2000})
+        run_dir = trained(setup.out / "packs" / name, name, "method/staged", settings | {"data.selection_rows": 2000})
         yield Case(name, run_dir, list(split.text), list(split.label), name)
     for name in sets.NAMES:
         if not ((folder := setup.out / "own_files" / name) / "test.csv").is_file():
             sets.write_set(name, folder)
         files = {"data.train": str(folder / "2000.csv"), "data.validation": str(folder / "dev.csv")}
         columns = {"data.text": "text", "data.label": "label"}
-        run_dir = _trained(setup.out / "packs" / f"custom_{name}", "custom", files | columns)
+        run_dir = trained(setup.out / "packs" / f"custom_{name}", "custom", "method/staged", files | columns)
         yield Case(f"`custom`: {name}", run_dir, *sets.read(folder / "test.csv"), None)
-
-
-def _trained(run_dir: Path, config: str, settings: dict[str, Any]) -> Path:
-    if not RunDir(run_dir).metrics.is_file():
-        place = {"run_dir": str(run_dir), "ckpt_path": "last", "wandb": False, "trainer.enable_progress_bar": False}
-        fit(config, "method/staged", settings | place)
-    return run_dir
 
 
 def packs_of(case: Case) -> dict[str, Predictor]:

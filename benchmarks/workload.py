@@ -19,6 +19,7 @@ from mvp_lightning.data.batching import sorted_batches
 from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.sources import Source, sample_order
 from mvp_lightning.experiments.reports.data_settings import data_options
+from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.settings.options import DataOptions
 
 POOL, BATCH = 4096, 16
@@ -81,6 +82,16 @@ def variations(batches: list[list[Row]], times: int) -> list[list[Row]]:
         return " ".join(shuffle(value.split(), len(value.split()))) if isinstance(value, str) else value
 
     return [[{name: varied(value) for name, value in row.items()} for row in batch] for batch in batches * times]
+
+
+def trained(run_dir: Path, *configs: Any) -> Path:
+    """A finished run is kept, and a broken one goes on."""
+    from mvp_lightning.runs.fitting import fit  # The peers' processes are measured without Lightning.
+
+    if not RunDir(run_dir).metrics.is_file():
+        place = {"run_dir": str(run_dir), "ckpt_path": "last", "wandb": False, "trainer.enable_progress_bar": False}
+        fit(*configs, place)
+    return run_dir
 
 
 def clock() -> float:

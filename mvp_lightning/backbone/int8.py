@@ -12,8 +12,8 @@ from mvp_lightning.backbone.onednn import in_few_sizes
 from mvp_lightning.errors import MVPError
 from mvp_lightning.tokens import Tokens
 
-LARGEST, ZERO = 127, 128
-"""The largest size of a rounded value, and the unsigned byte that stands for a state of 0."""
+LARGEST_WEIGHT, LARGEST_STATE = 127, 255
+"""Weights are rounded to signed bytes, and states to unsigned ones."""
 _PROBE = "On Monday, 3 of the café's owners said: \"Prices didn't rise much, but who knows?\" It was great news."
 
 
@@ -22,10 +22,9 @@ def has_int8(device: torch.device) -> bool:
     return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
 
 
-def require_int8(device: torch.device, backbone: Backbone) -> None:
+def require_int8(device: torch.device) -> None:
     if not has_int8(device):
         raise MVPError(f"int8 needs an x86 CPU with AVX2, which this {device.type} device is not. Leave it out.")
-    linear_layers(backbone)
 
 
 def linear_layers(backbone: Backbone) -> list[nn.Linear]:
@@ -61,6 +60,7 @@ class Int8Linear:
 
     A few features are far larger than the others in every text, and would leave those few of a token's 255 steps. So
     features are centred on a `sample` of inputs, and large ones are scaled down, as in SmoothQuant (Xiao et al. 2023).
+    The steps are divided between the two signs as the sample needs them: after a GELU, nearly all go to one.
     """
 
     def __init__(self, layer: nn.Linear, sample: Tensor) -> None:
@@ -69,7 +69,9 @@ class Int8Linear:
         self._shrink = (sizes / sizes.quantile(0.9).clamp(min=1e-6)).clamp(min=1).rsqrt()
         self._shift = -centre * self._shrink
         self._bias = self._weight @ centre + (0 if layer.bias is None else layer.bias.detach())
-        self._matrix = Int8Matrix(self._weight / self._shrink)
+        scaled = (sample - centre) * self._shrink
+        below = -scaled.amin(1) / (scaled.amax(1) - scaled.amin(1)).clamp(min=1e-30)
+        self._matrix = Int8Matrix(self._weight / self._shrink, float(below.mean()))
 
     def __call__(self, states: Tensor) -> Tensor:
         return _WithGradient.apply(states, self)
@@ -99,12 +101,14 @@ class _WithGradient(torch.autograd.Function):
 class Int8Matrix:
     """With a scale for each output and for each token, so that a row's result does not depend on its batch."""
 
-    def __init__(self, weight: Tensor) -> None:
-        """`weight`, `(outputs, inputs)`, is overwritten.
+    def __init__(self, weight: Tensor, below: float = 0.5) -> None:
+        """`weight`, `(outputs, inputs)`, is overwritten. `below` is the share of a token's steps that lie below 0.
 
         Without VNNI, a CPU adds the products of two neighbouring inputs in 16 bits, so their weights share the range.
         """
-        self._scale = torch.maximum(_sizes(weight), _sizes(weight[:, :-1:2] + weight[:, 1::2]))[:, 0] / LARGEST
+        pairs = weight[:, :-1:2] + weight[:, 1::2]
+        self._scale = torch.maximum(*(_steps(w, LARGEST_WEIGHT, LARGEST_WEIGHT) for w in (weight, pairs)))[:, 0]
+        self._zero = min(max(round(below * LARGEST_STATE), 1), LARGEST_STATE - 1)
         rounded = weight.div_(self._scale[:, None]).round_().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(rounded, None)
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
@@ -112,17 +116,19 @@ class Int8Matrix:
     def times(self, states: Tensor, bias: Tensor) -> Tensor:
         """As `F.linear`. `states` is overwritten."""
         tokens = states.flatten(0, -2)
-        scale = _sizes(tokens) / LARGEST
-        rounded = torch.addcdiv(torch.tensor(ZERO + 0.5), tokens, scale, out=tokens).to(torch.uint8)
+        scale = _steps(tokens, self._zero, LARGEST_STATE - self._zero)
+        # Torch converts a float to an unsigned byte three times faster by way of int16.
+        rounded = tokens.mul_(1 / scale).add_(self._zero + 0.5).to(torch.int16).to(torch.uint8)
         product = in_few_sizes(self._product, rounded)
         return torch.addcmul(bias, product, scale, out=product).unflatten(0, states.shape[:-1])
 
     def _product(self, tokens: Tensor) -> Tensor:
         weight = self._packed, self._scale, self._zeros
         return torch.ops.onednn.qlinear_pointwise(
-            tokens, 1.0, ZERO, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+            tokens, 1.0, self._zero, *weight, None, 1.0, 0, torch.float32, "none", [], ""
         )
 
 
-def _sizes(rows: Tensor) -> Tensor:
-    return torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_(min=1e-30)
+def _steps(rows: Tensor, below: int, above: int) -> Tensor:
+    """For each row, the smallest step of which so many below and above 0 hold all its values."""
+    return torch.maximum(rows.amax(1, keepdim=True) / above, rows.amin(1, keepdim=True) / -below).clamp_(min=1e-30)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from mvp_lightning.backbone import onednn
-from mvp_lightning.backbone.int8 import has_int8, linear_layers, to_int8
+from mvp_lightning.backbone.int8 import linear_layers, require_int8, to_int8
 from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_frozen_weights
 from mvp_lightning.errors import MVPError, first_line
@@ -41,8 +41,10 @@ class Host:
         generates = any(pack.generates for pack in packs.values())
         if generates and (int8 or dialect is not None):
             raise MVPError(f"{'int8' if int8 else 'A dialect pack'} is not for generation. Leave it out.")
-        if int8 and (mixed_precision or not has_int8(self.device)):
-            raise MVPError("int8 needs an x86 CPU with AVX2, and cannot be combined with mixed_precision.")
+        if int8 and mixed_precision:
+            raise MVPError("int8 cannot be combined with mixed_precision. Leave one out.")
+        if int8:
+            require_int8(self.device)
         self.dialect = None if dialect is None else Dialect(dialect)
         if self.dialect and not first.is_own_backbone:
             self.dialect.require_backbone(first.manifest.backbone)

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from mvp_lightning.backbone.int8 import require_int8
+from mvp_lightning.backbone.int8 import linear_layers, require_int8
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
@@ -181,7 +181,8 @@ class MVPModule(LightningModule):
         self.speedups.stop()  # In case an error or an interrupt ended the last fit.
         if stage == "fit":
             if self.options.int8:
-                require_int8(self.trainer.strategy.root_device, self.model.backbone)
+                require_int8(self.trainer.strategy.root_device)
+                linear_layers(self.model.backbone)
             self.model.backbone.train()  # Until training starts, or Lightning warns of modules in eval mode.
         # They never change, and DDP would broadcast them at every step.
         self._ddp_params_and_buffers_to_ignore = list(dict(self.model.backbone.named_buffers("model.backbone")))

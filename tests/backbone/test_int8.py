@@ -25,14 +25,24 @@ def test_a_few_large_features_do_not_swamp_the_others():
     assert error(Int8Linear(layer, no_large_ones)(states), exact) > 0.1
 
 
+def test_states_that_lean_to_one_side_get_the_steps_of_the_other():
+    torch.manual_seed(0)
+    layer, states = nn.Linear(1024, 32).requires_grad_(False), (torch.randn(200, 1024) - 1).relu().square()
+    centre, exact = states.mean(0), layer(states)
+    mirrored = torch.cat([states, 2 * centre - states])
+    assert error(Int8Linear(layer, states)(states), exact) < 0.7 * error(Int8Linear(layer, mirrored)(states), exact)
+
+
 @settings(max_examples=20, deadline=None, derandomize=True)
-@given(tokens=st.integers(0, 70), inputs=st.integers(2, 131), same_sign=st.booleans())
-def test_the_largest_states_and_weights_do_not_overflow(tokens, inputs, same_sign):
+@given(tokens=st.integers(0, 70), inputs=st.integers(2, 131), same_sign=st.booleans(), below=st.floats(0, 1))
+def test_the_largest_states_and_weights_do_not_overflow(tokens, inputs, same_sign, below):
     torch.manual_seed(0)
     weight, states = (
         torch.ones(rows, inputs) if same_sign else torch.randn(rows, inputs).sign() for rows in (9, tokens)
     )
-    found = Int8Matrix(weight.clone()).times(states.clone(), torch.zeros(9))
+    matrix = Int8Matrix(weight.clone(), below)
+    states *= torch.where(states > 0, 255 - matrix._zero, matrix._zero) / 255
+    found = matrix.times(states.clone(), torch.zeros(9))
     torch.testing.assert_close(found, states @ weight.T, rtol=0.01, atol=0.01)
 
 

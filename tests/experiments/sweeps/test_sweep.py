@@ -35,7 +35,6 @@ SIZES |= {
     "transfer": 24,
     "steered_options": 10,
     "fast_lengths": 9,
-    "fast_int8": 6,
 }
 
 
