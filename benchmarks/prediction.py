@@ -18,8 +18,8 @@ from mvp_lightning.backbone import onednn
 from mvp_lightning.backbone.int8 import has_int8
 from mvp_lightning.experiments.reports.data_settings import data_options
 
-BENCHMARKS = {"ag_news": 4000, "sst2": 8000}
-"""With their training rows."""
+BENCHMARKS = {"ag_news": (4000, 1), "sst2": (8000, 3)}
+"""With their training rows, and how many samples of those. SST-2 has few rows to score, so one pack says little."""
 SCORED_ROWS = 2000
 STOCK, FULL_DEPTH, STAGED, INT8 = "Stock transformers", "Fast recipe", "Staged recipe", "Staged recipe, int8"
 CAUTIOUS = "Staged recipe, at 0.01"
@@ -35,11 +35,13 @@ class Case(NamedTuple):
 
 
 def trained_cases(setup: Setup) -> Iterator[Case]:
-    for name, rows in BENCHMARKS.items():
+    for name, (rows, samples) in BENCHMARKS.items():
         settings = {"model.backbone": setup.backbone, "data.train_rows": rows, "data.splits": []}
         split = sets.rows_of(name, data_options(name).splits[0])[:SCORED_ROWS]
-        run_dir = trained(setup.out / "packs" / name, name, "method/staged", settings | {"data.selection_rows": 2000})
-        yield Case(name, run_dir, list(split.text), list(split.label), name)
+        for seed in range(samples):
+            own, sample = f"{name}_{seed}" if seed else name, {"data.selection_rows": 2000, "data.sample_seed": seed}
+            run_dir = trained(setup.out / "packs" / own, name, "method/staged", settings | sample)
+            yield Case(own, run_dir, list(split.text), list(split.label), None if seed else name)
     for name in sets.NAMES:
         if not ((folder := setup.out / "own_files" / name) / "test.csv").is_file():
             sets.write_set(name, folder)
@@ -49,11 +51,13 @@ def trained_cases(setup: Setup) -> Iterator[Case]:
         yield Case(f"`custom`: {name}", run_dir, *sets.read(folder / "test.csv"), None)
 
 
-def packs_of(case: Case) -> dict[str, Predictor]:
+def packs_of(case: Case, setup: Setup) -> dict[str, Predictor]:
     """At full depth, a staged pack is its recipe without stages."""
     packs = {FULL_DEPTH: Predictor.load(case.run_dir, max_disagreement=0), STAGED: Predictor.load(case.run_dir)}
     packs[CAUTIOUS] = Predictor.load(case.run_dir, max_disagreement=0.01)
-    return packs | ({INT8: Predictor.load(case.run_dir, int8=True)} if has_int8(DEVICE) else {})
+    if has_int8(DEVICE) and "int8" not in setup.skip:
+        packs[INT8] = Predictor.load(case.run_dir, int8=True)
+    return packs
 
 
 def scores(case: Case, packs: dict[str, Predictor]) -> dict[str, dict[str, float]]:
@@ -77,7 +81,7 @@ def measure(setup: Setup) -> dict[str, Any]:
 
 
 def _race(case: Case, setup: Setup, scratch: Path) -> dict[str, Any]:
-    packs, texts = packs_of(case), case.texts[: setup.batches * BATCH]
+    packs, texts = packs_of(case, setup), case.texts[: setup.batches * BATCH]
     backbone = packs[STAGED]._pack(None).manifest.backbone.name
     contenders: dict[str, Any] = {STOCK: stock.in_transformers(backbone)}
     if onednn.is_faster(DEVICE):
@@ -110,6 +114,6 @@ def report(results: dict[str, Any], out: Path) -> str:
             rows.append([contender, *speed, *scored])
         header = [name, "Rows a second", "Speed-up", "Mean layers", "Answers that differ, %", "Accuracy"]
         tables.append(table(header, rows))
-    own_files = [case["seconds"] for name, case in cases.items() if name not in BENCHMARKS]
+    own_files = [case["seconds"] for name, case in cases.items() if name.startswith("`custom`")]
     lead = mean(median(seconds[STOCK]) / median(seconds[STAGED]) for seconds in own_files)
     return "\n\n".join([*tables, f"On `custom`, the staged recipe's mean speed-up is {lead:.2f}x."])

@@ -4,6 +4,7 @@ model:
   backbone: sentence-transformers/all-mpnet-base-v2
   auto_fit_head: true
   head_variance: 3
+  name_norm: 5
   auto_pooling: mean
 data:
   # The bare text, at the default length, whatever the task: that is what lets packs share a pass over it.

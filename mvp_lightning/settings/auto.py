@@ -91,7 +91,7 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         per_token, generates = draft.options.task_class.per_token, draft.options.task_class.generates
         for key in () if generates else DataOptions.of_generation:
             draft.fill(f"data.{key}", None)
-        draft.fill("trainer.max_epochs", _epochs(draft))
+        draft.fill("trainer.max_epochs", _epochs(draft, method))
         if not draft.model.get("init_from"):
             draft.fill("model.method.lengths", auto_lengths(per_token, generates))
         draft.fill("model.method.entry", auto_entry(generates))
@@ -169,7 +169,7 @@ def _fits_head(draft: _Draft, method: Method) -> bool | None:
     return bool(is_measured and has_rows and options.task_class.single_label and draft.method.get("read_only")) or None
 
 
-def _epochs(draft: _Draft) -> int:
+def _epochs(draft: _Draft, method: Method) -> int:
     options, epochs = draft.options, draft.settings.get("auto_epochs") or EPOCHS
     if draft.trainer.get("max_epochs") != AUTO or options.train is None:
         return epochs
@@ -178,7 +178,10 @@ def _epochs(draft: _Draft) -> int:
     epochs = 1 if draft.model.get("init_from") else epochs
     rows = len(own_file.training_rows(options)) * (1 - SHARE if options.validation is None and not options.folds else 1)
     steps = math.ceil(max(min(rows, options.train_rows or math.inf), 1) / options.batch_size)
-    return max(min(epochs, MOST_STEPS // steps), math.ceil(LEAST_STEPS / steps))
+    # Beside a fitted head, read-only prompts only learn a few rows by heart.
+    asked = _fits_head(draft, method) if is_open(draft.model["fit_head"]) else draft.model["fit_head"]
+    is_fitted = asked and draft.method.get("read_only") and not options.task_class.per_token
+    return max(min(epochs, MOST_STEPS // steps), 1 if is_fitted else math.ceil(LEAST_STEPS / steps))
 
 
 def _of_file(draft: _Draft) -> list[_Draft]:

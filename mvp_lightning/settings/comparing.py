@@ -25,7 +25,9 @@ _FREE_TO_CHANGE = {
 _MAY_BE_NULL = ("data.template", "data.label_words")
 """For the other settings that stay open until loading, `null` and `auto` are one."""
 _POOLING, _USUAL_POOLING = "model.method.pooling", "model.auto_pooling"
-_LENGTHS, _HEAD_VARIANCE = "model.method.lengths", "model.head_variance"
+_LENGTHS = "model.method.lengths"
+_HEAD_PRIOR = ("model.head_variance", "model.name_norm")
+"""The released `custom` set neither, and the head is fitted before the first step."""
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,8 +64,7 @@ def continued(now: Settings, then: Mapping[str, Any]) -> Settings:
         keys |= is_open & {_POOLING}  # The released `custom` named its pooling outright.
     if _LENGTHS in _noted(now) and (_LENGTHS in was_open or theirs.get(_LENGTHS) == [4, 2]):
         keys.add(_LENGTHS)  # So did the released `method/fast` its lengths.
-    if theirs.get(_HEAD_VARIANCE) is None:
-        keys.add(_HEAD_VARIANCE)  # The released `custom` had none, and the head is fitted before the first step.
+    keys |= {key for key in _HEAD_PRIOR if theirs.get(key) is None}
     kept = _with(now, {key: theirs.get(key) for key in keys})
     notes = {key: value for key, value in then.get(AUTO, {}).items() if key in keys}
     return kept | {AUTO: {key: value for key, value in now.get(AUTO, {}).items() if key not in keys} | notes}

@@ -103,6 +103,8 @@ class ModelOptions:
     """What auto stands for in tasks with one answer a row, in place of that list."""
     head_variance: float | None = None
     """On few rows, how far a fitted head may stray from the labels' names, as scikit-learn's C. Default: 10."""
+    name_norm: float | None = None
+    """The mean norm that a fitted head's rows take from the labels' names. Default: ten times the names' own."""
     auto_pooling: Literal["mean", "cls", "last"] | None = None
     """What auto stands for as the method's pooling, unless the backbone is a sentence encoder that names its own."""
     class_weight: Literal["balanced"] | None = None
@@ -127,6 +129,7 @@ class ModelOptions:
         rates = [self.lr, *(rate for rate in (self.head_lr, self.auto_head_lr) if not is_open(rate))]
         _require(all(float(rate or 0) >= 0 for rate in rates), "--model.lr and --model.head_lr cannot be negative.")
         _require(self.head_variance is None or self.head_variance > 0, "--model.head_variance must be above 0.")
+        _require(self.name_norm is None or self.name_norm >= 0, "--model.name_norm cannot be negative.")
         _require(self.class_weight in ("balanced", None), "--model.class_weight must be balanced or null.")
         Decoding(num_beams=self.num_beams)
         _require(self.weight_decay >= 0, "--model.weight_decay cannot be negative.")

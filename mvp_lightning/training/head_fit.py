@@ -17,6 +17,7 @@ from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.model.method import Branches
 from mvp_lightning.progress import Progress
+from mvp_lightning.settings.options import ModelOptions
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.tokens import Tokens
 
@@ -29,16 +30,15 @@ MOST_VARIANCE, MOST_EVIDENCE = 10.0, 1000.0
 A head that fitted many rows closely would leave the prompts nothing to learn from.
 """
 NAME_WEIGHT = 10.0
-"""The weights' prior mean is this many times the features of each label's name, in a few sentences."""
+"""By default, the weights' prior mean is this many times the features of each label's name, in a few sentences."""
 
 
 def fit_head(
-    model: TaskModel, encoder: Encoder, trainer: Trainer, carried: Sequence[bool] = (), variance: float | None = None
+    model: TaskModel, encoder: Encoder, trainer: Trainer, carried: Sequence[bool], options: ModelOptions
 ) -> None:
     """Fit the head alone to the untrained model's features, on a sample of the training rows.
 
     If some of its rows were `carried` over from a pack, it is drawn towards its present weights.
-    `variance` stands in for `MOST_VARIANCE`.
     """
     examples, size = training_sample(model, trainer), rows_at_once(trainer)
     names = _names(model, encoder)
@@ -51,9 +51,7 @@ def fit_head(
     if model.task.pools_windows and len(branches.summary) > len(examples):
         mean = model.row_mean(examples)
         branches = Branches.single(mean(branches.summary[:, 0]), mean(branches.answer[:, 0]))
-    head = _fitted(
-        model, examples, branches, named, carried, min(variance or MOST_VARIANCE, MOST_EVIDENCE / len(examples))
-    )
+    head = _fitted(model, examples, branches, named, carried, options)
     model.task.head.load_state_dict(trainer.strategy.broadcast(head))  # Ranks must agree to the bit, and GPUs need not.
 
 
@@ -97,12 +95,13 @@ def _fitted(
     branches: Branches,
     named: Branches | None,
     carried: Sequence[bool],
-    variance: float,
+    options: ModelOptions,
 ) -> dict[str, Tensor]:
     task, backbone = model.task, model.backbone
     features, names = task.features(backbone, branches)[:, 0].float(), torch.zeros_like(task.head.weight).float()
     if named:
         names = task.features(backbone, named).float().view(len(names), len(PHRASES), -1).mean(1)
+        names = name_prior(names, features, options.name_norm)
 
     def loss(weight: Tensor, bias: Tensor) -> Tensor:
         arguments = (backbone, branches, features.new_zeros(len(examples), 1), examples)
@@ -111,8 +110,18 @@ def _fitted(
     start = None
     if any(carried):
         is_new = ~task.send(torch.tensor(carried))[:, None]
-        start, names = task.head.weight.detach().float(), (names - names.mean(0)) * is_new
+        start, names = task.head.weight.detach().float(), names * is_new
+    variance = min(options.head_variance or MOST_VARIANCE, MOST_EVIDENCE / len(examples))
     return {name: tensor.cpu() for name, tensor in most_probable_head(features, names, loss, variance, start).items()}
+
+
+def name_prior(names: Tensor, features: Tensor, norm: float | None) -> Tensor:
+    """The head that the names' features suggest, for `features` whose spread is taken as 1.
+
+    Opposites such as "positive" and "negative" lie close together, so without a `norm` they count for less than topics.
+    """
+    apart = names - names.mean(0)
+    return NAME_WEIGHT * apart / _spread(features) if norm is None else norm * apart / _spread(names)
 
 
 def most_probable_head(
@@ -122,13 +131,12 @@ def most_probable_head(
     variance: float,
     start: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """`features` are `(rows, dim)` and `names` `(outputs, dim)`. `loss` gives each row's, from a weight and a bias.
+    """`features` are `(rows, dim)` and `names` `(outputs, dim)`, from `name_prior`. `loss` is each row's, for a head.
 
     `start` is added to the weights' prior mean.
     """
-    centre = features.mean(0)
-    scale = (features - centre).norm(dim=1).mean().clamp(min=1e-6)  # So that the prior suits any backbone.
-    prior = NAME_WEIGHT * (names - names.mean(0)) / scale + (0 if start is None else start * scale)
+    centre, scale = features.mean(0), _spread(features)  # So that the prior suits any backbone.
+    prior = names - names.mean(0) + (0 if start is None else start * scale)
     change, bias = torch.zeros_like(prior, requires_grad=True), torch.zeros_like(prior[:, 0], requires_grad=True)
     optimiser = torch.optim.LBFGS([change, bias], max_iter=60, line_search_fn="strong_wolfe")
 
@@ -144,6 +152,10 @@ def most_probable_head(
 
     optimiser.step(objective)
     return {name: tensor.detach() for name, tensor in head().items()}
+
+
+def _spread(rows: Tensor) -> Tensor:
+    return (rows - rows.mean(0)).norm(dim=1).mean().clamp(min=1e-6)
 
 
 def _sample(labels: Indices) -> Indices:

@@ -200,7 +200,7 @@ class MVPModule(LightningModule):
         self._weigh_classes()
         if self._is_untrained and self.options.fit_head and not self.options.start_from_head:
             for member, carried in zip(self.model.members, self._assembly.carried, strict=True):
-                fit_head(member, self._assembly.encoder, self.trainer, carried, self.options.head_variance)
+                fit_head(member, self._assembly.encoder, self.trainer, carried, self.options)
             self.train()
         if self._is_untrained and self.model.exits:
             fit_exits(self.model, self.model.exits, self.trainer)

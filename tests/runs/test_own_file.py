@@ -15,7 +15,7 @@ from mvp_lightning import MVPError, Predictor, configs
 from mvp_lightning.data.own_file import training_rows
 from mvp_lightning.settings.options import DataOptions
 from mvp_lightning.tasks.calibration import best_temperature
-from mvp_lightning.training.head_fit import most_probable_head
+from mvp_lightning.training.head_fit import most_probable_head, name_prior
 from tests.probes import callback
 from tests.tiny import QUIET, ROWS, TEXTS, largest_gap, results, reviews
 
@@ -211,6 +211,19 @@ def test_names_decide_where_the_rows_cannot():
     rows, names = torch.tensor([[1.0, 0], [-1, 0]]), torch.tensor([[0, 1.0], [0, -1]])
     labels = torch.tensor([0, 1])
     head = most_probable_head(
-        rows, names, lambda *head: F.cross_entropy(F.linear(rows, *head), labels, reduction="none"), 10
+        rows,
+        name_prior(names, rows, None),
+        lambda *head: F.cross_entropy(F.linear(rows, *head), labels, reduction="none"),
+        10,
     )
     assert F.linear(torch.cat([rows, names]), **head).argmax(1).tolist() == [0, 1, 0, 1]
+
+
+def test_with_a_norm_names_that_lie_close_count_as_much_as_others():
+    torch.manual_seed(0)
+    rows, names = torch.randn(9, 6), torch.randn(3, 6)
+    torch.testing.assert_close(
+        prior := name_prior(names, rows, 5), name_prior(7 + names / 10, rows, 5), atol=1e-4, rtol=0
+    )
+    assert prior.norm(dim=1).mean() == pytest.approx(5)
+    assert not name_prior(names[:1], rows, 5).any()
