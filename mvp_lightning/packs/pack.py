@@ -70,9 +70,9 @@ class Pack:
             state = {name: tensor for name, tensor in state.items() if not name.startswith("backbone.")}
         try:
             if manifest.unfamiliar:
-                self.model.familiarity = Familiarity(*map(state.pop, _FAMILIARITY))
+                self.model.familiarity = Familiarity(*(state.pop(name) for name in _FAMILIARITY if name in state))
             self.model.load_trained_state(state)
-        except (RuntimeError, KeyError) as error:
+        except (RuntimeError, KeyError, TypeError) as error:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
         del self.state
 
@@ -95,7 +95,8 @@ def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapp
         if model.method.replaces_backbone:
             state = model.state_dict()
             model.backbone.save_files(draft / OWN_BACKBONE)
-        digest = write_weights(draft, state | dict(zip(_FAMILIARITY, model.familiarity or (), strict=False)))
+        parts = zip(_FAMILIARITY, model.familiarity or (), strict=False)
+        digest = write_weights(draft, state | {name: part for name, part in parts if part is not None})
         fitted = {"thresholds": model.task.thresholds, "precisions": model.precisions}
         manifest = manifest.model_copy(
             update=fitted | {"unfamiliar": bool(model.familiarity), "weights_digest": digest}

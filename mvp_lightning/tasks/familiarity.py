@@ -10,6 +10,7 @@ FLAGGED_SHARE = 0.05
 """Of texts that are like the training rows."""
 GROUP_ROWS = 3
 """A class has many topics, so its own mean would lie as near to a new topic as to one of those."""
+NEIGHBOURS = 8
 LEAST_ROWS, LEAST_ROWS_A_CLASS = 8, 2
 """The mean of a class of one row would be that row's embedding, which a pack must not hold."""
 
@@ -20,7 +21,9 @@ class Familiarity(NamedTuple):
     means: Tensor
     """`(depths, groups, dim)`, each of length 1."""
     least: Tensor
-    """`(depths,)`, the cosine that a familiar text has with some group."""
+    """`(depths,)`, the closeness that a familiar text has."""
+    centre: Tensor | None = None
+    """`(depths, dim)`, the mean of `means`. A pack without it goes by the nearest group alone."""
 
     @classmethod
     def of(cls, embeddings: Tensor, labels: Tensor) -> "Familiarity | None":
@@ -32,16 +35,37 @@ class Familiarity(NamedTuple):
         groups = groups_of(units[-1], labels[kept])
         sums = F.one_hot(groups).T.to(units.dtype) @ units
         means, without_own = F.normalize(sums, dim=-1), F.normalize(sums[:, groups] - units, dim=-1)
-        cosines = units @ means.mT
-        cosines[:, torch.arange(len(groups)), groups] = (units * without_own).sum(-1)
-        rank = max(int(FLAGGED_SHARE * (len(groups) + 1)), 1)
-        return cls(means.half(), cosines.amax(-1).kthvalue(rank, 1).values)
+        centre, rank = means.mean(1), max(int(FLAGGED_SHARE * (len(groups) + 1)), 1)
+        # A row is shown the other groups, and its own without it.
+        shown = torch.cat([~F.one_hot(groups).bool(), torch.eye(len(groups), dtype=torch.bool)], 1)
+        depths = zip(units, torch.cat([means, without_own], 1), centre, strict=True)
+        least = [closeness(*depth, shown).kthvalue(rank).values for depth in depths]
+        return cls(means.half(), torch.stack(least), centre)
 
+    @torch.autocast("cpu", enabled=False)
     def likeness(self, embeddings: Tensor, depths: list[int]) -> Tensor:
-        """For `(batch, dim)`: each row's cosine with the nearest group, less the least that counts as familiar."""
-        used, places = torch.tensor(depths).unique(return_inverse=True)
-        cosines = F.normalize(embeddings.float().cpu(), dim=-1) @ self.means[used].float().mT
-        return (cosines.amax(-1) - self.least[used, None])[places, torch.arange(len(depths))]
+        """For `(batch, dim)`: each row's closeness, less the least that counts as familiar."""
+        units, found = F.normalize(embeddings.float().cpu(), dim=-1), torch.empty(len(depths))
+        for depth in set(depths):
+            rows, centre = torch.tensor(depths) == depth, None if self.centre is None else self.centre[depth]
+            found[rows] = closeness(units[rows], self.means[depth].float(), centre) - self.least[depth]
+        return found
+
+
+def closeness(units: Tensor, means: Tensor, centre: Tensor | None, shown: Tensor | None = None) -> Tensor:
+    """A row's cosine with the nearest mean, plus how much of the row a ridge fit on the nearest means explains.
+
+    The first tells another kind of text. The second, without the `centre` that all rows share, tells another topic.
+    `shown`, `(rows, means)`, says which means count for a row.
+    """
+    shown = torch.ones(1, len(means), dtype=torch.bool) if shown is None else shown
+    nearest = (units @ means.T).masked_fill(~shown, -2).amax(1)
+    if centre is None:
+        return nearest
+    units, means = F.normalize(units - centre, dim=-1), F.normalize(means - centre, dim=-1)
+    cosines, chosen = (units @ means.T).masked_fill(~shown, -2).topk(min(NEIGHBOURS, int(shown[0].sum())))
+    gram = means[chosen] @ means[chosen].mT + torch.eye(chosen.shape[1])
+    return nearest + (cosines * torch.linalg.solve(gram, cosines[..., None])[..., 0]).sum(1).sqrt()
 
 
 def groups_of(units: Tensor, labels: Tensor) -> Tensor:

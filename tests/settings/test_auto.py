@@ -84,8 +84,12 @@ def test_only_auto_changes_and_none_is_left(benchmark, has_head, table):
 
 
 def test_epochs_follow_a_files_size_only_where_they_are_auto(table):
-    assert resolved(f"-c custom --data.train={table}")["trainer.max_epochs"] == 8
-    assert resolved(f"-c custom --data.train={table} --trainer.max_epochs=3")["trainer.max_epochs"] == 3
+    def epochs(flags):
+        return resolved(f"-c custom --data.train={table} {flags}")["trainer.max_epochs"]
+
+    assert epochs("--model.fit_head=false") == epochs("--model.method.read_only=false") == 8
+    assert epochs("--model.fit_head=false --trainer.max_epochs=2") == 2
+    assert epochs("") == 3
 
 
 def test_labels_that_are_named_beside_a_benchmark_are_kept(table):

@@ -10,7 +10,7 @@ from mvp_lightning.data.holdout import folds_of
 from mvp_lightning.packs.picking import spread_out
 from mvp_lightning.runs.learning_curve import PENALTY, learning_curve, left_out_outputs
 from mvp_lightning.tasks.classification import Classification
-from mvp_lightning.tasks.familiarity import Familiarity, groups_of
+from mvp_lightning.tasks.familiarity import Familiarity, closeness, groups_of
 from mvp_lightning.tasks.intervals import interval, share_interval
 from mvp_lightning.tasks.multi_label import MultiLabel
 from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps
@@ -111,6 +111,13 @@ def test_a_new_topic_between_those_of_one_class_is_flagged():
     topics, noise = torch.eye(24)[:8], torch.randn(400, 24, generator=torch.Generator().manual_seed(0)) / 20
     familiarity = Familiarity.of((topics.repeat(50, 1) + noise)[:, None], torch.zeros(400, dtype=torch.long))
     assert familiarity.likeness(topics.mean(0, keepdim=True), [0]) < 0 < familiarity.likeness(topics, [0] * 8).min()
+
+
+def test_of_two_texts_as_near_to_a_group_the_one_that_other_groups_explain_is_closer():
+    means, centre = torch.eye(6)[:3], torch.zeros(6)
+    texts = torch.tensor([[0.8, 0.6, 0, 0, 0, 0], [0.8, 0, 0, 0.6, 0, 0]])
+    assert closeness(texts, means, centre).tolist() == pytest.approx([0.8 + 0.5**0.5, 0.8 + 0.32**0.5])
+    assert closeness(texts, means, None).tolist() == pytest.approx([0.8, 0.8])
 
 
 @given(st.lists(st.integers(2, 11), min_size=2, max_size=5), st.sampled_from([1, 8]))
