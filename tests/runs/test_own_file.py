@@ -71,11 +71,12 @@ def test_the_mistakes_are_those_of_the_pack_and_stay_text(own, tmp_path):
     assert results(run)["train"]["rows"] == 160
 
 
-def test_a_small_file_gets_more_epochs_and_keeps_its_rare_class(own, caplog):
+@pytest.mark.parametrize(("flags", "steps"), [([], 3), (["--model.fit_head=false"], 40)])
+def test_a_small_file_keeps_its_rare_class_and_gets_more_epochs_unless_its_head_is_fitted(own, caplog, flags, steps):
     rows = table(16)
     rows.loc[16] = [16, "the story is quite the story", "other"]
-    run, _ = own(rows, "--data.label=Mood")
-    assert results(run)["train"]["steps"] > 10
+    run, _ = own(rows, "--data.label=Mood", *flags)
+    assert results(run)["train"]["steps"] == steps
     assert list(Predictor.load(run).predict(["a"])[0]["scores"]) == ["bad", "Good", "other"]
     assert "not scored: 'other'" in caplog.text
 

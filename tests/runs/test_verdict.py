@@ -203,9 +203,9 @@ def test_a_text_unlike_every_class_is_unfamiliar(own, recipe, mvp, tmp_path):
     assert (strange["unfamiliar"], blank["unfamiliar"]) == (True, None)
     assert sum(row["unfamiliar"] for row in usual) <= 12
     assert recipe == "custom" or min(row["layers"] for row in usual) < 4
-    pd.DataFrame({"text": [STRANGE, "the film was great lovely great"]}).to_csv(file := tmp_path / "a.csv", index=False)
+    pd.DataFrame({"text": [STRANGE, *table(100, seed=1).text]}).to_csv(file := tmp_path / "a.csv", index=False)
     mvp("predict", "--pack", run, "--input", file, "--output", tmp_path / "b.parquet")
-    assert list(pd.read_parquet(tmp_path / "b.parquet").unfamiliar) == [True, False]
+    assert list(pd.read_parquet(tmp_path / "b.parquet").unfamiliar) == [row["unfamiliar"] for row in (strange, *usual)]
 
 
 def test_balanced_classes_raise_a_rare_one(own):
