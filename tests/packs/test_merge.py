@@ -23,7 +23,7 @@ NAMES = ["awful", "great", "plot", "cast", "story", "film"]
 def parties(backbone_dir, tmp_path_factory):
     runs = [tmp_path_factory.mktemp("party") for _ in SETS]
     for seed, (names, run) in enumerate(zip(SETS, runs, strict=True)):
-        # A random backbone makes little of labels' names, so they get no weight of their own.
+        # A random backbone makes little of labels' names, so their prior is not scaled up.
         settings = QUIET | {"trainer.max_epochs": 1, "seed_everything": seed, "model.name_norm": None}
         mvp_lightning.fit(pd.DataFrame(topics(names, 48, seed)), backbone=backbone_dir, run_dir=run, settings=settings)
     return runs
