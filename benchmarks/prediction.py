@@ -22,7 +22,7 @@ BENCHMARKS = {"ag_news": (4000, 1), "sst2": (8000, 3)}
 """With their training rows, and how many samples of those. SST-2 has few rows to score, so one pack says little."""
 SCORED_ROWS = 2000
 STOCK, FULL_DEPTH, STAGED, INT8 = "Stock transformers", "Fast recipe", "Staged recipe", "Staged recipe, int8"
-CAUTIOUS = "Staged recipe, at 0.01"
+BOLDER = "Staged recipe, at 0.02"
 UNTRAINED = {"Steered recipe": "steered", "The paper's recipe": "mvp"}
 
 
@@ -54,7 +54,7 @@ def trained_cases(setup: Setup) -> Iterator[Case]:
 def packs_of(case: Case, setup: Setup) -> dict[str, Predictor]:
     """At full depth, a staged pack is its recipe without stages."""
     packs = {FULL_DEPTH: Predictor.load(case.run_dir, max_disagreement=0), STAGED: Predictor.load(case.run_dir)}
-    packs[CAUTIOUS] = Predictor.load(case.run_dir, max_disagreement=0.01)
+    packs[BOLDER] = Predictor.load(case.run_dir, max_disagreement=0.02)
     if has_int8(DEVICE) and "int8" not in setup.skip:
         packs[INT8] = Predictor.load(case.run_dir, int8=True)
     return packs

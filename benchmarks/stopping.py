@@ -1,12 +1,13 @@
 """The forms that the staged recipe was chosen from: `python -m benchmarks.stopping ag_news sst2`.
 
-Exits have a prompt or only a head, and rows stop by a threshold or by a learned gate. All rows are from the training
-split. The deepest answer always comes from a prompt through the upper half of the layers.
+Exits have a prompt or only a head, heads learn the labels or the deepest scores, and rows stop by a threshold or by a
+learned gate. All rows are from the training split. The deepest answer always comes from a prompt through the upper
+half of the layers.
 """
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,12 @@ from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.tasks.exits import MAX_DISAGREEMENT, upper_bound
 from mvp_lightning.tasks.task_model import sequences_of
-from mvp_lightning.training.exit_fit import standard_head
+from mvp_lightning.training.exit_fit import VARIANCE, standard_head
 from mvp_lightning.training.text_cache import TextCache
 
 TRAINED, CALIBRATING, SCORED, DRAWS = 2000, 1000, 1000, 10
 EPOCHS, BATCH = 2, 16
+VARIANCE_FOR_LABELS = 5.0
 Rule = Callable[[Tensor, Tensor], Tensor]
 """From each row's log-probabilities at each depth, and which rows calibrate, to how safe each row is at each exit."""
 
@@ -66,19 +68,21 @@ class Trial:
         batches = sorted_batches(self.lengths[:rows], 4 * BATCH)
         return torch.cat(list(map(features, batches)))[np.concatenate(batches).argsort()]
 
-    def head(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def head(self, features: Tensor, scores: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Fitted to these scores, or else to the labels."""
+        targets, variance = (self.labels, VARIANCE_FOR_LABELS) if scores is None else (scores, VARIANCE)
+
         def loss(logits: Tensor) -> Tensor:
-            return F.cross_entropy(logits, self.labels[:TRAINED], reduction="none")
+            return F.cross_entropy(logits, targets[:TRAINED], reduction="none")
 
-        return standard_head(features[:TRAINED], int(self.labels.max()) + 1, loss)
+        return standard_head(features[:TRAINED], int(self.labels.max()) + 1, loss, variance)
 
-    def logits(self, features: Tensor) -> Tensor:
-        """For the held-out rows."""
-        centre, weight, bias = self.head(features)
-        return F.linear(features[TRAINED:] - centre, weight, bias)
+    def logits(self, features: Tensor, scores: Tensor | None = None) -> Tensor:
+        centre, weight, bias = self.head(features, scores)
+        return F.linear(features - centre, weight, bias)
 
-    def prompted_logits(self, layers: range) -> Tensor:
-        """The head is fitted before the prompt trains, and again after it."""
+    def prompted(self, layers: range) -> Tensor:
+        """Each row's features, with a prompt that was trained beside a fitted head."""
         (bank := PromptBank([1], self.backbone, layers, True, "mask")).initialise(self.backbone)
         centre, weight, bias = self.head(self.of_all(lambda chosen: self.with_prompt(bank, chosen), TRAINED))
         steps = [rows for epoch in range(EPOCHS) for rows in shuffled_batches(self.lengths[:TRAINED], BATCH, 0, epoch)]
@@ -91,7 +95,7 @@ class Trial:
             torch.nn.utils.clip_grad_norm_(bank.parameters(), 1)
             optimiser.step()
             schedule.step()
-        return self.logits(self.of_all(lambda chosen: self.with_prompt(bank, chosen)))
+        return self.of_all(lambda chosen: self.with_prompt(bank, chosen))
 
 
 def threshold(depths: Tensor, calibrating: Tensor) -> Tensor:
@@ -134,15 +138,17 @@ def compare(benchmark: str, backbone: str) -> Iterator[list[Any]]:
     torch.manual_seed(0)
     trial = Trial(benchmark, backbone)
     depth, labels = trial.backbone.depth, trial.labels[TRAINED:]
-    heads = list(map(trial.logits, trial.of_all(lambda chosen: trial.encoded(chosen).exits).unbind(1)))
-    prompts = [trial.prompted_logits(range(*ends)) for ends in pairwise([0, *trial.exits])]
-    deepest = trial.prompted_logits(range(trial.exits[len(trial.exits) // 2], depth))
-    for name, exits in {"heads": heads, "prompts": prompts}.items():
-        logits = torch.stack([*exits, deepest], 1)
+    forms = {
+        "heads": trial.of_all(lambda chosen: trial.encoded(chosen).exits).unbind(1),
+        "prompts": [trial.prompted(range(*ends)) for ends in pairwise([0, *trial.exits])],
+    }
+    deepest = trial.logits(trial.prompted(range(trial.exits[len(trial.exits) // 2], depth)))
+    for (name, exits), (taught, scores) in product(forms.items(), [("scores", deepest.softmax(-1)), ("labels", None)]):
+        logits = torch.stack([*(trial.logits(own, scores) for own in exits), deepest], 1)[TRAINED:]
         alone = ", ".join(f"{100 * share:.1f}" for share in (logits.argmax(-1) == labels[:, None]).float().mean(0))
         for rule in (threshold, learned_gate):
             draws = [outcome(logits, labels, [*trial.exits, depth], rule, seed) for seed in range(DRAWS)]
-            yield [benchmark, name, rule.__name__, *np.mean(draws, 0), alone]
+            yield [benchmark, name, taught, rule.__name__, *np.mean(draws, 0), alone]
 
 
 def main() -> None:
@@ -150,7 +156,7 @@ def main() -> None:
     parser.add_argument("benchmarks", nargs="+")
     parser.add_argument("--backbone", default="FacebookAI/roberta-base")
     args = parser.parse_args()
-    header = ["", "Exits", "Rule", "Mean layers", "Answers that differ, %", "Accuracy", "Each depth alone"]
+    header = ["", "Exits", "Fitted to", "Rule", "Mean layers", "Differ, %", "Accuracy", "Each depth alone"]
     for benchmark in args.benchmarks:
         print(tabulate(compare(benchmark, args.backbone), header, "pipe", floatfmt=".2f"), flush=True)
 

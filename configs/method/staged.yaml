@@ -3,4 +3,4 @@ extends: method/fast
 model:
   method:
     exits: [0.17, 0.34, 0.5, 0.67, 0.84]
-    max_disagreement: 0.02
+    max_disagreement: 0.01

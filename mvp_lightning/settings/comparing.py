@@ -20,6 +20,7 @@ _TRAINING = ("seed_everything", "model.", "data.", "optimizer", "lr_scheduler")
 _FREE_TO_CHANGE = {
     *("model.backbone", "model.quick_scores", "data.folder", "data.train", "data.validation", "data.validation_sheet"),
     *("data.hub", "data.dialect_hub", "data.micro_batch_size", "data.eval_rows", "data.splits", "model.num_beams"),
+    "model.method.max_disagreement",
 }
 """On resuming. The backbone and the data may move, since their digests are checked."""
 _MAY_BE_NULL = ("data.template", "data.label_words")

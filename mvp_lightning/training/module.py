@@ -27,7 +27,7 @@ from mvp_lightning.tasks.task_model import Output, TaskModel
 from mvp_lightning.training import checkpoints
 from mvp_lightning.training.assembly import Assembly, seed_from_environment, seeded
 from mvp_lightning.training.curves import Curves
-from mvp_lightning.training.exit_fit import calibrate_exits, fit_exits
+from mvp_lightning.training.exit_fit import fit_exits
 from mvp_lightning.training.head_fit import fit_head
 from mvp_lightning.training.hyperparameters import require_known, set_hyperparameters
 from mvp_lightning.training.loaders import Batch
@@ -202,8 +202,6 @@ class MVPModule(LightningModule):
             for member, carried in zip(self.model.members, self._assembly.carried, strict=True):
                 fit_head(member, self._assembly.encoder, self.trainer, carried, self.options)
             self.train()
-        if self._is_untrained and self.model.exits:
-            fit_exits(self.model, self.model.exits, self.trainer)
         self._is_untrained, self._calibrated_at = False, -1
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -263,7 +261,7 @@ class MVPModule(LightningModule):
     def _calibrate(self) -> None:
         """Wherever weights may be kept, so that a checkpoint's exits agree with its prompts."""
         if self.model.exits and self._calibrated_at != self.global_step:
-            calibrate_exits(self.model, self.model.exits, self.trainer)
+            fit_exits(self.model, self.model.exits, self.trainer)
             self._calibrated_at = self.global_step
 
     def _reported_precision(self) -> AbstractContextManager[Any]:

@@ -4,13 +4,16 @@ import math
 import random
 
 import lightning as L
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from lightning.pytorch.callbacks import LambdaCallback
 
 from mvp_lightning import MVP, MVPError, MVPModule, Predictor, from_config
 from mvp_lightning.tasks.exits import THRESHOLDS, Exits, confidence, first_sure
+from tests.probes import callback
 from tests.tiny import FILLER, MOODS, largest_gap, reviews
 
 LEARNING = ["--data.train_rows=120", "--data.selection_rows=60", "--trainer.max_epochs=2", "--data.label_words=null"]
@@ -83,6 +86,34 @@ def test_with_no_disagreement_it_is_the_fast_recipe(staged, fit):
     found = Predictor.load(staged, max_disagreement=0).predict(TEXTS)
     assert {row.pop("layers") for row in found} == {4}
     assert largest_gap(found, Predictor.load(fit("sst2", "method/fast", *LEARNING)).predict(TEXTS)) < 1e-4
+
+
+def test_exits_learn_the_answers_at_full_depth_even_where_those_are_wrong(backbone_dir, data_dir):
+    settings = {"model.backbone": str(backbone_dir), "data.train_rows": 120, "data.selection_rows": 40}
+    settings |= {"data.label_words": None, "model.fit_head": True, "model.lr": 0, "model.head_lr": 0}
+    module, data, _ = from_config("sst2", "method/staged", settings)
+
+    def swap_the_classes(*_):
+        module.model.task.head.load_state_dict(
+            {key: -each for key, each in module.model.task.head.state_dict().items()}
+        )
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    L.Trainer(max_steps=1, callbacks=[LambdaCallback(on_train_batch_start=swap_the_classes)], **quiet).fit(module, data)
+    model, rows = module.model.eval(), data.selection.take(np.arange(40))
+    output = model(rows)
+    last_exit = model.exits.every_output(model.task, output.branches.exits)[:, -1].argmax(-1)
+    assert (last_exit == output.mixed.argmax(-1)).float().mean() > 0.8
+    assert (last_exit == model.task.targets(rows)).float().mean() < 0.3
+
+
+def test_a_run_goes_on_with_another_share(fit, tmp_path):
+    words = ["sst2", "method/staged", "--checkpoint_steps=1", "--ckpt_path=last"]
+    with pytest.raises(RuntimeError, match="crash"):
+        fit(*words, "--model.method.max_disagreement=0.02", callback("Crash", step=2), run_dir=tmp_path)
+    fit(*words, run_dir=tmp_path)
+    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] > 0
+    assert Predictor.load(tmp_path)._pack(None).method.max_disagreement == 0.01
 
 
 def test_the_commands_take_the_setting_and_write_the_layers(staged, mvp, data_dir, tmp_path):
