@@ -36,9 +36,10 @@ class Familiarity(NamedTuple):
         sums = F.one_hot(groups).T.to(units.dtype) @ units
         means, without_own = F.normalize(sums, dim=-1), F.normalize(sums[:, groups] - units, dim=-1)
         centre, rank = means.mean(1), max(int(FLAGGED_SHARE * (len(groups) + 1)), 1)
-        # A row is shown the other groups, and its own without it.
+        # A row is shown the other groups, its own without it, and the centre of those.
+        centres = centre[:, None] + (without_own - means[:, groups]) / means.shape[1]
         shown = torch.cat([~F.one_hot(groups).bool(), torch.eye(len(groups), dtype=torch.bool)], 1)
-        depths = zip(units, torch.cat([means, without_own], 1), centre, strict=True)
+        depths = zip(units, torch.cat([means, without_own], 1), centres, strict=True)
         least = [closeness(*depth, shown).kthvalue(rank).values for depth in depths]
         return cls(means.half(), torch.stack(least), centre)
 
@@ -56,16 +57,19 @@ def closeness(units: Tensor, means: Tensor, centre: Tensor | None, shown: Tensor
     """A row's cosine with the nearest mean, plus how much of the row a ridge fit on the nearest means explains.
 
     The first tells another kind of text. The second, without the `centre` that all rows share, tells another topic.
-    `shown`, `(rows, means)`, says which means count for a row.
+    There is one centre, or one for each row. `shown`, `(rows, means)`, says which means count for a row.
     """
     shown = torch.ones(1, len(means), dtype=torch.bool) if shown is None else shown
     nearest = (units @ means.T).masked_fill(~shown, -2).amax(1)
     if centre is None:
         return nearest
-    units, means = F.normalize(units - centre, dim=-1), F.normalize(means - centre, dim=-1)
-    cosines, chosen = (units @ means.T).masked_fill(~shown, -2).topk(min(NEIGHBOURS, int(shown[0].sum())))
-    gram = means[chosen] @ means[chosen].mT + torch.eye(chosen.shape[1])
-    return nearest + (cosines * torch.linalg.solve(gram, cosines[..., None])[..., 0]).sum(1).sqrt()
+    units, centres = F.normalize(units - centre, dim=-1), torch.atleast_2d(centre)
+    along = units @ means.T - (units * centres).sum(1, keepdim=True)
+    every_cosine = (along / torch.cdist(centres, means).clamp(min=1e-6)).masked_fill(~shown, -torch.inf)
+    chosen = every_cosine.topk(min(NEIGHBOURS, int(shown[0].sum()))).indices
+    near = F.normalize(means[chosen] - centres[:, None], dim=-1)
+    cosines, gram = near @ units[..., None], near @ near.mT + torch.eye(chosen.shape[1])
+    return nearest + (cosines * torch.linalg.solve(gram, cosines)).sum((1, 2)).sqrt()
 
 
 def groups_of(units: Tensor, labels: Tensor) -> Tensor:

@@ -107,6 +107,15 @@ def test_one_familiar_text_in_twenty_is_flagged_and_most_others():
     assert flagged[theirs >= 4].mean() > 0.99
 
 
+def test_few_rows_do_not_make_ordinary_texts_unfamiliar():
+    shares = []
+    for seed in range(10):
+        embeddings, labels = clusters(216, 2, 0.1, dim=768, seed=seed)
+        familiarity = Familiarity.of(embeddings[:16, None], labels[:16])
+        shares.append((familiarity.likeness(embeddings[16:], [0] * 200) < 0).float().mean())
+    assert 0.01 < torch.stack(shares).mean() < 0.12
+
+
 def test_a_new_topic_between_those_of_one_class_is_flagged():
     topics, noise = torch.eye(24)[:8], torch.randn(400, 24, generator=torch.Generator().manual_seed(0)) / 20
     familiarity = Familiarity.of((topics.repeat(50, 1) + noise)[:, None], torch.zeros(400, dtype=torch.long))
