@@ -15,7 +15,7 @@
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
 # srun would answer SIGTERM by killing the ranks, so scancel signals them.
-save() { trap '' TERM; ranks=$!; scancel --signal=TERM "$job" & wait $ranks; }
+save() { trap '' TERM USR1; ranks=$!; scancel --signal=TERM "$job" & wait $ranks; }
 # Five minutes before the time limit.
 trap 'save; scontrol requeue "$job"; exit 0' USR1
 # On pre-emption SLURM requeues the job itself, but kills what is left as soon as this script ends.

@@ -13,7 +13,7 @@
 # In an array, SLURM_JOB_ID may stand for all the elements.
 job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
-save() { trap '' TERM; kill -TERM $!; wait $!; }
+save() { trap '' TERM USR1; kill -TERM $!; wait $!; }
 # Five minutes before the time limit.
 trap 'save; scontrol requeue "$job"; exit 0' USR1
 # On pre-emption SLURM requeues the job itself, but kills what is left as soon as this script ends.

@@ -69,6 +69,16 @@ def test_a_pre_empted_job_lasts_until_it_has_saved(start, tmp_path, script):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("first", [signal.SIGTERM, signal.SIGUSR1])
+def test_the_time_limit_does_not_cut_a_save_short(start, tmp_path, script, first):
+    (job := start(script, PLAIN)).send_signal(first)
+    time.sleep(0.1)
+    job.send_signal(signal.SIGUSR1)
+    job.wait(50)
+    assert (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_a_job_ends_with_the_code_of_its_command(start, tmp_path, script):
     (tmp_path / "mvp").write_text("#!/bin/bash\nexit 3\n")
     assert start(script, PLAIN).wait(50) == 3
