@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -44,6 +48,13 @@ def test_the_largest_states_and_weights_do_not_overflow(tokens, inputs, same_sig
     states *= torch.where(states > 0, 255 - matrix._zero, matrix._zero) / 255
     found = matrix.times(states.clone(), torch.zeros(9))
     torch.testing.assert_close(found, states @ weight.T, rtol=0.01, atol=0.01)
+
+
+def test_nor_do_they_without_vnni():
+    """Only there are products summed in 16 bits, and oneDNN reads its limit once a process."""
+    script = f"from {__name__} import *; {test_the_largest_states_and_weights_do_not_overflow.__name__}()"
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
 
 
 def test_the_gradient_is_close_and_the_states_are_not_overwritten():
