@@ -6,7 +6,7 @@ from typing import Any
 from mvp_lightning import configs
 from mvp_lightning.data.own_file import savable
 from mvp_lightning.settings.options import AUTO, DataOptions, Settings
-from mvp_lightning.settings.released import AS_RELEASED, MOVED, upgraded
+from mvp_lightning.settings.released import AS_RELEASED, CHANGED_IN_RECIPES, MOVED, upgraded
 
 _PLACEMENT = (
     *("checkpoint_steps", "cache.", "wandb", "run_dir", "ckpt_path", f"{AUTO}."),
@@ -20,15 +20,12 @@ _TRAINING = ("seed_everything", "model.", "data.", "optimizer", "lr_scheduler")
 _FREE_TO_CHANGE = {
     *("model.backbone", "model.quick_scores", "data.folder", "data.train", "data.validation", "data.validation_sheet"),
     *("data.hub", "data.dialect_hub", "data.micro_batch_size", "data.eval_rows", "data.splits", "model.num_beams"),
-    "model.method.max_disagreement",
 }
 """On resuming. The backbone and the data may move, since their digests are checked."""
 _MAY_BE_NULL = ("data.template", "data.label_words")
 """For the other settings that stay open until loading, `null` and `auto` are one."""
 _POOLING, _USUAL_POOLING = "model.method.pooling", "model.auto_pooling"
-_LENGTHS = "model.method.lengths"
-_HEAD_PRIOR = ("model.head_variance", "model.name_norm")
-"""The released `custom` set neither, and the head is fitted before the first step."""
+_LENGTHS, _EPOCHS = "model.method.lengths", "trainer.max_epochs"
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,7 +62,9 @@ def continued(now: Settings, then: Mapping[str, Any]) -> Settings:
         keys |= is_open & {_POOLING}  # The released `custom` named its pooling outright.
     if _LENGTHS in _noted(now) and (_LENGTHS in was_open or theirs.get(_LENGTHS) == [4, 2]):
         keys.add(_LENGTHS)  # So did the released `method/fast` its lengths.
-    keys |= {key for key in _HEAD_PRIOR if theirs.get(key) is None}
+    if ours.get("data.train") and _EPOCHS in _noted(now) & _noted(then) and theirs[_EPOCHS] > ours[_EPOCHS]:
+        keys.add(_EPOCHS)  # A small file had more. Raising --auto_epochs still lengthens a run.
+    keys |= {key for key, change in CHANGED_IN_RECIPES.items() if (theirs.get(key), ours.get(key)) == change}
     kept = _with(now, {key: theirs.get(key) for key in keys})
     notes = {key: value for key, value in then.get(AUTO, {}).items() if key in keys}
     return kept | {AUTO: {key: value for key, value in now.get(AUTO, {}).items() if key not in keys} | notes}

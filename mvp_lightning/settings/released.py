@@ -9,6 +9,12 @@ from mvp_lightning.settings.options import AUTO, DataOptions, ModelOptions
 _SAVED = {"seed_everything", "checkpoint_steps", "protocol", "tuning", "model", "data", "cache", "trainer"}
 AS_RELEASED = {"data.batching": "by_length"}
 """What earlier releases always did, where there is now a setting."""
+CHANGED_IN_RECIPES = {
+    "model.head_variance": (None, 3),
+    "model.name_norm": (None, 5),
+    "model.method.max_disagreement": (0.02, 0.01),
+}
+"""From what and to what, in `custom` and `method/staged`. The same command must still continue an earlier run."""
 MOVED = {"leondz/wnut_17": "flaitenberger/wnut_17"}
 """Data sets that were scripts, which `datasets` no longer loads."""
 

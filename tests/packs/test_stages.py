@@ -107,13 +107,14 @@ def test_exits_learn_the_answers_at_full_depth_even_where_those_are_wrong(backbo
     assert (last_exit == model.task.targets(rows)).float().mean() < 0.3
 
 
-def test_a_run_goes_on_with_another_share(fit, tmp_path):
+def test_a_run_with_the_released_share_keeps_it_when_it_goes_on(fit, tmp_path):
     words = ["sst2", "method/staged", "--checkpoint_steps=1", "--ckpt_path=last"]
     with pytest.raises(RuntimeError, match="crash"):
         fit(*words, "--model.method.max_disagreement=0.02", callback("Crash", step=2), run_dir=tmp_path)
-    fit(*words, run_dir=tmp_path)
+    for _ in range(2):  # The second time, it has finished.
+        fit(*words, run_dir=tmp_path)
     assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] > 0
-    assert Predictor.load(tmp_path)._pack(None).method.max_disagreement == 0.01
+    assert Predictor.load(tmp_path)._pack(None).method.max_disagreement == 0.02
 
 
 def test_the_commands_take_the_setting_and_write_the_layers(staged, mvp, data_dir, tmp_path):

@@ -130,3 +130,15 @@ def test_a_run_of_the_released_fast_recipe_goes_on_with_its_lengths():
     assert changes(released, now) == []
     assert continued(now, released)["model"]["method"]["lengths"] == [4, 2]
     assert changes(planned("--model.method.lengths=[3]"), now) == ["model.method.lengths is [3], not [1, 1]"]
+
+
+def test_a_run_of_the_released_custom_goes_on_with_its_epochs_and_its_head(table):
+    def planned(*flags):
+        return resolve(parse(Stack("custom", flags=[f"--data.train={table}", *flags])))[0]
+
+    released = planned("--model.head_variance=null", "--model.name_norm=null")
+    released["trainer"]["max_epochs"] = released["auto"]["trainer.max_epochs"] = 14
+    assert changes(released, planned(), in_training_only=False) == []
+    for flags, epochs in [((), 14), (["--auto_epochs=15"], 15), (["--trainer.max_epochs=5"], 5)]:
+        assert continued(planned(*flags), released)["trainer"]["max_epochs"] == epochs
+    assert changes(released, planned("--model.name_norm=9")) == ["model.name_norm is None, not 9.0"]
