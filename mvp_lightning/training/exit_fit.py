@@ -23,13 +23,11 @@ VARIANCE = 15.0
 
 
 def fit_exits(model: TaskModel, exits: Exits, trainer: Trainer) -> None:
-    """To the present weights. Without held-out rows no row may stop, so nothing is fitted.
+    """To the present weights. Without held-out rows they are not calibrated, so no row stops.
 
     The heads learn the scores at full depth. Fitted to the labels, they would make other mistakes than it does, and
     each would count as a changed answer.
     """
-    if not (held_out := _held_out(trainer)):
-        return
     task = model.task
     features, deepest = _read(model, training_sample(model, trainer), trainer, "Fitting the exits")
 
@@ -38,7 +36,8 @@ def fit_exits(model: TaskModel, exits: Exits, trainer: Trainer) -> None:
 
     for at, own in enumerate(features.unbind(1)):
         exits.centre[at], exits.weight[at], exits.bias[at] = standard_head(own, task.width(), loss)
-    _calibrate(exits, task, *_read(model, held_out, trainer, "Calibrating the exits"), task.targets(held_out))
+    if held_out := _held_out(trainer):
+        _calibrate(exits, task, *_read(model, held_out, trainer, "Calibrating the exits"), task.targets(held_out))
     # Ranks must agree to the bit, and GPUs need not.
     exits.load_state_dict(trainer.strategy.broadcast({name: value.cpu() for name, value in exits.state_dict().items()}))
 

@@ -11,7 +11,7 @@ from torch.func import functional_call
 
 from mvp_lightning.data.batching import Indices
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.names import PHRASES, are_words, phrases
+from mvp_lightning.data.names import PHRASES, are_words, differ_in_words, phrases
 from mvp_lightning.data.sources import sample_order
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows
@@ -71,9 +71,9 @@ def longest_first(rows: Rows, chosen: Indices) -> list[Example]:
 
 
 def _names(model: TaskModel, encoder: Encoder) -> list[Tokens]:
-    """None where labels are numbers or letters, or describe a pair."""
+    """None where labels are, or differ only in, numbers or letters, or describe a pair."""
     labels = model.task.labels
-    if not (model.task.has_labels and are_words(labels) and len(encoder.slots) == 1):
+    if not (model.task.has_labels and are_words(labels) and differ_in_words(labels) and len(encoder.slots) == 1):
         return []
     return encoder([(row["text"],) for row in phrases(labels)])[0]
 

@@ -220,6 +220,25 @@ def test_names_decide_where_the_rows_cannot():
     assert F.linear(torch.cat([rows, names]), **head).argmax(1).tolist() == [0, 1, 0, 1]
 
 
+def test_names_that_differ_only_in_a_number_or_a_letter_count_for_nothing(own):
+    def scores(*names):
+        run, _ = own(table(16).replace({"Mood": dict(zip(["bad", "Good"], names, strict=True))}), ONE_STEP)
+        return [row["scores"][names[0]] for row in Predictor.load(run).predict(list(table(5).Review))]
+
+    unnamed = pytest.approx(scores("a", "b"), abs=1e-5)
+    assert scores("LABEL_0", "LABEL_1") == unnamed
+    assert scores("classA", "classB") == unnamed
+    assert scores("awful", "great") != unnamed
+
+
+def test_exits_are_fitted_without_held_out_rows_but_stop_none(own, tmp_path):
+    table(40).to_csv(path := tmp_path / "rows.csv", index=False)
+    run, _ = own(path, "--config=method/staged", f"--data.validation={path}", ONE_STEP)
+    predictor = Predictor.load(run, max_disagreement=0.3)
+    assert predictor._pack(None).model.exits.weight.flatten(1).any(1).all()
+    assert {row["layers"] for row in predictor.predict(list(table().Review))} == {4}
+
+
 def test_with_a_norm_names_that_lie_close_count_as_much_as_others():
     torch.manual_seed(0)
     rows, names = torch.randn(9, 6), torch.randn(3, 6)
