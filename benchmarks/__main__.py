@@ -28,7 +28,7 @@ def main() -> None:
     args = parser.parse_args()
     setup = Setup(args.backbone, args.batches, args.turns, args.out, args.skip)
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft", "lightning"))
-    for name in args.only:
+    for name in filter(args.only.__contains__, PARTS):  # Training first: a process inherits its parent's peak memory.
         part = import_module(PARTS[name])
         results = {"backbone": args.backbone, "device": device_name(DEVICE)} | part.measure(setup)
         atomic.write_json(args.out / f"{name}.json", results)
