@@ -6,6 +6,7 @@ It is the only step of a layer in which tokens meet, so it alone knows where row
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -107,17 +108,19 @@ class Attention:
         return self._last_mask[2]
 
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        """No padding, so not even rounding depends on the other rows."""
+        """No padding, so not even rounding depends on the other rows. Neighbours of one length share a call."""
         lengths, bias = self.rows.lengths.tolist(), scoring.bias
         places = torch.arange(max(lengths))
         added = bias((places - places[:, None])[None]).to(query.dtype) if bias else None
         by_head = (tensor.unflatten(1, (-1, query.shape[2])) for tensor in (keys, values))
         attended = []
-        for length, *row in zip(lengths, *(tensor.split(lengths) for tensor in (query, *by_head)), strict=True):
-            q, k, v = (tensor.transpose(0, 1)[None] for tensor in row)
+        shapes = [(len(list(same)), length) for length, same in groupby(lengths)]
+        parts = (tensor.split([count * length for count, length in shapes]) for tensor in (query, *by_head))
+        for (count, length), *rows in zip(shapes, *parts, strict=True):
+            q, k, v = (tensor.unflatten(0, (count, length)).transpose(1, 2) for tensor in rows)
             mask = None if added is None else added[..., :length, :length]
-            attended.append(_sdpa(q, k, v, mask, scoring, enable_gqa=True).squeeze(0).transpose(0, 1))
-        return torch.cat(attended)
+            attended.append(_sdpa(q, k, v, mask, scoring, enable_gqa=True).transpose(1, 2).flatten(0, 1))
+        return _cat(attended, 0)
 
 
 def _heads(tensor: Tensor, query: Tensor) -> Tensor:

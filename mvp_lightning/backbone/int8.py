@@ -1,10 +1,11 @@
 """Matrix products of frozen layers in 8-bit integers, on a CPU."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
@@ -14,6 +15,9 @@ from mvp_lightning.tokens import Tokens
 
 LARGEST_WEIGHT, LARGEST_STATE = 127, 255
 """Weights are rounded to signed bytes, and states to unsigned ones."""
+_LEAST_STEP = torch.tensor(1e-30)
+_WHOLE = 1.5 * 2**23
+"""Around this, fp32 holds whole numbers alone. So adding it rounds a number, and leaves that in the lowest bits."""
 _PROBE = "On Monday, 3 of the café's owners said: \"Prices didn't rise much, but who knows?\" It was great news."
 
 
@@ -36,55 +40,75 @@ def linear_layers(backbone: Backbone) -> list[nn.Linear]:
 
 def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], None]:
     """Returns the way back. The layers keep their fp32 weights, whose format some models read."""
-    seen: dict[nn.Module, Tensor] = {}
+    seen: dict[Any, Tensor] = {}
 
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        seen[layer] = inputs[0].flatten(0, -2).float()
+        seen[layer] = inputs[0]
 
     hooks = [layer.register_forward_pre_hook(note) for layer in layers]
     with backbone.frozen():
         backbone.mean_states([Tokens(backbone.tokenizer.encode(_PROBE))])
-    for layer, hook in zip(layers, hooks, strict=True):
+    for hook in hooks:
         hook.remove()
-        layer.forward = Int8Linear(layer, seen[layer])  # type: ignore[method-assign, assignment]
+    for states in dict.fromkeys(seen.values()):
+        readers = [layer for layer in seen if seen[layer] is states]
+        shared = SharedProduct(readers, states.flatten(0, -2).float())
+        for at, layer in enumerate(readers):
+            layer.forward = partial(shared.part, at)  # type: ignore[method-assign]
 
     def restore() -> None:
-        for layer in layers:
+        for layer in seen:
             del layer.forward
 
     return restore
 
 
+class SharedProduct:
+    """For layers that are called in turn on the same states, as query, key and value are. The first call serves all."""
+
+    def __init__(self, layers: Sequence[nn.Linear], sample: Tensor) -> None:
+        self._whole, self._widths = Int8Linear(layers, sample), [layer.out_features for layer in layers]
+        self._pending: tuple[Tensor, Sequence[Tensor]] | None = None
+
+    def part(self, at: int, states: Tensor) -> Tensor:
+        if len(self._widths) == 1:
+            return self._whole(states)
+        if (pending := self._pending) is None or pending[0] is not states:
+            pending = states, self._whole(states).split(self._widths, -1)
+        self._pending = pending if at < len(self._widths) - 1 else None
+        return pending[1][at]
+
+
 class Int8Linear:
-    """A frozen layer's `forward`. Its inputs' gradient is a product in int8 too (Wortsman et al. 2023).
+    """Frozen layers' outputs, side by side. Their inputs' gradient is a product in int8 too (Wortsman et al. 2023).
 
     A few features are far larger than the others in every text, and would leave those few of a token's 255 steps. So
     features are centred on a `sample` of inputs, and large ones are scaled down, as in SmoothQuant (Xiao et al. 2023).
     The steps are divided between the two signs as the sample needs them: after a GELU, nearly all go to one.
     """
 
-    def __init__(self, layer: nn.Linear, sample: Tensor) -> None:
-        self._weight, centre = layer.weight.detach().float(), sample.mean(0)
+    def __init__(self, layers: Sequence[nn.Linear], sample: Tensor) -> None:
+        self._weights, centre = [layer.weight.detach().float() for layer in layers], sample.mean(0)
         sizes = (sample - centre).abs().amax(0)
         self._shrink = (sizes / sizes.quantile(0.9).clamp(min=1e-6)).clamp(min=1).rsqrt()
         self._shift = -centre * self._shrink
-        self._bias = self._weight @ centre + (0 if layer.bias is None else layer.bias.detach())
+        bias = torch.cat([F.linear(centre, layer.weight, layer.bias) for layer in layers]).detach()
         scaled = (sample - centre) * self._shrink
         below = -scaled.amin(1) / (scaled.amax(1) - scaled.amin(1)).clamp(min=1e-30)
-        self._matrix = Int8Matrix(self._weight / self._shrink, float(below.mean()))
+        self._matrix = Int8Matrix(torch.cat(self._weights).div_(self._shrink), bias, float(below.mean()))
 
     def __call__(self, states: Tensor) -> Tensor:
         return _WithGradient.apply(states, self)
 
     def outputs(self, states: Tensor) -> Tensor:
-        return self._matrix.times(torch.addcmul(self._shift, states, self._shrink), self._bias).to(states.dtype)
+        return self._matrix.times(torch.addcmul(self._shift, states, self._shrink)).to(states.dtype)
 
     def input_gradient(self, gradient: Tensor) -> Tensor:
-        return self._transposed.times(gradient.to(torch.float32, copy=True), torch.zeros(())).to(gradient.dtype)
+        return self._transposed.times(gradient.to(torch.float32, copy=True)).to(gradient.dtype)
 
     @cached_property
     def _transposed(self) -> "Int8Matrix":
-        return Int8Matrix(self._weight.T.clone(memory_format=torch.contiguous_format))
+        return Int8Matrix(torch.cat(self._weights).T.contiguous())
 
 
 class _WithGradient(torch.autograd.Function):
@@ -101,26 +125,28 @@ class _WithGradient(torch.autograd.Function):
 class Int8Matrix:
     """With a scale for each output and for each token, so that a row's result does not depend on its batch."""
 
-    def __init__(self, weight: Tensor, below: float = 0.5) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, below: float = 0.5) -> None:
         """`weight`, `(outputs, inputs)`, is overwritten. `below` is the share of a token's steps that lie below 0.
 
         Without VNNI, a CPU adds the products of two neighbouring inputs in 16 bits, so their weights share the range.
         """
         pairs = weight[:, :-1:2] + weight[:, 1::2]
-        self._scale = torch.maximum(*(_steps(w, LARGEST_WEIGHT, LARGEST_WEIGHT) for w in (weight, pairs)))[:, 0]
+        self._scale = torch.maximum(*map(_Steps(LARGEST_WEIGHT, LARGEST_WEIGHT), (weight, pairs)))[:, 0]
         self._zero = min(max(round(below * LARGEST_STATE), 1), LARGEST_STATE - 1)
+        self._steps = _Steps(self._zero, LARGEST_STATE - self._zero)
+        # Torch's kernels are several times slower where two operands are the same along a row.
+        self._offset = torch.full(weight.shape[1:], _WHOLE + self._zero)
+        self._bias = torch.zeros(len(weight)) if bias is None else bias
         rounded = weight.div_(self._scale[:, None]).round_().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(rounded, None)
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
 
-    def times(self, states: Tensor, bias: Tensor) -> Tensor:
+    def times(self, states: Tensor) -> Tensor:
         """As `F.linear`. `states` is overwritten."""
-        tokens = states.flatten(0, -2)
-        scale = _steps(tokens, self._zero, LARGEST_STATE - self._zero)
-        # Torch converts a float to an unsigned byte three times faster by way of int16.
-        rounded = tokens.mul_(1 / scale).add_(self._zero + 0.5).to(torch.int16).to(torch.uint8)
+        scale = self._steps(tokens := states.flatten(0, -2))
+        rounded = torch.addcdiv(self._offset, tokens, scale, out=tokens).view(torch.int32).to(torch.uint8)
         product = in_few_sizes(self._product, rounded)
-        return torch.addcmul(bias, product, scale, out=product).unflatten(0, states.shape[:-1])
+        return torch.addcmul(self._bias, product, scale, out=product).view(*states.shape[:-1], len(self._scale))
 
     def _product(self, tokens: Tensor) -> Tensor:
         weight = self._packed, self._scale, self._zeros
@@ -129,6 +155,13 @@ class Int8Matrix:
         )
 
 
-def _steps(rows: Tensor, below: int, above: int) -> Tensor:
+class _Steps:
     """For each row, the smallest step of which so many below and above 0 hold all its values."""
-    return torch.maximum(rows.amax(1, keepdim=True) / above, rows.amin(1, keepdim=True) / -below).clamp_(min=1e-30)
+
+    def __init__(self, below: int, above: int) -> None:
+        # Torch would make tensors of plain numbers at every call, which on few rows takes longer than the arithmetic.
+        self._down, self._up = torch.tensor(-1 / below), torch.tensor(1 / above)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        up, down = rows.amax(1, keepdim=True).mul_(self._up), rows.amin(1, keepdim=True).mul_(self._down)
+        return torch.maximum(up, down).add_(_LEAST_STEP)

@@ -36,4 +36,4 @@ def in_few_sizes(product: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
     """oneDNN keeps a megabyte for each shape that it meets, so their number is rounded up to five binary digits."""
     count = len(tokens)
     spare = -count % max(4, 2 ** (count.bit_length() - 5))
-    return product(F.pad(tokens, (0, 0, 0, spare)) if spare else tokens.contiguous())[:count]
+    return product(F.pad(tokens, (0, 0, 0, spare)))[:count] if spare else product(tokens.contiguous())

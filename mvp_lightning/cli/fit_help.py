@@ -45,7 +45,7 @@ _CHOICES = [
 ]
 _OUR_TRAINER = {
     "max_epochs": ("auto", "auto: --auto_epochs, on your own file raised or lowered to take from 40 to 6,000 steps."),
-    "precision": (None, "Any of Lightning's. Default: the fastest that the device has."),
+    "precision": (None, "Any of Lightning's. Default: the fastest that the device has, or fp32 with --model.int8."),
 }
 
 

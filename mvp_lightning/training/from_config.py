@@ -49,7 +49,9 @@ def trainer_arguments(settings: Settings, **given: Any) -> dict[str, Any]:
     """With the accelerator and the precision taken from the machine, where they are left open."""
     arguments = parser.trainer_arguments(settings["trainer"]) | given
     on_cuda = arguments["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+    # In bf16, int8 would convert the states twice at every product.
+    fastest = "32-true" if settings["model"].get("int8") else best_precision("cuda" if on_cuda else "cpu")
     return arguments | {
         "accelerator": "cpu" if arguments["accelerator"] == "auto" and not on_cuda else arguments["accelerator"],
-        "precision": arguments["precision"] or best_precision("cuda" if on_cuda else "cpu"),
+        "precision": arguments["precision"] or fastest,
     }

@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 from itertools import product
 
+import torch
+
 from mvp_lightning.backbone.int8 import linear_layers, to_int8
 from mvp_lightning.backbone.precision import DTYPES, lower_frozen_weights
 from mvp_lightning.settings.options import CacheOptions
@@ -22,11 +24,12 @@ class Speedups:
 
     def start(self, model: TaskModel, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str) -> None:
         self.stop()
+        _keep_freed_memory()
         backbone, methods = model.backbone, [member.method for member in model.members]
         dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
         if int8:
             self._undo.callback(to_int8(backbone, linear_layers(backbone)))
-            fingerprint += "-int8-2"
+            fingerprint += "-int8-3"
         else:
             self._undo.callback(lower_frozen_weights(backbone.network, dtype))
         if model.has_frozen_part:
@@ -49,3 +52,11 @@ class Speedups:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of a module starts with no cache."""
         return Speedups, ()
+
+
+def _keep_freed_memory() -> None:
+    """Or a small step's memory goes back to the system, and the next step waits for every page of it again.
+
+    glibc keeps twice the largest block under 32 MiB that was ever freed (M_MMAP_THRESHOLD in `man mallopt`).
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

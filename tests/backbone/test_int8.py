@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mvp_lightning import MVPError, Predictor, from_config
-from mvp_lightning.backbone.int8 import Int8Linear, Int8Matrix, has_int8
+from mvp_lightning.backbone.int8 import Int8Linear, Int8Matrix, SharedProduct, has_int8
 from tests.tiny import TEXTS, largest_gap
 
 pytestmark = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="This CPU has no AVX2.")
@@ -25,8 +25,8 @@ def test_a_few_large_features_do_not_swamp_the_others():
     states[..., :2] = 100 + 30 * states[..., :2]
     layer.weight[:, :2] /= 30
     exact, no_large_ones = layer(states), torch.stack([torch.ones(256), -torch.ones(256)])
-    assert error(Int8Linear(layer, states[0])(states), exact) < 0.02
-    assert error(Int8Linear(layer, no_large_ones)(states), exact) > 0.1
+    assert error(Int8Linear([layer], states[0])(states), exact) < 0.02
+    assert error(Int8Linear([layer], no_large_ones)(states), exact) > 0.1
 
 
 def test_states_that_lean_to_one_side_get_the_steps_of_the_other():
@@ -34,7 +34,7 @@ def test_states_that_lean_to_one_side_get_the_steps_of_the_other():
     layer, states = nn.Linear(1024, 32).requires_grad_(False), (torch.randn(200, 1024) - 1).relu().square()
     centre, exact = states.mean(0), layer(states)
     mirrored = torch.cat([states, 2 * centre - states])
-    assert error(Int8Linear(layer, states)(states), exact) < 0.7 * error(Int8Linear(layer, mirrored)(states), exact)
+    assert error(Int8Linear([layer], states)(states), exact) < 0.7 * error(Int8Linear([layer], mirrored)(states), exact)
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
@@ -44,9 +44,9 @@ def test_the_largest_states_and_weights_do_not_overflow(tokens, inputs, same_sig
     weight, states = (
         torch.ones(rows, inputs) if same_sign else torch.randn(rows, inputs).sign() for rows in (9, tokens)
     )
-    matrix = Int8Matrix(weight.clone(), below)
+    matrix = Int8Matrix(weight.clone(), below=below)
     states *= torch.where(states > 0, 255 - matrix._zero, matrix._zero) / 255
-    found = matrix.times(states.clone(), torch.zeros(9))
+    found = matrix.times(states.clone())
     torch.testing.assert_close(found, states @ weight.T, rtol=0.01, atol=0.01)
 
 
@@ -61,9 +61,18 @@ def test_the_gradient_is_close_and_the_states_are_not_overwritten():
     torch.manual_seed(0)
     layer, states = nn.Linear(64, 48).requires_grad_(False), torch.randn(2, 10, 64, requires_grad=True)
     before, above = states.detach().clone(), torch.randn(2, 10, 48)
-    found = torch.autograd.grad(Int8Linear(layer, before[0])(states), states, above)[0]
+    found = torch.autograd.grad(Int8Linear([layer], before[0])(states), states, above)[0]
     assert 0 < error(found, above @ layer.weight) < 0.03
     assert torch.equal(states, before)
+
+
+def test_layers_that_share_a_product_give_what_each_would_alone():
+    torch.manual_seed(0)
+    layers = [nn.Linear(64, width).requires_grad_(False) for width in (48, 16, 32)]
+    states, others = torch.randn(2, 10, 64)
+    shared, alone = SharedProduct(layers, states), [Int8Linear([layer], states) for layer in layers]
+    for at, read in [(0, states), (1, states), (2, states), (0, others), (1, states), (2, others), (2, states)]:
+        assert torch.equal(shared.part(at, read), alone[at](read))
 
 
 @pytest.mark.parametrize("method", ["fast", "lora"])
@@ -87,7 +96,7 @@ def test_the_layers_are_exact_again_after_a_fit(backbone_dir, data_dir):
     quiet = {"logger": False, "enable_checkpointing": False}
     module, data, trainer = from_config("sst2", "method/fast", settings, accelerator="cpu", **quiet)
     trainer.fit(module, data)
-    assert not any(isinstance(layer.forward, Int8Linear) for layer in module.modules())
+    assert not any("forward" in vars(layer) for layer in module.modules() if isinstance(layer, nn.Linear))
 
 
 @pytest.mark.parametrize("method", ["lora", "full", "bitfit", "adapter"])
