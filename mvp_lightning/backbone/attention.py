@@ -6,6 +6,7 @@ It is the only step of a layer in which tokens meet, so it alone knows where row
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
@@ -160,10 +161,10 @@ def _at_once(query: Tensor, parts: list[Context], mask: Tensor, scoring: Scoring
 
 def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scoring: Scoring) -> Tensor:
     """Neither copies a frozen text's keys and values beside the prompts' nor takes their gradients."""
-    scaled = query * scoring.scale
+    scaled = query.contiguous() * scoring.scale
     scores = torch.cat([scaled @ _heads(part.keys, query).mT for part in parts], -1) + mask
     shares = F.dropout(scores.softmax(-1), scoring.dropout).split([part.keys.shape[1] for part in parts], -1)
-    return torch.stack([share @ _heads(part.values, query) for share, part in zip(shares, parts, strict=True)]).sum(0)
+    return reduce(torch.add, (share @ _heads(part.values, query) for share, part in zip(shares, parts, strict=True)))
 
 
 def _sdpa(

@@ -104,7 +104,10 @@ class TextCache:
     def _entries(self, encoding: TextEncoding, rows: Sequence[Tokens]) -> list[Tensor]:
         exits = () if encoding.exits is None else encoding.exits.unbind(1)
         states = torch.cat([part.float() for part in (*encoding[:2], *exits)], 1).view(self._dtype)
-        projections = torch.stack([tensor.to(self._dtype) for tensor in encoding.projections], 1)
+        tokens, width = encoding.projections[0].shape
+        projections = states.new_empty(tokens, len(encoding.projections), width)
+        for stored, exact in zip(projections.unbind(1), encoding.projections, strict=True):
+            stored.copy_(exact)
         per_row = projections.split([len(row.ids) for row in rows])
         return [torch.cat([head, tokens.flatten()]) for head, tokens in zip(states, per_row, strict=True)]
 
