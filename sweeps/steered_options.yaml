@@ -15,13 +15,13 @@ parameters:
   data.splits: {value: []}
   case:
     values:
-      - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 2.5e-3}
+      - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 2.0e-3}
       - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 5.0e-3}
       - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 1.0e-2}
-      - {method: steered, model.method.rank: 4, model.method.entry: 0.34, model.lr: 5.0e-3}
-      - {method: steered, model.method.rank: 2, model.method.entry: 0, model.lr: 5.0e-3}
+      - {method: steered, model.method.rank: 3, model.method.entry: 0.25, model.lr: 2.0e-3}
+      - {method: steered, model.method.rank: 3, model.method.entry: 0.25, model.lr: 5.0e-3}
+      - {method: steered, model.method.rank: 2, model.method.entry: 0, model.lr: 2.0e-3}
       - {method: steered, model.method: benchmarks.steering.GatedEdits, model.lr: 5.0e-3}
       - {method: steered, model.method: benchmarks.steering.PromptsOnTop, model.lr: 5.0e-3}
       - {method: lora, model.lr: 5.0e-4}
       - {method: lora, model.lr: 1.0e-3}
-      - {method: lora, model.lr: 2.0e-3}

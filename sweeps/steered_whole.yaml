@@ -22,4 +22,9 @@ parameters:
         model.method.rank: 3
         model.int8: true
       - {benchmark: mnli, data.splits: [validation_matched], method: lora}
-      - {benchmark: sst2, method: steered, model.lr: 2.0e-3}
+      - benchmark: sst2
+        method: steered
+        model.lr: 2.0e-3
+        model.method.entry: 0.25
+        model.method.rank: 3
+        model.int8: true

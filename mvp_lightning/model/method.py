@@ -65,6 +65,8 @@ class Method(nn.Module):
     """True if the text does not attend to what the method adds, so that no token's output can change."""
     appends_prompts = False
     """True if what the method adds comes after the text, where a decoder's tokens cannot see it."""
+    has_input_prompts = False
+    """True if its prompts stand for words at the input, and not for changes to states."""
     needs_mask = False
     """True if the template must hold `<mask>`."""
     needs_random_batches = False

@@ -98,6 +98,10 @@ class MVP(Method):
         self._as_built = {name: getattr(self, name) for name in MVP.assignable}
 
     @property
+    def has_input_prompts(self) -> bool:  # type: ignore[override]
+        return not (self.entry or self.deep or self.start == "mask")
+
+    @property
     def needs_mask(self) -> bool:  # type: ignore[override]
         return self.start == "mask" and self.pooling in ("first", "auto")
 

@@ -34,6 +34,8 @@ LEAST_STEPS, MOST_STEPS = 40, 6000
 """On a user's file, the epochs are raised or lowered to come within these."""
 LEAST_ROWS_TO_FIT_HEAD, LEAST_ROWS_IN_ONE_EPOCH = 2000, 8000
 """A fitted head forgets the label words, which may know more than few rows do, and its pass slows a short run."""
+PROMPT_SCALE = 10.0
+"""Prompts at the input have the size of normalised embeddings, about ten times that of newly drawn weights."""
 DEFAULT_COLUMNS: dict[str, Any] = {"text": "text", "label": "label", "labels": []}
 """Of a benchmark."""
 _COLUMNS = (*SLOTS, "label")
@@ -97,6 +99,7 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         draft.fill("model.method.entry", auto_entry(generates))
         draft.fill("model.method.read_only", not per_token)
         draft.fill("data.batching", "random" if method.needs_random_batches else "by_length")
+        draft.fill("model.prompt_scale", PROMPT_SCALE if method.has_input_prompts and not generates else 1.0)
         # A low rate suits a head that starts from label words, which these tasks do not have.
         draft.fill("model.head_lr", None if per_token else draft.model["auto_head_lr"])
         if not per_token and (fitted := _fits_head(draft, method)) is not None:

@@ -82,6 +82,9 @@ class ModelOptions:
     the method's."""
     auto_head_lr: float | None = None
     """What auto stands for as the head's rate."""
+    prompt_scale: float | Auto = AUTO
+    """Multiplies the prompts' rate, as storing them that many times smaller would under Adam. auto: 10 for the paper's
+    prompts, except in generation, and otherwise 1."""
     weight_decay: float = 0.0
     """AdamW's decay, on the matrices of the method."""
     warmup: float = 0.06
@@ -127,6 +130,7 @@ class ModelOptions:
             "--model.init_from gives the head its start, so leave out --model.start_from_head.",
         )
         rates = [self.lr, *(rate for rate in (self.head_lr, self.auto_head_lr) if not is_open(rate))]
+        _require(self.prompt_scale == AUTO or float(self.prompt_scale) > 0, "--model.prompt_scale must be above 0.")
         _require(all(float(rate or 0) >= 0 for rate in rates), "--model.lr and --model.head_lr cannot be negative.")
         _require(self.head_variance is None or self.head_variance > 0, "--model.head_variance must be above 0.")
         _require(self.name_norm is None or self.name_norm >= 0, "--model.name_norm cannot be negative.")

@@ -7,7 +7,8 @@ from typing import Any
 from mvp_lightning.settings.options import AUTO, DataOptions, ModelOptions
 
 _SAVED = {"seed_everything", "checkpoint_steps", "protocol", "tuning", "model", "data", "cache", "trainer"}
-AS_RELEASED = {"data.batching": "by_length"}
+_SCALE = "model.prompt_scale"
+AS_RELEASED = {"data.batching": "by_length", _SCALE: 1.0}
 """What earlier releases always did, where there is now a setting."""
 CHANGED_IN_RECIPES = {
     "model.head_variance": (None, 3),
@@ -20,10 +21,13 @@ MOVED = {"leondz/wnut_17": "flaitenberger/wnut_17"}
 
 
 def upgraded(settings: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Anything but the whole settings of a run of format 1 or 2 is returned as it is."""
-    if AUTO in settings or not settings.keys() >= _SAVED or "method" not in settings["model"]:
+    """Anything but a run's whole settings is returned as it is."""
+    if not settings.keys() >= _SAVED or "method" not in settings["model"]:
         return settings
-    if "auto_fit_head" in settings["model"]:  # What this release's `--print_config` gives.
+    if "prompt_scale" not in settings["model"]:
+        notes = {AUTO: settings[AUTO] | {_SCALE: AS_RELEASED[_SCALE]}} if AUTO in settings else {}
+        settings = {**settings, "model": settings["model"] | {"prompt_scale": AS_RELEASED[_SCALE]}, **notes}
+    if AUTO in settings or "auto_fit_head" in settings["model"]:  # Format 3, or what its `--print_config` gives.
         return settings
     model = {option.name: None for option in fields(ModelOptions) if option.default is None} | settings["model"]
     data = {option.name: None for option in fields(DataOptions) if option.default is None} | settings["data"]

@@ -68,7 +68,8 @@ def about(checkpoint: dict[str, Any]) -> dict[str, Any]:
         )
     if version < FORMAT:
         clock = checkpoint.get("callbacks", {}).pop("Curves", {"seconds": 0.0})
-        entry.update(clock, format=FORMAT, is_untrained=False, settings=upgraded(entry["settings"]))
+        entry.update(clock, format=FORMAT, is_untrained=False)
+    entry["settings"] = upgraded(entry["settings"])
     return entry
 
 

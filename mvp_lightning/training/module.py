@@ -20,7 +20,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import build_method, describe, modules_needed
 from mvp_lightning.model.method import Method
-from mvp_lightning.settings.options import CacheOptions, ModelOptions, values_of
+from mvp_lightning.settings.options import AUTO, CacheOptions, ModelOptions, values_of
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task import Prediction
 from mvp_lightning.tasks.task_model import Output, TaskModel
@@ -327,6 +327,8 @@ class MVPModule(LightningModule):
     def _restore(self, about: Mapping[str, Any]) -> None:
         self.seed, self.curves.seconds = about["settings"]["seed_everything"], about["seconds"]
         self._is_untrained = about["is_untrained"]
+        if self._trainer or self.options.prompt_scale == AUTO:  # A trainer goes on with the checkpoint's optimiser.
+            self.hparams["prompt_scale"] = about["settings"]["model"].get("prompt_scale", 1.0)
         self._assembly.restore(self._model_settings(), about)
         self._adopt()
 

@@ -19,7 +19,7 @@ Factory = Callable[..., Any] | dict[str, Any] | None
 OptimizerFactory = OptimizerCallable | dict[str, Any] | None
 SchedulerFactory = LRSchedulerCallable | dict[str, Any] | None
 _PLAIN = (bool, int, float, str, type(None))
-_GATE = "model.method.gate."
+_GATE, _PROMPTS = "model.method.gate.", "model.method.bank.offsets"
 
 
 def optimizer_and_schedule(
@@ -67,7 +67,10 @@ def describe_factory(factory: Factory) -> dict[str, Any] | None:
 
 
 def _groups(module: LightningModule, options: ModelOptions) -> list[dict[str, Any]]:
-    """The method's matrices, its vectors, and the rest, such as head and gate. Checkpoints rely on this order."""
+    """The method's matrices, its vectors, any scaled prompts, and the rest, such as head and gate.
+
+    Checkpoints rely on this order.
+    """
     decay = {"weight_decay": options.weight_decay} if options.weight_decay else {}
     groups: list[dict[str, Any]] = [
         {"params": [], "lr": options.lr, **decay},
@@ -75,11 +78,14 @@ def _groups(module: LightningModule, options: ModelOptions) -> list[dict[str, An
         {"params": [], "lr": options.lr if options.head_lr is None else options.head_lr},
     ]
     matrices, vectors, head = groups
+    prompts = matrices
+    if (scale := float(options.prompt_scale)) != 1:
+        groups.insert(2, prompts := {"params": [], "lr": options.lr * scale, **decay})
     for name, weight in module.named_parameters():
         if weight.requires_grad:
             is_method = name.startswith(("model.backbone.", "model.method.")) and not name.startswith(_GATE)
             group = head if not is_method else matrices if weight.ndim > 1 else vectors
-            group["params"].append(weight)
+            (prompts if name == _PROMPTS else group)["params"].append(weight)
     return groups
 
 

@@ -170,10 +170,24 @@ def test_an_optimizer_and_a_scheduler_of_ones_own(module):
     scheduler = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)
     model = module(lr=0.4, optimizer=partial(torch.optim.SGD, momentum=0.9), lr_scheduler=scheduler)
     (stock := trainer(max_epochs=2)).fit(model, rows())
-    assert [(group["lr"], group["momentum"]) for group in stock.optimizers[0].param_groups] == [(0.1, 0.9)] * 3
+    found = [(group["lr"], group["momentum"]) for group in stock.optimizers[0].param_groups]
+    assert found == [(0.1, 0.9), (0.1, 0.9), (1.0, 0.9), (0.1, 0.9)]
     loaded = MVPModule.load_from_checkpoint(stock.checkpoint_callback.best_model_path)
     (again := trainer()).fit(loaded, rows())
     assert type(again.optimizers[0]) is torch.optim.SGD
+
+
+@pytest.mark.parametrize(
+    ("options", "asked", "scale"), [({}, "auto", 10), ({}, 1, 1), ({"deep": True}, "auto", 1), ({"deep": True}, 3, 3)]
+)
+def test_only_the_prompts_first_step_grows_with_their_scale(options, asked, scale, module):
+    model, data = module(MVP(lengths=[3, 2], **options), lr=1e-3, prompt_scale=asked), rows()
+    model.prepare(data)
+    before = {name: weight.clone() for name, weight in model.model.trained_state().items()}
+    trainer(max_steps=1).fit(model, data)
+    steps = {name: float((weight - before[name]).abs().max()) for name, weight in model.model.trained_state().items()}
+    assert steps.pop("method.bank.offsets") == pytest.approx(1e-3 * scale, rel=0.01)
+    assert max(steps.values()) == pytest.approx(1e-3, rel=0.01)
 
 
 def test_what_does_not_fit_is_named(module):

@@ -21,6 +21,8 @@ SIZES |= {
     "generation": 10,
     "generation_decoders": 4,
     "steered_whole": 4,
+    "silent_choices": 11,
+    "paper_recipe": 2,
     "glue": 63,
     "lr": 380,
     "regularisers": 24,
