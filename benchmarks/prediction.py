@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from operator import truediv
 from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ BENCHMARKS = {"ag_news": (4000, 1), "sst2": (8000, 3)}
 """With their training rows, and how many samples of those. SST-2 has few rows to score, so one pack says little."""
 SCORED_ROWS = 2000
 STOCK, FULL_DEPTH, STAGED, INT8 = "Stock transformers", "Fast recipe", "Staged recipe", "Staged recipe, int8"
-BOLDER = "Staged recipe, at 0.02"
+BOLDER, CONTROL = "Staged recipe, at 0.02", "Transformers with oneDNN"
 UNTRAINED = {"Steered recipe": "steered", "The paper's recipe": "mvp"}
 
 
@@ -85,7 +86,7 @@ def _race(case: Case, setup: Setup, scratch: Path) -> dict[str, Any]:
     backbone = packs[STAGED]._pack(None).manifest.backbone.name
     contenders: dict[str, Any] = {STOCK: stock.in_transformers(backbone)}
     if onednn.is_faster(DEVICE):
-        contenders["Transformers with oneDNN"] = stock.in_transformers(backbone, with_onednn=True)
+        contenders[CONTROL] = stock.in_transformers(backbone, with_onednn=True)
     if case.benchmark and DEVICE.type == "cpu":
         contenders["ONNX Runtime"] = stock.in_onnx_runtime(backbone, scratch / "stock.onnx")
     contenders |= {name: predictor.predict for name, predictor in packs.items() if case.benchmark or name != FULL_DEPTH}
@@ -105,15 +106,21 @@ def _race(case: Case, setup: Setup, scratch: Path) -> dict[str, Any]:
 
 def report(results: dict[str, Any], out: Path) -> str:
     tables, cases = [], results["cases"]
+    peers = [peer for peer in (STOCK, CONTROL) if all(peer in case["seconds"] for case in cases.values())]
     for name, case in cases.items():
         seconds, rows = case["seconds"], []
         for contender in seconds | case["scores"]:
             own, score = seconds.get(contender), case["scores"].get(contender)
-            speed = [summary(case["rows"] / each for each in own), ratio(seconds[STOCK], own)] if own else ["", ""]
+            speed = summary(case["rows"] / each for each in own) if own else ""
+            leads = [ratio(seconds[peer], own) if own else "" for peer in peers]
             scored = [f"{score[key]:.1f}" if score else "" for key in ("layers", "differ", "accuracy")]
-            rows.append([contender, *speed, *scored])
-        header = [name, "Rows a second", "Speed-up", "Mean layers", "Answers that differ, %", "Accuracy"]
+            rows.append([contender, speed, *leads, *scored])
+        against = [f"Against: {peer}" for peer in peers]
+        header = [name, "Rows a second", *against, "Mean layers", "Answers that differ, %", "Accuracy"]
         tables.append(table(header, rows))
     own_files = [case["seconds"] for name, case in cases.items() if name.startswith("`custom`")]
-    lead = mean(median(seconds[STOCK]) / median(seconds[STAGED]) for seconds in own_files)
-    return "\n\n".join([*tables, f"On `custom`, the staged recipe's mean speed-up is {lead:.2f}x."])
+    means = [
+        [peer, f"{mean(median(map(truediv, seconds[peer], seconds[STAGED])) for seconds in own_files):.2f}x"]
+        for peer in peers
+    ]
+    return "\n\n".join([*tables, table(["Staged on `custom`, against", "Mean speed-up"], means)])
