@@ -92,7 +92,11 @@ class Int8Linear:
         sizes = (sample - centre).abs().amax(0)
         self._shrink = (sizes / sizes.quantile(0.9).clamp(min=1e-6)).clamp(min=1).rsqrt()
         self._shift = -centre * self._shrink
-        bias = torch.cat([F.linear(centre, layer.weight, layer.bias) for layer in layers]).detach()
+        bias = (
+            torch.cat([F.linear(centre.to(layer.weight), layer.weight, layer.bias) for layer in layers])
+            .detach()
+            .float()
+        )
         scaled = (sample - centre) * self._shrink
         below = -scaled.amin(1) / (scaled.amax(1) - scaled.amin(1)).clamp(min=1e-30)
         self._matrix = Int8Matrix(torch.cat(self._weights).div_(self._shrink), bias, float(below.mean()))
@@ -101,7 +105,7 @@ class Int8Linear:
         return _WithGradient.apply(states, self)
 
     def outputs(self, states: Tensor) -> Tensor:
-        return self._matrix.times(torch.addcmul(self._shift, states, self._shrink)).to(states.dtype)
+        return self._matrix.times(torch.addcmul(self._shift, states.float(), self._shrink)).to(states.dtype)
 
     def input_gradient(self, gradient: Tensor) -> Tensor:
         return self._transposed.times(gradient.to(torch.float32, copy=True)).to(gradient.dtype)

@@ -99,7 +99,8 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         draft.fill("model.method.entry", auto_entry(generates))
         draft.fill("model.method.read_only", not per_token)
         draft.fill("data.batching", "random" if method.needs_random_batches else "by_length")
-        draft.fill("model.prompt_scale", PROMPT_SCALE if method.has_input_prompts and not generates else 1.0)
+        is_usual = not (generates or settings.get("optimizer") or settings.get("lr_scheduler"))
+        draft.fill("model.prompt_scale", PROMPT_SCALE if method.has_input_prompts and is_usual else 1.0)
         # A low rate suits a head that starts from label words, which these tasks do not have.
         draft.fill("model.head_lr", None if per_token else draft.model["auto_head_lr"])
         if not per_token and (fitted := _fits_head(draft, method)) is not None:

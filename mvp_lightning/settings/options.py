@@ -84,7 +84,7 @@ class ModelOptions:
     """What auto stands for as the head's rate."""
     prompt_scale: float | Auto = AUTO
     """Multiplies the prompts' rate, as storing them that many times smaller would under Adam. auto: 10 for the paper's
-    prompts, except in generation, and otherwise 1."""
+    prompts, except in generation or with your own optimiser or scheduler, and otherwise 1."""
     weight_decay: float = 0.0
     """AdamW's decay, on the matrices of the method."""
     warmup: float = 0.06

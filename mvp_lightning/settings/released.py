@@ -20,13 +20,19 @@ MOVED = {"leondz/wnut_17": "flaitenberger/wnut_17"}
 """Data sets that were scripts, which `datasets` no longer loads."""
 
 
+def with_prompt_scale(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Saved settings that lack it had 1, as if `auto` had chosen that."""
+    if "prompt_scale" in settings["model"]:
+        return settings
+    notes = {AUTO: settings[AUTO] | {_SCALE: AS_RELEASED[_SCALE]}} if AUTO in settings else {}
+    return {**settings, "model": settings["model"] | {"prompt_scale": AS_RELEASED[_SCALE]}, **notes}
+
+
 def upgraded(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """Anything but a run's whole settings is returned as it is."""
     if not settings.keys() >= _SAVED or "method" not in settings["model"]:
         return settings
-    if "prompt_scale" not in settings["model"]:
-        notes = {AUTO: settings[AUTO] | {_SCALE: AS_RELEASED[_SCALE]}} if AUTO in settings else {}
-        settings = {**settings, "model": settings["model"] | {"prompt_scale": AS_RELEASED[_SCALE]}, **notes}
+    settings = with_prompt_scale(settings)
     if AUTO in settings or "auto_fit_head" in settings["model"]:  # Format 3, or what its `--print_config` gives.
         return settings
     model = {option.name: None for option in fields(ModelOptions) if option.default is None} | settings["model"]

@@ -64,11 +64,14 @@ class Assembly:
         self.carried: list[list[bool]] = [[]]
         """For the model and for each source, which of its head's rows came from a pack."""
 
-    def prepare(self, model_settings: Settings, data: "MVPDataModule", module: "MVPModule") -> None:
+    def prepare(
+        self, model_settings: Settings, optimising: Settings, data: "MVPDataModule", module: "MVPModule"
+    ) -> None:
+        """`optimising` has the optimiser and the scheduler, on which an `auto` may depend."""
         asked = self._as_trained(data.settings) if self.settings else data.settings
-        trainer = {"max_epochs": data.trainer and data.trainer.max_epochs}
-        settings, *others = resolve({"model": model_settings, "data": asked, "trainer": trainer}, self.method)
-        del settings["trainer"]
+        around = optimising | {"trainer": {"max_epochs": data.trainer and data.trainer.max_epochs}}
+        resolved, *others = resolve({"model": model_settings, "data": asked, **around}, self.method)
+        settings = {key: value for key, value in resolved.items() if key not in around}
         if others:
             raise MVPError("A module learns one label column. Make one for each, or use mvp_lightning.fit.")
         check(settings, self.method)

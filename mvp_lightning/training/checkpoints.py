@@ -14,7 +14,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from mvp_lightning.atomic import staged
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.catalog import modules_needed
-from mvp_lightning.settings.released import upgraded
+from mvp_lightning.settings.released import upgraded, with_prompt_scale
 
 FORMAT = 3
 """Formats 1 and 2 have no hyperparameters, and their settings still say `auto`."""
@@ -68,8 +68,8 @@ def about(checkpoint: dict[str, Any]) -> dict[str, Any]:
         )
     if version < FORMAT:
         clock = checkpoint.get("callbacks", {}).pop("Curves", {"seconds": 0.0})
-        entry.update(clock, format=FORMAT, is_untrained=False)
-    entry["settings"] = upgraded(entry["settings"])
+        entry.update(clock, format=FORMAT, is_untrained=False, settings=upgraded(entry["settings"]))
+    entry["settings"] = with_prompt_scale(entry["settings"])
     return entry
 
 

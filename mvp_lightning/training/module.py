@@ -111,7 +111,8 @@ class MVPModule(LightningModule):
     def prepare(self, data: "MVPDataModule") -> None:
         """Load the backbone, tokenise the rows, and make the weights. A module that has weights keeps them."""
         if data.module is not self:
-            self._assembly.prepare(self._model_settings(), data, self)
+            optimising = {"optimizer": self._optimizer, "lr_scheduler": self._lr_scheduler}
+            self._assembly.prepare(self._model_settings(), optimising, data, self)
             self._adopt()
 
     def forward(self, examples: list["Example"]) -> Output:
@@ -328,7 +329,7 @@ class MVPModule(LightningModule):
         self.seed, self.curves.seconds = about["settings"]["seed_everything"], about["seconds"]
         self._is_untrained = about["is_untrained"]
         if self._trainer or self.options.prompt_scale == AUTO:  # A trainer goes on with the checkpoint's optimiser.
-            self.hparams["prompt_scale"] = about["settings"]["model"].get("prompt_scale", 1.0)
+            self.hparams["prompt_scale"] = about["settings"]["model"]["prompt_scale"]
         self._assembly.restore(self._model_settings(), about)
         self._adopt()
 

@@ -80,7 +80,8 @@ def _groups(module: LightningModule, options: ModelOptions) -> list[dict[str, An
     matrices, vectors, head = groups
     prompts = matrices
     if (scale := float(options.prompt_scale)) != 1:
-        groups.insert(2, prompts := {"params": [], "lr": options.lr * scale, **decay})
+        as_slowly = {name: value / scale for name, value in decay.items()}  # AdamW multiplies it by the rate.
+        groups.insert(2, prompts := {"params": [], "lr": options.lr * scale, **as_slowly})
     for name, weight in module.named_parameters():
         if weight.requires_grad:
             is_method = name.startswith(("model.backbone.", "model.method.")) and not name.startswith(_GATE)

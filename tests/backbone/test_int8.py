@@ -91,6 +91,12 @@ def test_training_gives_nearly_the_same_pack_and_keeps_its_cache_apart(method, f
     assert largest_gap(rounded, uncached) == 0
 
 
+@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true", "64-true"])
+def test_it_trains_in_any_precision(precision, fit):
+    runs = (fit("sst2", "method/fast", "--model.int8=true", *own) for own in ([], [f"--trainer.precision={precision}"]))
+    assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in runs)) < 0.1
+
+
 def test_the_layers_are_exact_again_after_a_fit(backbone_dir, data_dir):
     settings = {"model.backbone": str(backbone_dir), "model.int8": True, "data.train_rows": 16, "trainer.max_epochs": 1}
     quiet = {"logger": False, "enable_checkpointing": False}

@@ -54,3 +54,7 @@ def test_a_stock_trainer_resumes_it_with_the_prompts_at_their_old_rate(is_loaded
     trainer = L.Trainer(accelerator="cpu", max_epochs=2, logger=False, enable_checkpointing=False)
     trainer.fit(module, data, ckpt_path=path)
     assert (trainer.global_step, module.options.prompt_scale) == (6, 1)
+
+
+def test_a_stock_trainers_checkpoint_is_scored(mvp):
+    assert "validation" in mvp("test", "--ckpt_path", FILES / "stock.ckpt", *FLAGS)

@@ -170,8 +170,7 @@ def test_an_optimizer_and_a_scheduler_of_ones_own(module):
     scheduler = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)
     model = module(lr=0.4, optimizer=partial(torch.optim.SGD, momentum=0.9), lr_scheduler=scheduler)
     (stock := trainer(max_epochs=2)).fit(model, rows())
-    found = [(group["lr"], group["momentum"]) for group in stock.optimizers[0].param_groups]
-    assert found == [(0.1, 0.9), (0.1, 0.9), (1.0, 0.9), (0.1, 0.9)]
+    assert [(group["lr"], group["momentum"]) for group in stock.optimizers[0].param_groups] == [(0.1, 0.9)] * 3
     loaded = MVPModule.load_from_checkpoint(stock.checkpoint_callback.best_model_path)
     (again := trainer()).fit(loaded, rows())
     assert type(again.optimizers[0]) is torch.optim.SGD

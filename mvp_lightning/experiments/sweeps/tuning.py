@@ -33,4 +33,6 @@ def _contest(settings: Mapping[str, Any]) -> str:
     # A class with this option has two recipes, and its other options make variants of them.
     recipe = [method["name"], method["read_only"]] if "read_only" in method else method
     budget = [settings["protocol"], settings["model"]["backbone"], data["train_rows"], data["batch_size"]]
-    return json.dumps([data["name"], recipe, result_settings(settings).get("data.template"), budget], sort_keys=True)
+    flat = result_settings(settings)
+    setting = [flat.get("data.template"), flat.get("model.prompt_scale")]
+    return json.dumps([data["name"], recipe, setting, budget], sort_keys=True)

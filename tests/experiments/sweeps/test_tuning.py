@@ -22,3 +22,10 @@ def test_each_class_and_recipe_has_its_own_contest_which_its_variants_share():
     assert winners.of(settings("mine.Sub", read_only=True, lengths=[6]))["model.lr"] == 0.2
     assert winners.of(settings("mine.Sub", read_only=False, lengths=[4, 2])) == {}
     assert winners.of(settings("mine.Other", read_only=True, lengths=[4, 2])) == {}
+
+
+def test_a_rate_that_won_at_one_scale_of_the_prompts_is_not_used_at_another():
+    winners = Winners([Record(settings("mvp", 0.02, True), {"selection": {"accuracy": 0.9}}, 0)])
+    plain, scaled = settings("mvp"), settings("mvp")
+    plain["model"]["prompt_scale"], scaled["model"]["prompt_scale"] = 1.0, 10.0
+    assert (winners.of(plain)["model.lr"], winners.of(scaled)) == (0.02, {})
