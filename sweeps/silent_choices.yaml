@@ -25,5 +25,6 @@ parameters:
       - {model.method.lengths: [20, 10], model.prompt_scale: 10}
       - {model.method.lengths: [20, 10], model.prompt_scale: 10, model.head_lr: 1.0e-2}
       - {model.method.lengths: [20, 10], model.prompt_scale: 10, model.method.start: gaussian}
+      - {model.method.lengths: [20, 10], model.prompt_scale: 10, model.method.beta: 0}
       - {model.method.lengths: [20, 10], model.prompt_scale: 30}
       - {method: classifier}

@@ -21,7 +21,7 @@ SIZES |= {
     "generation": 10,
     "generation_decoders": 4,
     "steered_whole": 4,
-    "silent_choices": 11,
+    "silent_choices": 12,
     "paper_recipe": 2,
     "glue": 63,
     "lr": 380,
