@@ -1,6 +1,6 @@
 # Your own file: mvp fit --config custom --data.train FILE. docs/your-data.md gives the measurements behind these.
-extends: method/fast
 model:
+  method: auto # method/fast, or method/steered where that does better.
   backbone: sentence-transformers/all-mpnet-base-v2
   auto_fit_head: true
   head_variance: 3

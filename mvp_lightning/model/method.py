@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -126,6 +126,11 @@ class Method(nn.Module):
         return 0
 
     @property
+    def has_embedding(self) -> bool:
+        """Once attached: whether the head reads an embedding of the text that training cannot change."""
+        return self.text_pooling != "first" and bool(self.frozen_text or self.frozen_layers)
+
+    @property
     def has_own_pass(self) -> bool:
         """True if a subclass runs the layers in a way of its own, which generation cannot follow."""
         return self.overrides(Method, "forward", "steps", "upper_steps")
@@ -151,6 +156,11 @@ class Method(nn.Module):
         """The text's states, `(tokens, dim)`, as they are to enter a layer."""
         return states
 
+    def embeddings(self, backbone: Backbone, batch: Sequence[Tokens]) -> Tensor:
+        """`(batch, exits + 1, dim)`, where `has_embedding`: that at each exit, and then `Branches.embedding`."""
+        rows = Ragged([len(row.ids) for row in batch], backbone.device)
+        return rows.mean(self.encode_lower(backbone, batch, self.frozen_layers))[:, None]
+
     def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
         return run(backbone, self.steps(backbone, batch))
 
@@ -175,9 +185,11 @@ class Method(nn.Module):
             states = yield Step(layer, self.edit(layer, states), attention(layer))
         if self.per_token or embeds:
             summary, answer = states[send(wanted, backbone.device)].unbind(1)
-            if embeds:
-                summary = blend(rows.pool(states, self.pooling), rows.mean(entering))
-            return Branches.single(summary, answer, states)
+            if not embeds:
+                return Branches.single(summary, answer, states)
+            below = rows.mean(entering)
+            branches = Branches.single(blend(rows.pool(states, self.pooling), below), answer, states)
+            return replace(branches, embedding=below if self.has_embedding else None)
         final = yield from last_layer(backbone, self.edit(last, states), attention(last), wanted)
         return Branches.single(*final.unbind(1))
 

@@ -18,7 +18,7 @@ from mvp_lightning.model.global_batch import GlobalBatch
 from mvp_lightning.model.method import Branches, Method, Penalty, layers_from, require_one_of
 from mvp_lightning.model.prompts import PromptBank, Start
 from mvp_lightning.model.read_only import PromptGroup, prompt_pass
-from mvp_lightning.model.text_pass import Pooling, TextEncoding, TextView, blend, text_pass
+from mvp_lightning.model.text_pass import Pooling, TextEncoding, TextView, blend, mean_states, text_pass
 from mvp_lightning.tokens import Tokens
 
 MOST_PROMPT_TOKENS = 4096
@@ -158,6 +158,11 @@ class MVP(Method):
         group = PromptGroup(self.bank, torch.arange(len(batch)))
         [prompts] = yield from prompt_pass(backbone, batch, encoding, [group])
         return replace(self.branches(encoding.text_states[:, None], prompts), exits=encoding.exits)
+
+    def embeddings(self, backbone: Backbone, batch: Sequence[Tokens]) -> Tensor:
+        encoding = self.encode_text(backbone, batch, self.view)
+        depths = [] if encoding.exits is None else mean_states(encoding.exits).unbind(1)
+        return torch.stack([states.float() for states in (*depths, encoding.text_states)], 1)
 
     def _text_alone(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[TextEncoding]:
         """The weights are checked too: a subclass that unfroze some unannounced would fill the cache for all runs."""

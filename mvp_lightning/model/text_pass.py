@@ -161,6 +161,11 @@ class TextPass:
             self.means[layer] = rows.mean(self.states)
 
 
+def mean_states(features: Tensor) -> Tensor:
+    """The half of what an exit reads that describes the whole text."""
+    return features.chunk(2, -1)[0]
+
+
 def blend(final: Tensor, entry: Tensor) -> Tensor:
     """A text's pooled state after the last layer, plus its mean state at the method's entry, made equally long.
 

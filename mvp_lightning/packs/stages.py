@@ -10,11 +10,11 @@ from torch import Tensor
 from mvp_lightning.backbone.passes import run
 from mvp_lightning.data.examples import Example
 from mvp_lightning.model.mvp import MVP
-from mvp_lightning.model.text_pass import TextPass
+from mvp_lightning.model.text_pass import TextPass, mean_states
 from mvp_lightning.model.together import read_only_pass
 from mvp_lightning.packs.batches import Question, answer, by_pack, by_text, inferring, jobs_of
 from mvp_lightning.packs.pack import Pack
-from mvp_lightning.tasks.exits import Exits, confidence, for_decoding, mean_states
+from mvp_lightning.tasks.exits import Exits, confidence, for_decoding
 from mvp_lightning.tasks.task_model import Answers
 
 

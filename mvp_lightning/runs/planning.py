@@ -14,7 +14,7 @@ from mvp_lightning.settings.auto import resolve
 from mvp_lightning.settings.checks import check
 from mvp_lightning.settings.comparing import changes, continued
 from mvp_lightning.settings.options import DataOptions, Settings
-from mvp_lightning.settings.parser import parse
+from mvp_lightning.settings.recipes import method_of_start, settings_of
 from mvp_lightning.settings.stacking import Stack
 from mvp_lightning.training.checkpoints import KEY, modules_named, read_checkpoint
 
@@ -35,16 +35,14 @@ class Plan(NamedTuple):
 
 def plan_runs(stack: Stack, command: str) -> list[Plan]:
     """One, or with several label columns, one for each in a folder named after it."""
-    settings = parse(stack, command)
-    run_dir, ckpt_path = settings.pop("run_dir"), settings.pop("ckpt_path")
-    if not ckpt_path and not run_dir and (trial := RunDir.of_sweep_trial()):
-        run_dir, ckpt_path = trial.path, LAST
+    settings = settings_of(stack, command, _earlier_method)
+    run_dir, ckpt_path = _place(settings)
     # `last` may find no checkpoint, and must then start on the file.
     starts_from_file = settings["data"]["train"] and (stack.given or ckpt_path == LAST)
     if ckpt_path and not (settings["data"]["name"] or starts_from_file) and (path := _checkpoint(run_dir, ckpt_path)):
         # The checkpoint's own settings lie under the flags, which say what has moved.
-        settings = parse(stack.on(_without_classes(_saved(path, settings))), command)
-        del settings["run_dir"], settings["ckpt_path"]
+        settings = settings_of(stack.on(_without_classes(_saved(path, settings))), command, _earlier_method)
+    del settings["run_dir"], settings["ckpt_path"]
     runs = resolve(with_named_runs(with_standard_run(settings, runs_root()), runs_root()))
     if len(runs) == 1:
         return [_plan(runs[0], run_dir, ckpt_path)]
@@ -75,6 +73,23 @@ def _plan(settings: Settings, run_dir: str | Path | None, ckpt_path: str | None)
             home = own  # Unless told otherwise, a resumed run stays where it was.
     home = home or RunDir.new(settings["name"] or settings["data"]["dialect"] or settings["data"]["name"])
     return Plan(settings, home, home.holds(path) or ckpt_path == LAST, path)
+
+
+def _earlier_method(settings: Settings) -> str | None:
+    """That of the checkpoint, or else of the pack that the run starts from."""
+    run_dir, ckpt_path = _place(settings)
+    for_each_column = Path(run_dir).glob("*/") if run_dir and ckpt_path == LAST else ()
+    for folder in (run_dir, *for_each_column):
+        if path := _checkpoint(folder, ckpt_path):
+            return _saved(path, settings)["model"]["method"]["name"]
+    return method_of_start(with_named_runs(settings, runs_root()))
+
+
+def _place(settings: Settings) -> tuple[str | Path | None, str | None]:
+    """The run's directory and its checkpoint."""
+    run_dir, ckpt_path = settings["run_dir"], settings["ckpt_path"]
+    trial = None if run_dir or ckpt_path else RunDir.of_sweep_trial()
+    return (trial.path, LAST) if trial else (run_dir, ckpt_path)
 
 
 def _checkpoint(run_dir: str | Path | None, ckpt_path: str | None) -> Path | None:

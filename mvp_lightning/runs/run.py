@@ -184,8 +184,10 @@ class Run:
             results |= found | {"metrics": results["metrics"] or {VALIDATION: scores}}
         if self._has_rows and (embedded := self._embeddings.of(model, self.trainer)):
             embeddings, labels = embedded
-            model.familiarity, curve = Familiarity.of(embeddings, labels), learning_curve(embeddings[:, -1], labels)
-            results |= {"learning_curve": curve} if curve else {}
+            model.familiarity = Familiarity.of(embeddings, labels)
+            # Where training changes the text's states, a fit on its frozen embedding says little of the trend.
+            if model.method.frozen_text and (curve := learning_curve(embeddings[:, -1], labels)):
+                results["learning_curve"] = curve
         return results
 
     def _results(self) -> dict[str, Any]:

@@ -14,13 +14,17 @@ from mvp_lightning.model.catalog import gate_class, method_class
 from mvp_lightning.settings.options import AUTO, DataOptions
 from mvp_lightning.settings.released import upgraded
 
-METHOD, GATE = "model.method", "model.method.gate"
+METHOD, NAME, GATE = "model.method", "model.method.name", "model.method.gate"
 CHOOSERS = {"benchmark": "", "method": "method/", "budget": "budget/"}
 """Plain keys with which a sweep picks configs, and the folder that each looks in."""
 CASE = "case"
 """Holds keys that a sweep varies together, such as a method and its own learning rate."""
 Config = str | os.PathLike[str] | Mapping[str, Any]
 """A shipped config's name, a path, or settings under nested or dotted keys."""
+RECIPES = {"mvp": "method/fast", "steered": "method/steered"}
+"""The configs that `model.method: auto` may stand for, by their method."""
+_OF_A_RECIPE = ("model.lr", "model.prompt_scale", "optimizer")
+"""Like a method's options, a value of these suits one recipe alone."""
 _GROUPS = ("model", "data", "cache", "trainer")
 _LENT = ("text", "text_pair", "label", "labels")
 _OPTIMIZERS_RATE = ("optimizer.lr", "optimizer.init_args.lr")
@@ -30,7 +34,10 @@ _OPTIMIZERS_RATE = ("optimizer.lr", "optimizer.init_args.lr")
 class Stack:
     """Later configs override earlier ones, and flags override both, wherever they stand."""
 
-    def __init__(self, *stacked: Config, flags: Sequence[str] = ()) -> None:
+    def __init__(self, *stacked: Config, flags: Sequence[str] = (), auto_method: str = "mvp") -> None:
+        self.auto_method = auto_method
+        self.has_auto_method = self.may_steer = False
+        """Whether the method is `auto`, and whether nothing after that is meant for the fast recipe."""
         self.layers: list[dict[str, Any]] = []
         """The configs in order, under dotted keys, without their method settings."""
         self.flags: list[str] = []
@@ -51,6 +58,7 @@ class Stack:
             if _is_method(key):
                 self._add({key: _parsed(flag, value)})
             else:
+                self.may_steer &= not key.startswith(_OF_A_RECIPE)
                 self.flags += [f"--model.lr={value}"] if key in _OPTIMIZERS_RATE else words
             self.explicit.add("model.lr" if key in _OPTIMIZERS_RATE else key)
         has_flag = any(flag == "--data.train" and value != "null" for flag, value, _ in _options(self.flags))
@@ -60,13 +68,22 @@ class Stack:
     def on(self, base: Mapping[str, Any]) -> "Stack":
         return Stack(base, *self.given, flags=self.given_flags)
 
+    def without(self, prefix: str) -> "Stack":
+        """The flags that start so."""
+        kept = [word for flag, _, words in _options(self.given_flags) if not flag.startswith(prefix) for word in words]
+        return self if kept == self.given_flags else Stack(*self.given, flags=kept)
+
+    def with_method(self, name: str) -> "Stack":
+        """In place of `auto`."""
+        return Stack(*self.given, flags=self.given_flags, auto_method=name)
+
     def merged(self) -> dict[str, Any]:
         """The configs' settings under dotted keys, unchecked."""
         return {key: value for layer in self.layers for key, value in layer.items()} | self.unparsed
 
     def method(self) -> dict[str, Any]:
         """The method's settings under dotted keys. This imports the users' classes that they name."""
-        method: dict[str, Any] = {f"{METHOD}.name": "mvp"}
+        method: dict[str, Any] = {NAME: "mvp"}
         for settings in self._methods:
             for group, find in ((METHOD, method_class), (GATE, gate_class)):
                 old = str(method.get(f"{group}.name", "attention"))
@@ -75,7 +92,7 @@ class Stack:
                 if new != old and not ("." in new and issubclass(find(new), find(old))):
                     method = {key: value for key, value in method.items() if not key.startswith(f"{group}.")}
             method |= settings
-        if "." in str(method[f"{METHOD}.name"]) and method.get(f"{METHOD}.entry") == AUTO:
+        if "." in str(method[NAME]) and method.get(f"{METHOD}.entry") == AUTO:
             del method[f"{METHOD}.entry"]  # A user's subclass of `Steered` need not take it, and keeps its own default.
         return method
 
@@ -101,8 +118,15 @@ class Stack:
                     self.unparsed[key], layer[key] = source, None
         if AUTO in layer:
             self.unparsed[AUTO] = layer.pop(AUTO)
+        method = {_plain(key): value for key, value in configs.flatten(layer).items() if _is_method(key)}
+        if method.get(NAME) == AUTO:
+            del method[NAME]
+            self._add_config(RECIPES[self.auto_method], explicit=False)
+            self.has_auto_method = self.may_steer = True
+        self.has_auto_method &= NAME not in method
+        self.may_steer &= not (method or any(key.startswith(_OF_A_RECIPE) for key in layer))
         self.layers.append({key: value for key, value in layer.items() if not _is_method(key)})
-        self._methods.append({_plain(key): value for key, value in configs.flatten(layer).items() if _is_method(key)})
+        self._methods.append(method)
 
     def _replace_benchmark(self) -> None:
         """A user's rows replace those of a benchmark, whose columns and labels are then only suggestions."""

@@ -87,8 +87,3 @@ def for_decoding(task: "Task", outputs: Tensor) -> Tensor:
 def upper_bound(count: Tensor, rows: int) -> Tensor:
     """Wilson's, on a share. It is never 0, and grows as the rows get fewer."""
     return wilson(count, rows, DEVIATIONS)[1]
-
-
-def mean_states(features: Tensor) -> Tensor:
-    """The half of what an exit reads that describes the whole text."""
-    return features.chunk(2, -1)[0]

@@ -12,6 +12,7 @@ from mvp_lightning.settings import parser
 from mvp_lightning.settings.auto import resolve
 from mvp_lightning.settings.checks import check
 from mvp_lightning.settings.options import Settings
+from mvp_lightning.settings.recipes import settings_of
 from mvp_lightning.settings.stacking import Config, Stack
 from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.module import MVPModule
@@ -32,7 +33,7 @@ def from_config(*configs: Config, **trainer: Any) -> Experiment:
         trainer: Further arguments of `Trainer`, such as `callbacks` or `logger`.
     """
     seed = {"seed_everything": int(os.environ.get("PL_GLOBAL_SEED", 0))}
-    settings, *others = resolve(parser.parse(Stack(seed, *configs)))
+    settings, *others = resolve(settings_of(Stack(seed, *configs)))
     if others:
         raise MVPError("A module learns one label column. Make one for each, or use mvp_lightning.fit.")
     return Experiment(*modules_of(settings), Trainer(**trainer_arguments(settings, **trainer)))

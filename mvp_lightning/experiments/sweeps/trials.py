@@ -26,9 +26,9 @@ from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.settings.auto import resolve
 from mvp_lightning.settings.checks import check
 from mvp_lightning.settings.comparing import result_settings
-from mvp_lightning.settings.options import DataOptions
-from mvp_lightning.settings.parser import parse
-from mvp_lightning.settings.stacking import Stack
+from mvp_lightning.settings.options import AUTO, DataOptions
+from mvp_lightning.settings.recipes import STEERED, method_of_start, settings_of
+from mvp_lightning.settings.stacking import NAME, Stack
 
 _PLACE = ("run_dir", "ckpt_path")
 """The sweep decides these."""
@@ -72,12 +72,26 @@ class Trial:
 def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Sequence[str] = ()) -> list[Trial]:
     """The distinct trials of some grids, on all their benchmarks or on those named, with their settings checked."""
     records = finished_runs(out)
-    winners, trials, offered = Winners(records), [], set()
+    winners, offered = Winners(records), set()
+    trials: list[Trial] = []
+
+    def known() -> list[tuple[dict[str, Any], Path]]:
+        """A trial builds on the matching run of this plan, finished or not, or else on the newest finished one."""
+        planned = [(trial.settings, trial.run_dir.path) for trial in trials]
+        return planned + [(record.settings, record.path) for record in reversed(records) if record.path]
+
+    def earlier_method(settings: dict[str, Any]) -> str | None:
+        if (start := settings["model"]["init_from"]) not in references.references(settings):
+            return method_of_start(settings)
+        run = references.find(settings, known()).get(start)
+        return next((theirs["model"]["method"]["name"] for theirs, path in known() if path == run), None)
+
     for grid in grids:
         for point in grid.points:
             label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
             stack = Stack(flags=(given := [*grid.arguments(point), *flags]))
-            runs = resolve({key: value for key, value in parse(stack).items() if key not in _PLACE})
+            parsed = settings_of(stack, earlier=earlier_method)
+            runs = resolve({key: value for key, value in parsed.items() if key not in _PLACE})
             for settings in runs:
                 offered.add(name := str(settings["data"]["name"]))
                 if not benchmarks or name in benchmarks:
@@ -93,15 +107,13 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
     if absent := set(benchmarks) - offered:
         raise MVPError(f"No trial is on '{min(absent)}'. The benchmarks here are {', '.join(sorted(offered))}.")
 
-    # A trial builds on the matching run of this plan, finished or not, or else on the newest finished one.
-    known = [(trial.settings, trial.run_dir.path) for trial in trials]
-    known += [(record.settings, record.path) for record in reversed(records) if record.path]
+    others = known()
     for trial in trials:
         if trial.settings["model"]["on_standard_run"] and (
-            standard := next((run for settings, run in known if is_standard_run(settings, trial.settings)), None)
+            standard := next((run for settings, run in others if is_standard_run(settings, trial.settings)), None)
         ):
             _build_on([standard], on_run(trial.settings, standard), trial, out)
-        if found := references.find(trial.settings, known):
+        if found := references.find(trial.settings, others):
             _build_on(found.values(), references.replaced(trial.settings, found), trial, out)
     return list({trial.run_dir.path: trial for trial in trials}.values())
 
@@ -109,6 +121,8 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
 def _tune(settings: dict[str, Any], winners: Winners, fixed: set[str]) -> dict[str, Any]:
     """Take and return the winning rate and epochs, unless the user has set them or the backbone is fine-tuned."""
     if not fixed.isdisjoint({"model.lr", "model.on_standard_run"}):
+        return {}
+    if settings[AUTO].get(NAME) == STEERED:  # A rate would turn `auto` into the fast recipe.
         return {}
     taken = {key: value for key, value in winners.of(settings).items() if key not in fixed}
     for key, value in taken.items():

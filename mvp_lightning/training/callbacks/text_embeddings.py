@@ -1,14 +1,12 @@
 """Keeps the frozen embeddings of a classifier's training rows."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from mvp_lightning.model.mvp import MVP
 from mvp_lightning.progress import Progress
-from mvp_lightning.tasks.exits import mean_states
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.training.head_fit import rows_at_once, training_sample
 
@@ -26,18 +24,15 @@ class TextEmbeddings(Callback):
     @torch.no_grad()
     def of(self, model: TaskModel, trainer: Trainer) -> tuple[Tensor, Tensor] | None:
         """`(rows, exits + 1, dim)` and the labels, for a sample of distinct rows. `None` if the model has none."""
-        method, backbone = cast(MVP, model.method), model.backbone
-        if self._found or not (model.task.single_label and method.frozen_text and method.view.embeds):
+        if self._found or not (model.task.single_label and model.method.has_embedding):
             return self._found
         rows = {tuple(tokens.key for tokens in row.sequences): row for row in training_sample(model, trainer)}
         examples, size, parts = list(rows.values()), rows_at_once(trainer), []
         progress = Progress("Reading the training rows' embeddings", len(examples))
         for batch in (examples[at : at + size] for at in range(0, len(examples), size)):
             with trainer.precision_plugin.forward_context():
-                encoding = method.encode_text(backbone, sequences_of(batch), method.view)
-            depths = [] if encoding.exits is None else mean_states(encoding.exits).unbind(1)
-            mean = model.row_mean(batch)
-            parts.append(torch.stack([mean(states.float()) for states in (*depths, encoding.text_states)], 1).cpu())
+                embeddings = model.method.embeddings(model.backbone, sequences_of(batch))
+            parts.append(model.row_mean(batch)(embeddings.float()).cpu())
             progress.advance(len(batch))
         self._found = torch.cat(parts), torch.tensor([row.target for row in examples])
         return self._found

@@ -1,0 +1,125 @@
+"""`custom` takes the steered recipe where that does better, and whatever builds on a run keeps that run's."""
+
+import json
+import logging
+
+import pandas as pd
+import pytest
+import yaml
+
+from mvp_lightning import MVP, Predictor, Steered, from_config
+from mvp_lightning.experiments.sweeps.grid import Grid
+from mvp_lightning.experiments.sweeps.trials import plan
+from mvp_lightning.runs.planning import plan_runs
+from mvp_lightning.settings.stacking import Stack
+from tests.tiny import ROWS, results, reviews
+
+NAME, BRIEF = "model.method.name", "--trainer.max_steps=2"
+KINDS = {
+    "single": lambda text, mood: {"text": text, "label": ["bad", "good"][mood]},
+    "pairs": lambda text, mood: {"premise": text, "hypothesis": text[::-1], "label": ["bad", "good"][mood]},
+    "similarity": ROWS["stsb"],
+    "questions": ROWS["squad"],
+    "tags": lambda text, mood: {"tokens": text.split(), "tags": ["B-X", *["O"] * (len(text.split()) - 1)]},
+    "choices": lambda text, mood: {"question": text, "choices": ["great", "awful"], "label": mood},
+}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kinds")
+    for kind, row in KINDS.items():
+        rows = pd.DataFrame(row(*review) for review in reviews(200, 0))
+        rows.to_json(folder / f"{kind}.jsonl", orient="records", lines=True)
+    return {kind: folder / f"{kind}.jsonl" for kind in KINDS}
+
+
+@pytest.fixture(scope="module")
+def steered(own, files):
+    return own(files["pairs"], BRIEF)[0]
+
+
+@pytest.fixture(scope="module")
+def fast(own, files):
+    return own(files["pairs"], BRIEF, "--model.method=mvp")[0]
+
+
+def planned(file, *flags):
+    return plan_runs(Stack("custom", flags=[f"--data.train={file}", *flags]), "fit")[0].settings
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [(kind, "steered" if kind in ("pairs", "similarity", "questions") else "mvp") for kind in KINDS],
+)
+def test_the_file_decides_and_the_choice_is_noted(files, kind, method):
+    settings = planned(files[kind])
+    assert settings["model"]["method"]["name"] == settings["auto"][NAME] == method
+    assert settings["model"]["lr"] == {"mvp": 1e-2, "steered": 5e-3}[method]
+    assert settings["data"]["template"] is None
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--model.lr=0.02", "--optimizer=SGD", "--model.method.lengths=[2,1]", "--model.method=mvp"),
+        *("--config=method/staged", "--config=method/fast", '--config={"model": {"lr": 0.02}}'),
+    ],
+)
+def test_a_setting_meant_for_the_fast_recipe_keeps_it(files, flag):
+    assert planned(files["pairs"], flag)["model"]["method"]["name"] == "mvp"
+
+
+def test_the_steered_recipe_can_be_asked_for_with_its_options(files):
+    settings = planned(files["single"], "--config=method/steered", "--model.method.rank=2", "--model.lr=1e-3")
+    assert (settings["model"]["method"]["rank"], settings["model"]["lr"]) == (2, 1e-3)
+    assert NAME not in settings["auto"]
+
+
+def test_the_columns_are_reported_once(files, caplog):
+    with caplog.at_level(logging.INFO, "mvp_lightning"):
+        planned(files["pairs"])
+    assert sum("premise" in message for message in caplog.messages) == 1
+
+
+def test_python_and_print_config_make_the_same_choice(files, capsys):
+    for kind, method in (("single", MVP), ("pairs", Steered)):
+        assert type(from_config("custom", {"data.train": str(files[kind])}).model.method) is method
+    with pytest.raises(SystemExit):
+        planned(files["pairs"], "--print_config")
+    assert yaml.safe_load(capsys.readouterr().out)["model"]["method"]["name"] == "steered"
+
+
+def test_a_steered_pack_answers_with_the_same_fields(steered, fast):
+    rows = [(text, text[::-1]) for text, _ in reviews(100, 1)]
+    *usual, strange = Predictor.load(steered).predict([*rows, ("X" * 60, "X" * 60)])
+    assert usual[0].keys() == Predictor.load(fast).predict(rows[:1])[0].keys()
+    assert strange["unfamiliar"]
+    assert sum(row["unfamiliar"] for row in usual) <= 15
+    assert "learning_curve" not in results(steered)
+    assert yaml.safe_load((steered / "config.yaml").read_text())["auto"][NAME] == "steered"
+
+
+def test_a_run_keeps_the_recipe_of_what_it_builds_on(files, steered, fast):
+    assert planned(files["pairs"], f"--model.init_from={fast}")["auto"][NAME] == "mvp"
+    assert planned(files["single"], f"--model.init_from={steered}")["auto"][NAME] == "steered"
+    for run, method in ((fast, "mvp"), (steered, "steered")):
+        assert planned(files["pairs"], f"--run_dir={run}", "--ckpt_path=last")["auto"][NAME] == method
+        [resumed] = plan_runs(Stack(flags=[f"--ckpt_path={run}/checkpoints/last.ckpt"]), "test")
+        assert resumed.settings["model"]["method"]["name"] == method
+
+
+def test_each_label_column_of_an_earlier_run_goes_on_with_its_recipe(own, files, tmp_path):
+    rows = pd.read_json(files["pairs"], lines=True).assign(other=lambda rows: rows.label.str.upper())
+    rows.to_csv(file := tmp_path / "two.csv", index=False)
+    run, _ = own(file, BRIEF, columns := "--data.label=[label,other]", "--model.method=mvp")
+    assert planned(file, columns, f"--run_dir={run}", "--ckpt_path=last")["auto"][NAME] == "mvp"
+
+
+def test_a_sweep_plans_what_its_trials_will_choose(files, tmp_path):
+    cases = [{"data.train": str(files[kind])} for kind in ("single", "pairs")]
+    cases.append(cases[1] | {"model.init_from": "run:single"})
+    sweep = {"method": "grid", "parameters": {"benchmark": {"value": "custom"}, "case": {"values": cases}}}
+    (file := tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    trials = plan([Grid.read(str(file), {})], [], tmp_path / "out")
+    assert [trial.settings["model"]["method"]["name"] for trial in trials] == ["mvp", "steered", "mvp"]
