@@ -1,4 +1,4 @@
-"""What each `auto` becomes. No other code changes a setting, and this code changes no other value.
+"""What each `auto` becomes, once `recipes.py` has chosen the method. No other value is changed, here or elsewhere.
 
 `resolve` needs at most the user's file, so that a sweep can plan its trials without a download. `resolve_loaded`
 finishes once the backbone and the rows are loaded. Both note each result under the settings' key `auto`.
