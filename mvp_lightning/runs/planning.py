@@ -76,12 +76,12 @@ def _plan(settings: Settings, run_dir: str | Path | None, ckpt_path: str | None)
 
 
 def _earlier_method(settings: Settings) -> str | None:
-    """That of the checkpoint, or else of the pack that the run starts from."""
+    """That of the checkpoint, of the run that the directory holds, or else of the pack that the run starts from."""
     run_dir, ckpt_path = _place(settings)
-    for_each_column = Path(run_dir).glob("*/") if run_dir and ckpt_path == LAST else ()
-    for folder in (run_dir, *for_each_column):
-        if path := _checkpoint(folder, ckpt_path):
-            return _saved(path, settings)["model"]["method"]["name"]
+    if path := _checkpoint(run_dir, ckpt_path):
+        return _saved(path, settings)["model"]["method"]["name"]
+    if run_dir and (method := RunDir(run_dir).method):
+        return method
     return method_of_start(with_named_runs(settings, runs_root()))
 
 

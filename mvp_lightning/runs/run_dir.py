@@ -43,6 +43,12 @@ class RunDir:
     def finished(self) -> bool:
         return self.metrics.is_file()
 
+    @property
+    def method(self) -> str | None:
+        """That of the run that was started here, or of the first of those for several label columns."""
+        found = [self.config] if self.config.is_file() else sorted(self.path.glob(f"*/{self.config.name}"))
+        return configs.flatten(configs.read_yaml(found[0])).get("model.method.name") if found else None
+
     def holds(self, checkpoint: Path | None) -> bool:
         return checkpoint is not None and checkpoint.resolve() == self.checkpoint.resolve()
 

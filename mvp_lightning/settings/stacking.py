@@ -23,8 +23,6 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 """A shipped config's name, a path, or settings under nested or dotted keys."""
 RECIPES = {"mvp": "method/fast", "steered": "method/steered"}
 """The configs that `model.method: auto` may stand for, by their method."""
-_OF_A_RECIPE = ("model.lr", "model.prompt_scale", "optimizer")
-"""Like a method's options, a value of these suits one recipe alone."""
 _GROUPS = ("model", "data", "cache", "trainer")
 _LENT = ("text", "text_pair", "label", "labels")
 _OPTIMIZERS_RATE = ("optimizer.lr", "optimizer.init_args.lr")
@@ -35,9 +33,9 @@ class Stack:
     """Later configs override earlier ones, and flags override both, wherever they stand."""
 
     def __init__(self, *stacked: Config, flags: Sequence[str] = (), auto_method: str = "mvp") -> None:
-        self.auto_method = auto_method
-        self.has_auto_method = self.may_steer = False
-        """Whether the method is `auto`, and whether nothing after that is meant for the fast recipe."""
+        self._auto_method, self.has_auto_method = auto_method, False
+        self.beside_recipe: set[str] = set()
+        """The keys of all configs and flags, except those of the recipe that `auto` stands for."""
         self.layers: list[dict[str, Any]] = []
         """The configs in order, under dotted keys, without their method settings."""
         self.flags: list[str] = []
@@ -58,7 +56,7 @@ class Stack:
             if _is_method(key):
                 self._add({key: _parsed(flag, value)})
             else:
-                self.may_steer &= not key.startswith(_OF_A_RECIPE)
+                self.beside_recipe.add(key)
                 self.flags += [f"--model.lr={value}"] if key in _OPTIMIZERS_RATE else words
             self.explicit.add("model.lr" if key in _OPTIMIZERS_RATE else key)
         has_flag = any(flag == "--data.train" and value != "null" for flag, value, _ in _options(self.flags))
@@ -121,12 +119,17 @@ class Stack:
         method = {_plain(key): value for key, value in configs.flatten(layer).items() if _is_method(key)}
         if method.get(NAME) == AUTO:
             del method[NAME]
-            self._add_config(RECIPES[self.auto_method], explicit=False)
-            self.has_auto_method = self.may_steer = True
+            self._add_recipe()
         self.has_auto_method &= NAME not in method
-        self.may_steer &= not (method or any(key.startswith(_OF_A_RECIPE) for key in layer))
+        self.beside_recipe |= {*method, *(key for key in layer if not _is_method(key))}
         self.layers.append({key: value for key, value in layer.items() if not _is_method(key)})
         self._methods.append(method)
+
+    def _add_recipe(self) -> None:
+        if not self.has_auto_method:
+            before = set(self.beside_recipe)
+            self._add_config(RECIPES[self._auto_method], explicit=False)
+            self.beside_recipe, self.has_auto_method = before, True
 
     def _replace_benchmark(self) -> None:
         """A user's rows replace those of a benchmark, whose columns and labels are then only suggestions."""

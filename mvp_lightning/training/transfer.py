@@ -121,7 +121,7 @@ def _require_same_method(part: Part, method: Method, settings: Settings) -> None
     if not isinstance(method, type(part.method)):
         raise MVPError(
             f"The pack {part.folder} is of the method '{theirs['name']}', and this run of '{ours['name']}'. "
-            "To start from it, use the config that it was trained with."
+            f"To start from it, use the config that it was trained with, or train it again as '{ours['name']}'."
         )
     if "pooling" in theirs:  # Earlier releases saved it as it was given.
         theirs["pooling"] = part.method.text_pooling

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 
 import pandas as pd
 import pytest
@@ -64,10 +65,39 @@ def test_the_file_decides_and_the_choice_is_noted(files, kind, method):
     [
         *("--model.lr=0.02", "--optimizer=SGD", "--model.method.lengths=[2,1]", "--model.method=mvp"),
         *("--config=method/staged", "--config=method/fast", '--config={"model": {"lr": 0.02}}'),
+        *('--model={"lr": 0.02}', '--model={"method": {"gamma": 0.5}}', "--model.method.gate.width=4"),
     ],
 )
 def test_a_setting_meant_for_the_fast_recipe_keeps_it(files, flag):
     assert planned(files["pairs"], flag)["model"]["method"]["name"] == "mvp"
+
+
+@pytest.mark.parametrize("before", ["method/staged", "method/fast", {"model.method.gamma": 0.5}, {"optimizer": "SGD"}])
+def test_so_does_one_that_comes_before_custom(files, before):
+    [run] = plan_runs(Stack(before, "custom", {"data.train": str(files["pairs"])}), "fit")
+    assert run.settings["auto"][NAME] == "mvp"
+
+
+def test_a_notice_names_the_rate_that_kept_the_fast_recipe(files, caplog):
+    with caplog.at_level(logging.INFO, "mvp_lightning"):
+        planned(files["single"], "--model.lr=0.02")
+        assert "keeps the fast recipe" not in caplog.text
+        planned(files["pairs"], "--model.lr=0.02")
+    assert "--model.lr keeps the fast recipe" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "option", "value", "method"),
+    [("single", "rank", 2, "steered"), ("pairs", "entry", 0.25, "steered"), ("single", "entry", 0.25, "mvp")],
+)
+def test_an_option_decides_only_if_one_recipe_alone_has_it(files, kind, option, value, method):
+    chosen = planned(files[kind], f"--model.method.{option}={value}")["model"]["method"]
+    assert (chosen["name"], chosen[option]) == (method, value)
+
+
+def test_auto_twice_changes_nothing(files):
+    mine = '--config={"data.batch_size": 4}'
+    assert planned(files["pairs"], mine, "--model.method=auto") == planned(files["pairs"], mine)
 
 
 def test_the_steered_recipe_can_be_asked_for_with_its_options(files):
@@ -103,10 +133,16 @@ def test_a_steered_pack_answers_with_the_same_fields(steered, fast):
 def test_a_run_keeps_the_recipe_of_what_it_builds_on(files, steered, fast):
     assert planned(files["pairs"], f"--model.init_from={fast}")["auto"][NAME] == "mvp"
     assert planned(files["single"], f"--model.init_from={steered}")["auto"][NAME] == "steered"
+    assert planned(files["pairs"], f"--model.init_from={steered}", "--model.lr=1e-3")["auto"][NAME] == "steered"
     for run, method in ((fast, "mvp"), (steered, "steered")):
         assert planned(files["pairs"], f"--run_dir={run}", "--ckpt_path=last")["auto"][NAME] == method
         [resumed] = plan_runs(Stack(flags=[f"--ckpt_path={run}/checkpoints/last.ckpt"]), "test")
         assert resumed.settings["model"]["method"]["name"] == method
+
+
+def test_an_earlier_run_that_saved_no_checkpoint_starts_again_with_its_recipe(files, fast, tmp_path):
+    shutil.copy(fast / "config.yaml", tmp_path)
+    assert planned(files["pairs"], f"--run_dir={tmp_path}")["auto"][NAME] == "mvp"
 
 
 def test_each_label_column_of_an_earlier_run_goes_on_with_its_recipe(own, files, tmp_path):
@@ -116,10 +152,29 @@ def test_each_label_column_of_an_earlier_run_goes_on_with_its_recipe(own, files,
     assert planned(file, columns, f"--run_dir={run}", "--ckpt_path=last")["auto"][NAME] == "mvp"
 
 
-def test_a_sweep_plans_what_its_trials_will_choose(files, tmp_path):
-    cases = [{"data.train": str(files[kind])} for kind in ("single", "pairs")]
-    cases.append(cases[1] | {"model.init_from": "run:single"})
+def trials(folder, *cases):
     sweep = {"method": "grid", "parameters": {"benchmark": {"value": "custom"}, "case": {"values": cases}}}
-    (file := tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
-    trials = plan([Grid.read(str(file), {})], [], tmp_path / "out")
-    assert [trial.settings["model"]["method"]["name"] for trial in trials] == ["mvp", "steered", "mvp"]
+    (file := folder / "sweep.yaml").write_text(json.dumps(sweep))
+    return plan([Grid.read(str(file), {})], [], folder)
+
+
+def test_a_sweep_plans_what_its_trials_will_choose(files, tmp_path):
+    single, pairs = ({"data.train": str(files[kind])} for kind in ("single", "pairs"))
+    found = trials(tmp_path, pairs | {"model.init_from": "run:single"}, single, pairs)
+    methods = [(trial.settings["auto"][NAME], bool(trial.builds_on)) for trial in found]
+    assert methods == [("mvp", False), ("steered", False), ("mvp", True)]
+
+
+def test_a_sweep_keeps_a_trial_that_was_begun_with_the_fast_recipe(files, tmp_path):
+    pairs = {"data.train": str(files["pairs"])}
+    [begun] = trials(tmp_path, pairs | {"model.method": "mvp"})
+    begun.run_dir.write_config(begun.settings)
+    assert [trial.run_dir.path for trial in trials(tmp_path, pairs)] == [begun.run_dir.path]
+
+
+def test_a_sweep_keeps_the_recipe_whose_rate_was_tuned(own, files, backbone_dir, tmp_path):
+    own(
+        files["pairs"], BRIEF, "--tuning=true", "--model.lr=0.03", "--data.selection_rows=8", run_dir=tmp_path / "tuned"
+    )
+    [trial] = trials(tmp_path, {"data.train": str(files["pairs"]), "model.backbone": str(backbone_dir)})
+    assert (trial.settings["auto"][NAME], trial.settings["model"]["lr"]) == ("mvp", 0.03)

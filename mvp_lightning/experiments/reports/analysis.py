@@ -41,7 +41,10 @@ class GateAnalysis:
         if pack.model.exits and not pack.manifest.members:
             return depths.write(depths.analyse(pack, rows), out), out
         if len(getattr(pack.model.method, "lengths", ())) < 2 and not pack.manifest.members:
-            raise MVPError(f"The pack {self.folder} has no gate. Only a mixture of two or more prompts has one.")
+            raise MVPError(
+                f"The pack {self.folder} has no gate. Only a mixture of two or more prompts has one, "
+                "as --model.method mvp trains."
+            )
         analysis = gates.analyse(pack, rows)
         atomic.write_json(out / gates.ANALYSIS, analysis)
         tables = [_packs_table(analysis), _table(analysis)] if "packs" in analysis else [_table(analysis)]

@@ -27,7 +27,7 @@ from mvp_lightning.settings.auto import resolve
 from mvp_lightning.settings.checks import check
 from mvp_lightning.settings.comparing import result_settings
 from mvp_lightning.settings.options import AUTO, DataOptions
-from mvp_lightning.settings.recipes import STEERED, method_of_start, settings_of
+from mvp_lightning.settings.recipes import FAST, STEERED, first_run, method_of_start, settings_of
 from mvp_lightning.settings.stacking import NAME, Stack
 
 _PLACE = ("run_dir", "ckpt_path")
@@ -81,29 +81,26 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
         return planned + [(record.settings, record.path) for record in reversed(records) if record.path]
 
     def earlier_method(settings: dict[str, Any]) -> str | None:
-        if (start := settings["model"]["init_from"]) not in references.references(settings):
-            return method_of_start(settings)
-        run = references.find(settings, known()).get(start)
-        return next((theirs["model"]["method"]["name"] for theirs, path in known() if path == run), None)
+        """That of the run or pack that a trial starts from. One that was begun or tuned with prompts keeps them."""
+        if (start := settings["model"]["init_from"]) in references.references(settings):
+            run = references.find(settings, known()).get(start)
+            return next((theirs["model"]["method"]["name"] for theirs, path in known() if path == run), None)
+        fast = first_run(_without_place(settings))
+        return FAST if winners.of(fast) or _run_dir(fast, out).method else method_of_start(settings)
 
-    for grid in grids:
-        for point in grid.points:
-            label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
-            stack = Stack(flags=(given := [*grid.arguments(point), *flags]))
-            parsed = settings_of(stack, earlier=earlier_method)
-            runs = resolve({key: value for key, value in parsed.items() if key not in _PLACE})
-            for settings in runs:
-                offered.add(name := str(settings["data"]["name"]))
-                if not benchmarks or name in benchmarks:
-                    # Several label columns make several runs, and the flags are to make this one alone.
-                    alone = (
-                        {"data.label": [settings["data"]["label"]], "name": settings["name"]} if len(runs) > 1 else {}
-                    )
-                    tuned = _tune(settings, winners, fixed=stack.explicit)
-                    own = [*given, *_as_flags(alone | tuned)]
-                    trials.append(
-                        Trial(label.replace('"', ""), settings, _run_dir(settings, out), [], own, bool(tuned))
-                    )
+    points = [(point, [*grid.arguments(point), *flags]) for grid in grids for point in grid.points]
+    stacks = [(point, given, Stack(flags=given)) for point, given in points]
+    for point, given, stack in sorted(stacks, key=lambda each: _follows_a_pack(each[2])):
+        label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
+        runs = resolve(_without_place(settings_of(stack, earlier=earlier_method)))
+        for settings in runs:
+            offered.add(name := str(settings["data"]["name"]))
+            if not benchmarks or name in benchmarks:
+                # Several label columns make several runs, and the flags are to make this one alone.
+                alone = {"data.label": [settings["data"]["label"]], "name": settings["name"]} if len(runs) > 1 else {}
+                tuned = _tune(settings, winners, fixed=stack.explicit)
+                own = [*given, *_as_flags(alone | tuned)]
+                trials.append(Trial(label.replace('"', ""), settings, _run_dir(settings, out), [], own, bool(tuned)))
     if absent := set(benchmarks) - offered:
         raise MVPError(f"No trial is on '{min(absent)}'. The benchmarks here are {', '.join(sorted(offered))}.")
 
@@ -116,6 +113,15 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
         if found := references.find(trial.settings, others):
             _build_on(found.values(), references.replaced(trial.settings, found), trial, out)
     return list({trial.run_dir.path: trial for trial in trials}.values())
+
+
+def _without_place(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _PLACE}
+
+
+def _follows_a_pack(stack: Stack) -> bool:
+    """Such a trial takes that pack's recipe, so it is planned last."""
+    return stack.has_auto_method and "model.init_from" in stack.beside_recipe
 
 
 def _tune(settings: dict[str, Any], winners: Winners, fixed: set[str]) -> dict[str, Any]:
