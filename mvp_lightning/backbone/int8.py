@@ -54,7 +54,7 @@ def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], Non
         readers = [layer for layer in seen if seen[layer] is states]
         shared = SharedProduct(readers, states.flatten(0, -2).float())
         for at, layer in enumerate(readers):
-            layer.forward = partial(shared.part, at)  # type: ignore[method-assign]
+            layer.forward = partial(shared.part, at)
 
     def restore() -> None:
         for layer in seen:
