@@ -1,6 +1,6 @@
 # The steered recipe: see docs/method.md.
 model:
-  lr: 5.0e-3
+  lr: auto
   head_lr: auto
   auto_head_lr: 1.0e-3
   method:

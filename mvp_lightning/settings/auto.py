@@ -36,6 +36,9 @@ LEAST_ROWS_TO_FIT_HEAD, LEAST_ROWS_IN_ONE_EPOCH = 2000, 8000
 """A fitted head forgets the label words, which may know more than few rows do, and its pass slows a short run."""
 PROMPT_SCALE = 10.0
 """Prompts at the input have the size of normalised embeddings, about ten times that of newly drawn weights."""
+STEERED_RATE, LONG_RUN_RATE = 5e-3, 2e-3
+LONG_RUN_STEPS, LONG_RUN_STEPS_PER_TOKEN = 400, 200
+"""Steering learns sooner at the first rate, but may diverge if it stays there for long."""
 DEFAULT_COLUMNS: dict[str, Any] = {"text": "text", "label": "label", "labels": []}
 """Of a benchmark."""
 _COLUMNS = (*SLOTS, "label")
@@ -94,6 +97,7 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         for key in () if generates else DataOptions.of_generation:
             draft.fill(f"data.{key}", None)
         draft.fill("trainer.max_epochs", _epochs(draft, method))
+        draft.fill("model.lr", _steered_rate(draft))
         if not draft.model.get("init_from"):
             draft.fill("model.method.lengths", auto_lengths(per_token, generates))
         draft.fill("model.method.entry", auto_entry(generates))
@@ -180,12 +184,28 @@ def _epochs(draft: _Draft, method: Method) -> int:
     if draft.settings["protocol"] or draft.trainer["max_steps"] >= 0:
         return epochs
     epochs = 1 if draft.model.get("init_from") else epochs
-    rows = len(own_file.training_rows(options)) * (1 - SHARE if options.validation is None and not options.folds else 1)
-    steps = math.ceil(max(min(rows, options.train_rows or math.inf), 1) / options.batch_size)
+    steps = _steps_an_epoch(options)
     # Beside a fitted head, read-only prompts only learn a few rows by heart.
     asked = _fits_head(draft, method) if is_open(draft.model["fit_head"]) else draft.model["fit_head"]
     is_fitted = asked and draft.method.get("read_only") and not options.task_class.per_token
     return max(min(epochs, MOST_STEPS // steps), 1 if is_fitted else math.ceil(LEAST_STEPS / steps))
+
+
+def _steered_rate(draft: _Draft) -> float:
+    options = draft.options
+    if draft.model["lr"] != AUTO or options.train is None:
+        return STEERED_RATE
+    epochs, most = draft.trainer.get("max_epochs"), draft.trainer.get("max_steps", -1)
+    steps = _steps_an_epoch(options) * (math.inf if epochs in (None, -1) else epochs)
+    is_per_token = options.task_class.per_token and not options.task_class.generates
+    longest = LONG_RUN_STEPS_PER_TOKEN if is_per_token else LONG_RUN_STEPS
+    return STEERED_RATE if steps <= longest or 0 <= most <= longest else LONG_RUN_RATE
+
+
+def _steps_an_epoch(options: DataOptions) -> int:
+    """On a user's file."""
+    rows = len(own_file.training_rows(options)) * (1 - SHARE if options.validation is None and not options.folds else 1)
+    return math.ceil(max(min(rows, options.train_rows or math.inf), 1) / options.batch_size)
 
 
 def _of_file(draft: _Draft) -> list[_Draft]:

@@ -25,7 +25,7 @@ _FREE_TO_CHANGE = {
 _MAY_BE_NULL = ("data.template", "data.label_words")
 """For the other settings that stay open until loading, `null` and `auto` are one."""
 _POOLING, _USUAL_POOLING = "model.method.pooling", "model.auto_pooling"
-_LENGTHS, _EPOCHS = "model.method.lengths", "trainer.max_epochs"
+_LENGTHS, _EPOCHS, _RATE = "model.method.lengths", "trainer.max_epochs", "model.lr"
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,6 +64,8 @@ def continued(now: Settings, then: Mapping[str, Any]) -> Settings:
         keys.add(_LENGTHS)  # So did the released `method/fast` its lengths.
     if ours.get("data.train") and _EPOCHS in _noted(now) & _noted(then) and theirs[_EPOCHS] > ours[_EPOCHS]:
         keys.add(_EPOCHS)  # A small file had more. Raising --auto_epochs still lengthens a run.
+    if _RATE in _noted(now) and (_RATE in was_open or theirs.get(_RATE) == 5e-3):
+        keys.add(_RATE)  # The released `method/steered` named its rate.
     keys |= {key for key, change in CHANGED_IN_RECIPES.items() if (theirs.get(key), ours.get(key)) == change}
     kept = _with(now, {key: theirs.get(key) for key in keys})
     notes = {key: value for key, value in then.get(AUTO, {}).items() if key in keys}

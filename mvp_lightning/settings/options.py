@@ -75,8 +75,8 @@ class ModelOptions:
 
     backbone: str = "FacebookAI/roberta-base"
     """A hub name, a folder, or the run directory of a `full` run."""
-    lr: float = 2e-3
-    """The method's peak learning rate."""
+    lr: float | Auto = 2e-3
+    """The method's peak learning rate. auto, for the steered recipe: 5e-3, or 2e-3 in a long run on --data.train."""
     head_lr: float | Auto | None = None
     """The rate of head and gate. null: the method's. auto: --model.auto_head_lr, or in tagging and question answering
     the method's."""
@@ -129,7 +129,7 @@ class ModelOptions:
             not (self.init_from and self.start_from_head),
             "--model.init_from gives the head its start, so leave out --model.start_from_head.",
         )
-        rates = [self.lr, *(rate for rate in (self.head_lr, self.auto_head_lr) if not is_open(rate))]
+        rates = [rate for rate in (self.lr, self.head_lr, self.auto_head_lr) if not is_open(rate)]
         _require(self.prompt_scale == AUTO or float(self.prompt_scale) > 0, "--model.prompt_scale must be above 0.")
         _require(all(float(rate or 0) >= 0 for rate in rates), "--model.lr and --model.head_lr cannot be negative.")
         _require(self.head_variance is None or self.head_variance > 0, "--model.head_variance must be above 0.")

@@ -69,7 +69,8 @@ class Assembly:
     ) -> None:
         """`optimising` has the optimiser and the scheduler, on which an `auto` may depend."""
         asked = self._as_trained(data.settings) if self.settings else data.settings
-        around = optimising | {"trainer": {"max_epochs": data.trainer and data.trainer.max_epochs}}
+        limits = {key: getattr(data.trainer, key) for key in ("max_epochs", "max_steps")} if data.trainer else {}
+        around = optimising | {"trainer": limits}
         resolved, *others = resolve({"model": model_settings, "data": asked, **around}, self.method)
         settings = {key: value for key, value in resolved.items() if key not in around}
         if others:

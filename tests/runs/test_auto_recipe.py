@@ -4,11 +4,12 @@ import json
 import logging
 import shutil
 
+import lightning as L
 import pandas as pd
 import pytest
 import yaml
 
-from mvp_lightning import MVP, Predictor, Steered, from_config
+from mvp_lightning import MVP, MVPDataModule, MVPModule, Predictor, Steered, from_config
 from mvp_lightning.experiments.sweeps.grid import Grid
 from mvp_lightning.experiments.sweeps.trials import plan
 from mvp_lightning.runs.planning import plan_runs
@@ -178,3 +179,9 @@ def test_a_sweep_keeps_the_recipe_whose_rate_was_tuned(own, files, backbone_dir,
     )
     [trial] = trials(tmp_path, {"data.train": str(files["pairs"]), "model.backbone": str(backbone_dir)})
     assert (trial.settings["auto"][NAME], trial.settings["model"]["lr"]) == ("mvp", 0.03)
+
+
+def test_a_module_takes_auto_as_its_rate(files, backbone_dir):
+    trainer = L.Trainer(max_steps=1, logger=False, enable_checkpointing=False, enable_progress_bar=False)
+    trainer.fit(MVPModule(str(backbone_dir), Steered(), lr="auto"), MVPDataModule(train=str(files["pairs"])))
+    assert trainer.optimizers[0].param_groups[0]["initial_lr"] == 5e-3

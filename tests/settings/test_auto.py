@@ -142,3 +142,28 @@ def test_a_run_of_the_released_custom_goes_on_with_its_epochs_and_its_head(table
     for flags, epochs in [((), 14), (["--auto_epochs=15"], 15), (["--trainer.max_epochs=5"], 5)]:
         assert continued(planned(*flags), released)["trainer"]["max_epochs"] == epochs
     assert changes(released, planned("--model.name_norm=9")) == ["model.name_norm is None, not 9.0"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "rate"),
+    [
+        ("", 5e-3),
+        ("--trainer.max_epochs=80", 5e-3),
+        ("--trainer.max_epochs=81", 2e-3),
+        ("--trainer.max_epochs=-1", 2e-3),
+        ("--trainer.max_epochs=81 --trainer.max_steps=400", 5e-3),
+        ("--trainer.max_epochs=81 --model.lr=5e-3", 5e-3),
+    ],
+)
+def test_a_long_steered_run_on_a_file_has_a_lower_rate(table, flags, rate):
+    assert resolved(f"-c method/steered --data.train={table} {flags}")["model.lr"] == rate
+
+
+def test_a_steered_run_goes_on_at_the_rate_that_it_had(table):
+    def planned(*flags):
+        return resolve(parse(Stack("method/steered", flags=[f"--data.train={table}", *flags])))[0]
+
+    long = "--trainer.max_epochs=100"
+    for earlier in (planned(), planned(long, "--model.lr=5e-3")):
+        assert continued(planned(long), earlier)["model"]["lr"] == 5e-3
+    assert changes(planned(long, "--model.lr=1e-3"), planned(long)) == ["model.lr is 0.001, not 0.002"]
