@@ -10,12 +10,15 @@ parameters:
   data.label_words: {value: null}
   data.splits: {value: []}
   model.int8: {value: true}
-  method: {values: [fast, steered]}
   case:
     values:
-      - {benchmark: squad, data.train_rows: 800, data.selection_rows: 150, trainer.max_epochs: 1}
-      - {benchmark: stsb, data.train_rows: 250, data.selection_rows: 400}
-      - {benchmark: mnli, data.train_rows: 250, data.selection_rows: 400}
-      - {benchmark: mnli, data.train_rows: 2000, data.selection_rows: 800}
-      - {benchmark: wnut_17, data.train_rows: 2000, data.selection_rows: 800}
-      - {benchmark: sst2, data.train_rows: 8000, data.selection_rows: 1500}
+      - {benchmark: mnli, method: fast, data.train_rows: 250, data.selection_rows: 400}
+      - {benchmark: mnli, method: steered, data.train_rows: 250, data.selection_rows: 400}
+      - {benchmark: mnli, method: fast, data.train_rows: 2000, data.selection_rows: 800}
+      - {benchmark: mnli, method: steered, data.train_rows: 2000, data.selection_rows: 800}
+      - {benchmark: stsb, method: fast, data.train_rows: 250, data.selection_rows: 400}
+      - {benchmark: stsb, method: steered, data.train_rows: 250, data.selection_rows: 400}
+      - {benchmark: squad, method: fast, data.train_rows: 800, data.selection_rows: 150, trainer.max_epochs: 1}
+      - {benchmark: squad, method: steered, data.train_rows: 800, data.selection_rows: 150, trainer.max_epochs: 1}
+      - {benchmark: wnut_17, method: fast, data.train_rows: 2000, data.selection_rows: 800}
+      - {benchmark: wnut_17, method: steered, data.train_rows: 2000, data.selection_rows: 800, model.lr: 2.0e-3}
