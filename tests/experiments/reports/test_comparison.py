@@ -15,7 +15,8 @@ from mvp_lightning.experiments.reports.cells import group
 from mvp_lightning.experiments.sweeps.sweep import Sweep
 from mvp_lightning.runs.answers import write_answers
 from mvp_lightning.runs.records import finished_runs
-from mvp_lightning.settings.options import ModelOptions
+from mvp_lightning.settings.auto import resolve
+from mvp_lightning.settings.parser import parse
 from mvp_lightning.settings.stacking import Stack
 from tests.experiments.reports.reading import page, rows
 
@@ -189,7 +190,7 @@ def test_the_shipped_comparison_treats_every_method_alike(run, mvp, tmp_path, fi
     results, methods = json.loads((run / "metrics.json").read_text()), {}
     for trial in Sweep(["comparison"], tmp_path, benchmarks=["mnli"]).trials():
         method = trial.label.partition("method=")[2].split()[0]
-        own = Stack(f"method/{method}").merged().get("model.lr", ModelOptions.lr)
+        own = resolve(parse(Stack("mnli", f"method/{method}")))[0]["model"]["lr"]
         methods.setdefault(method, []).append(factor := trial.settings["model"]["lr"] / own)
         results["selection"]["accuracy"] = float(factor == 1)
         results["metrics"]["validation"]["accuracy"] = len(method) / 100 if factor == 1 else 1.0

@@ -23,6 +23,7 @@ SIZES |= {
     "steered_whole": 4,
     "silent_choices": 12,
     "paper_recipe": 2,
+    "custom_recipes": 10,
     "glue": 63,
     "lr": 380,
     "regularisers": 24,
