@@ -21,6 +21,13 @@ parameters:
         model.method.entry: 0.25
         model.method.rank: 3
         model.int8: true
+      - benchmark: mnli
+        data.splits: [validation_matched]
+        method: steered
+        model.lr: 2.0e-3
+        model.method.entry: 0
+        model.method.rank: 2
+        model.int8: true
       - {benchmark: mnli, data.splits: [validation_matched], method: lora}
       - benchmark: sst2
         method: steered

@@ -20,7 +20,7 @@ SIZES |= {
     "comparison": 105,
     "generation": 10,
     "generation_decoders": 4,
-    "steered_whole": 4,
+    "steered_whole": 5,
     "silent_choices": 12,
     "paper_recipe": 2,
     "custom_recipes": 10,
