@@ -81,7 +81,7 @@ def _groups(module: LightningModule, options: ModelOptions) -> list[dict[str, An
     prompts = matrices
     if (scale := float(options.prompt_scale)) != 1:
         as_slowly = {name: value / scale for name, value in decay.items()}  # AdamW multiplies it by the rate.
-        groups.insert(2, prompts := {"params": [], "lr": options.lr * scale, **as_slowly})
+        groups.insert(2, prompts := {"params": [], "lr": float(options.lr) * scale, **as_slowly})
     for name, weight in module.named_parameters():
         if weight.requires_grad:
             is_method = name.startswith(("model.backbone.", "model.method.")) and not name.startswith(_GATE)
