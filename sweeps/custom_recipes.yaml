@@ -22,3 +22,5 @@ parameters:
       - {benchmark: squad, method: steered, data.train_rows: 800, data.selection_rows: 150, trainer.max_epochs: 1}
       - {benchmark: wnut_17, method: fast, data.train_rows: 2000, data.selection_rows: 800}
       - {benchmark: wnut_17, method: steered, data.train_rows: 2000, data.selection_rows: 800, model.lr: 2.0e-3}
+      - {benchmark: sst2, method: fast, data.train_rows: 8000, data.selection_rows: 1500}
+      - {benchmark: sst2, method: steered, data.train_rows: 8000, data.selection_rows: 1500, model.lr: 2.0e-3}

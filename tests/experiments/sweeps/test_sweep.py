@@ -23,7 +23,7 @@ SIZES |= {
     "steered_whole": 5,
     "silent_choices": 12,
     "paper_recipe": 2,
-    "custom_recipes": 10,
+    "custom_recipes": 12,
     "glue": 63,
     "lr": 380,
     "regularisers": 24,
