@@ -16,11 +16,12 @@ _TEMPLATE = {"data.template": "{text} This is about <mask>."}
 _WORDS = {"data.label_words": "names", "model.method.pooling": "first"}
 OURS = {
     "custom": {},
+    "custom_e5": {"extends": "custom_e5"},
     "minilm": _MINILM,
     "minilm_template": _MINILM | _TEMPLATE,
     "roberta_template": {"model.backbone": "FacebookAI/roberta-base"} | _TEMPLATE | _WORDS,
 }
-"""The default, and the candidates that it was chosen over."""
+"""The two shipped configs, and the candidates that the first was chosen over."""
 
 
 def answers(contender: str, folder: Path, size: str, seed: int, args: argparse.Namespace) -> list[str]:

@@ -17,7 +17,9 @@ from sklearn.pipeline import make_union
 from benchmarks.workload import DEVICE, DTYPE
 
 log = logging.getLogger(__name__)
-ENCODER = "sentence-transformers/all-mpnet-base-v2"
+MPNET, E5, E5_PREFIX = "sentence-transformers/all-mpnet-base-v2", "intfloat/e5-base-v2", "query: "
+INVERSE_PENALTIES = (0.3, 1, 3, 10, 30, 100, 300, 1000)
+"""E5's embeddings lie close together, and need the last ones."""
 Rows = tuple[list[str], list[str]]
 
 
@@ -27,6 +29,10 @@ class Trial(NamedTuple):
     texts: list[str]
     seed: int
     most_steps: int | None
+    encoder: str = MPNET
+
+
+Peer = Callable[[Trial], Sequence[str]]
 
 
 def tf_idf(trial: Trial) -> Sequence[str]:
@@ -36,7 +42,7 @@ def tf_idf(trial: Trial) -> Sequence[str]:
 
 
 def embeddings(trial: Trial) -> Sequence[str]:
-    return _with_tuned_head(lambda texts: _embed(*texts), trial)
+    return _with_tuned_head(lambda texts: _embed(trial.encoder, *texts), trial)
 
 
 def setfit(trial: Trial) -> Sequence[str]:
@@ -51,12 +57,22 @@ def setfit_tuned(trial: Trial) -> Sequence[str]:
     return _with_tuned_head(_trained_setfit(trial, num_iterations=20).encode, trial)
 
 
+def on_e5(peer: Peer) -> Peer:
+    """With the encoder and the prefix of `custom_e5`."""
+
+    def answer(trial: Trial) -> Sequence[str]:
+        train, dev, texts = ([E5_PREFIX + text for text in own] for own in (trial.train[0], trial.dev[0], trial.texts))
+        return peer(trial._replace(train=(train, trial.train[1]), dev=(dev, trial.dev[1]), texts=texts, encoder=E5))
+
+    return answer
+
+
 def _trained_setfit(trial: Trial, num_iterations: int | None = None) -> Any:
     """Its encoder is trained, and its head is not."""
     from setfit import SetFitModel, Trainer, TrainingArguments
     from setfit.sampler import ContrastiveDataset
 
-    model, (texts, labels) = SetFitModel.from_pretrained(ENCODER), trial.train
+    model, (texts, labels) = SetFitModel.from_pretrained(trial.encoder), trial.train
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"save_strategy": "no", "report_to": "none"}
         arguments = TrainingArguments(folder, num_iterations=num_iterations, seed=trial.seed, **quiet)
@@ -72,16 +88,17 @@ def _trained_setfit(trial: Trial, num_iterations: int | None = None) -> Any:
 
 
 @cache
-def _embed(*texts: str) -> np.ndarray:
+def _embed(encoder: str, *texts: str) -> np.ndarray:
     from sentence_transformers import SentenceTransformer
 
-    return np.asarray(SentenceTransformer(ENCODER).to(DTYPE).encode(list(texts)))
+    return np.asarray(SentenceTransformer(encoder).to(DTYPE).encode(list(texts)))
 
 
 def _with_tuned_head(features: Callable[[list[str]], Any], trial: Trial) -> Sequence[str]:
     train, dev = features(trial.train[0]), features(trial.dev[0])
-    models = [LogisticRegression(C=c, max_iter=300).fit(train, trial.train[1]) for c in (0.3, 1, 3, 10, 30, 100)]
+    models = [LogisticRegression(C=c, max_iter=300).fit(train, trial.train[1]) for c in INVERSE_PENALTIES]
     return max(models, key=lambda model: model.score(dev, trial.dev[1])).predict(features(trial.texts))
 
 
-PEERS = {peer.__name__: peer for peer in (tf_idf, embeddings, setfit, setfit_tuned)}
+PEERS: dict[str, Peer] = {peer.__name__: peer for peer in (tf_idf, embeddings, setfit, setfit_tuned)}
+PEERS |= {f"{peer.__name__}_e5": on_e5(peer) for peer in (embeddings, setfit, setfit_tuned)}

@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 import yaml
 
-from mvp_lightning import MVP, MVPDataModule, MVPModule, Predictor, Steered, from_config
+import mvp_lightning
+from mvp_lightning import MVP, MVPDataModule, MVPModule, Predictor, Steered, configs, from_config
 from mvp_lightning.experiments.sweeps.grid import Grid
 from mvp_lightning.experiments.sweeps.trials import plan
+from mvp_lightning.packs.manifest import read_manifest
 from mvp_lightning.runs.planning import plan_runs
 from mvp_lightning.settings.stacking import Stack
 from tests.tiny import ROWS, results, reviews
@@ -94,6 +96,23 @@ def test_a_notice_names_the_rate_that_kept_the_fast_recipe(files, caplog):
 def test_an_option_decides_only_if_one_recipe_alone_has_it(files, kind, option, value, method):
     chosen = planned(files[kind], f"--model.method.{option}={value}")["model"]["method"]
     assert (chosen["name"], chosen[option]) == (method, value)
+
+
+def test_custom_e5_differs_from_custom_only_in_how_it_reads_a_text(files):
+    usual, e5 = (configs.flatten(planned(files["single"], *flags)) for flags in ([], ["--config=custom_e5"]))
+    changed = {key: value for key, value in e5.items() if value != usual[key]}
+    assert changed == {
+        "model.backbone": "intfloat/e5-base-v2",
+        "model.method.entry": 0.84,
+        "data.text_prefix": "query: ",
+    }
+
+
+def test_python_takes_custom_e5_and_its_pack_keeps_the_prefix(files, backbone_dir, tmp_path):
+    settings = {"extends": "custom_e5", "model.backbone": str(backbone_dir), "trainer.max_steps": 2}
+    mvp_lightning.fit(files["single"], run_dir=tmp_path, settings=settings)
+    manifest = read_manifest(tmp_path / "pack")
+    assert (manifest.text_prefix, manifest.method["entry"]) == ("query: ", 0.84)
 
 
 def test_auto_twice_changes_nothing(files):
