@@ -6,7 +6,7 @@ from typing import Any
 from mvp_lightning import configs
 from mvp_lightning.data.own_file import savable
 from mvp_lightning.settings.options import AUTO, DataOptions, Settings
-from mvp_lightning.settings.released import AS_RELEASED, CHANGED_IN_RECIPES, MOVED, upgraded
+from mvp_lightning.settings.released import AS_RELEASED, CHANGED_IN_RECIPES, MOVED, NAMED_IN_RECIPES, upgraded
 
 _PLACEMENT = (
     *("checkpoint_steps", "cache.", "wandb", "run_dir", "ckpt_path", f"{AUTO}."),
@@ -25,7 +25,7 @@ _FREE_TO_CHANGE = {
 _MAY_BE_NULL = ("data.template", "data.label_words")
 """For the other settings that stay open until loading, `null` and `auto` are one."""
 _POOLING, _USUAL_POOLING = "model.method.pooling", "model.auto_pooling"
-_LENGTHS, _EPOCHS, _RATE = "model.method.lengths", "trainer.max_epochs", "model.lr"
+_LENGTHS, _EPOCHS = "model.method.lengths", "trainer.max_epochs"
 
 
 def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,18 +54,15 @@ def continued(now: Settings, then: Mapping[str, Any]) -> Settings:
     ours, theirs = _flat(now), _flat(then)
     was_open = _noted(then) | {key for key in ours if theirs.get(key) in (AUTO, *[None] * (key not in _MAY_BE_NULL))}
     is_open = {key for key, value in ours.items() if value == AUTO and _is_ours(key)}
-    is_open |= _noted(now) & {"model.fit_head", *AS_RELEASED}
+    is_open |= _noted(now) & {"model.fit_head", *AS_RELEASED, *NAMED_IN_RECIPES}
     keys = was_open & is_open | {_USUAL_POOLING}
     if now["data"]["auto_template"] == configs.benchmark(now["data"]["name"]).get("auto_template"):
         keys.add("data.auto_template")
     if (usual := ours.get(_USUAL_POOLING)) and usual == theirs.get(_POOLING):
         keys |= is_open & {_POOLING}  # The released `custom` named its pooling outright.
-    if _LENGTHS in _noted(now) and (_LENGTHS in was_open or theirs.get(_LENGTHS) == [4, 2]):
-        keys.add(_LENGTHS)  # So did the released `method/fast` its lengths.
+    keys |= is_open & {key for key, value in NAMED_IN_RECIPES.items() if theirs.get(key) == value}
     if ours.get("data.train") and _EPOCHS in _noted(now) & _noted(then) and theirs[_EPOCHS] > ours[_EPOCHS]:
         keys.add(_EPOCHS)  # A small file had more. Raising --auto_epochs still lengthens a run.
-    if _RATE in _noted(now) and (_RATE in was_open or theirs.get(_RATE) == 5e-3):
-        keys.add(_RATE)  # The released `method/steered` named its rate.
     keys |= {key for key, change in CHANGED_IN_RECIPES.items() if (theirs.get(key), ours.get(key)) == change}
     kept = _with(now, {key: theirs.get(key) for key in keys})
     notes = {key: value for key, value in then.get(AUTO, {}).items() if key in keys}

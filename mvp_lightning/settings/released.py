@@ -16,6 +16,8 @@ CHANGED_IN_RECIPES = {
     "model.method.max_disagreement": (0.02, 0.01),
 }
 """From what and to what, in `custom` and `method/staged`. The same command must still continue an earlier run."""
+NAMED_IN_RECIPES = {"model.method.lengths": [4, 2], "model.lr": 5e-3}
+"""By `method/fast` and by `method/steered`, which now have `auto`."""
 MOVED = {"leondz/wnut_17": "flaitenberger/wnut_17"}
 """Data sets that were scripts, which `datasets` no longer loads."""
 
