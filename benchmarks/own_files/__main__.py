@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.own_files import sets
-from benchmarks.own_files.peers import PEERS, Trial
+from benchmarks.own_files.peers import MINILM_L3, PEERS, Trial
 from benchmarks.own_files.report import report
 from mvp_lightning import Predictor, atomic, fit
 
@@ -17,11 +17,12 @@ _WORDS = {"data.label_words": "names", "model.method.pooling": "first"}
 OURS = {
     "custom": {},
     "custom_e5": {"extends": "custom_e5"},
+    "custom_l3": {"model.backbone": MINILM_L3},
     "minilm": _MINILM,
     "minilm_template": _MINILM | _TEMPLATE,
     "roberta_template": {"model.backbone": "FacebookAI/roberta-base"} | _TEMPLATE | _WORDS,
 }
-"""The two shipped configs, and the candidates that the first was chosen over."""
+"""The shipped configs, `custom` on SetFit's smallest encoder, and the candidates that `custom` was chosen over."""
 
 
 def answers(contender: str, folder: Path, size: str, seed: int, args: argparse.Namespace) -> list[str]:

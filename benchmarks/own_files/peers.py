@@ -4,7 +4,7 @@ import logging
 import math
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,9 @@ from sklearn.pipeline import make_union
 from benchmarks.workload import DEVICE, DTYPE
 
 log = logging.getLogger(__name__)
-MPNET, E5, E5_PREFIX = "sentence-transformers/all-mpnet-base-v2", "intfloat/e5-base-v2", "query: "
+MPNET, MINILM_L3 = "sentence-transformers/all-mpnet-base-v2", "sentence-transformers/paraphrase-MiniLM-L3-v2"
+OTHER_ENCODERS = {"e5": ("intfloat/e5-base-v2", "query: "), "l3": (MINILM_L3, "")}
+"""Each with its prefix. L3 is the smallest in SetFit's paper, on which a CPU can finish SetFit's epoch."""
 INVERSE_PENALTIES = (0.3, 1, 3, 10, 30, 100, 300, 1000)
 """E5's embeddings lie close together, and need the last ones."""
 Rows = tuple[list[str], list[str]]
@@ -57,14 +59,9 @@ def setfit_tuned(trial: Trial) -> Sequence[str]:
     return _with_tuned_head(_trained_setfit(trial, num_iterations=20).encode, trial)
 
 
-def on_e5(peer: Peer) -> Peer:
-    """With the encoder and the prefix of `custom_e5`."""
-
-    def answer(trial: Trial) -> Sequence[str]:
-        train, dev, texts = ([E5_PREFIX + text for text in own] for own in (trial.train[0], trial.dev[0], trial.texts))
-        return peer(trial._replace(train=(train, trial.train[1]), dev=(dev, trial.dev[1]), texts=texts, encoder=E5))
-
-    return answer
+def _on_encoder(peer: Peer, encoder: str, prefix: str, trial: Trial) -> Sequence[str]:
+    train, dev, texts = ([prefix + text for text in own] for own in (trial.train[0], trial.dev[0], trial.texts))
+    return peer(trial._replace(train=(train, trial.train[1]), dev=(dev, trial.dev[1]), texts=texts, encoder=encoder))
 
 
 def _trained_setfit(trial: Trial, num_iterations: int | None = None) -> Any:
@@ -101,4 +98,8 @@ def _with_tuned_head(features: Callable[[list[str]], Any], trial: Trial) -> Sequ
 
 
 PEERS: dict[str, Peer] = {peer.__name__: peer for peer in (tf_idf, embeddings, setfit, setfit_tuned)}
-PEERS |= {f"{peer.__name__}_e5": on_e5(peer) for peer in (embeddings, setfit, setfit_tuned)}
+PEERS |= {
+    f"{peer.__name__}_{name}": partial(_on_encoder, peer, *encoder)
+    for peer in (embeddings, setfit, setfit_tuned)
+    for name, encoder in OTHER_ENCODERS.items()
+}
