@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from lightning.pytorch.callbacks import LambdaCallback
 
 from benchmarks.workload import BATCH, ProductCounter, Workload, peak_gb
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.sources import sample_order
 from mvp_lightning.runs.planning import plan_runs
 from mvp_lightning.runs.run import Run
-from mvp_lightning.settings.stacking import Stack
 
 
 def measure(name: str, work: Workload, flags: Sequence[str] = ()) -> dict[str, Any]:

@@ -20,11 +20,11 @@ from torch import Tensor
 
 from mvp_lightning import from_config
 from mvp_lightning.backbone.passes import run
+from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.data.batching import shuffled_batches, sorted_batches
 from mvp_lightning.model.prompts import PromptBank
 from mvp_lightning.model.read_only import PromptGroup, prompt_pass
 from mvp_lightning.model.text_pass import TextEncoding, TextView
-from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.tasks.exits import MAX_DISAGREEMENT, upper_bound
 from mvp_lightning.tasks.task_model import sequences_of

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import mvp_lightning
 from mvp_lightning import configs
+from mvp_lightning.config.parser import parse
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.model.catalog import METHODS
-from mvp_lightning.settings.parser import parse
-from mvp_lightning.settings.stacking import Stack
 
 ROOT = Path(__file__).parents[1]
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from mvp_lightning.experiments.sweeps.sweep import Sweep
-from mvp_lightning.experiments.sweeps.trials import Trial
+from mvp_lightning.sweeps.sweep import Sweep
+from mvp_lightning.sweeps.trials import Trial
 
 
 def finished(out: Path, seed: int, backbone: str | None, *benchmarks: str) -> list[Trial]:

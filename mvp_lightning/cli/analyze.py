@@ -11,8 +11,8 @@ def analyze(args: Sequence[str]) -> None:
     """Show which rows a pack's gate gives to which prompt, or at which layer a staged pack stops them."""
     options = _parser().parse_args(args)
 
-    from mvp_lightning.experiments.reports.analysis import GateAnalysis
-    from mvp_lightning.experiments.reports.rows import file_rows
+    from mvp_lightning.reports.analysis import GateAnalysis
+    from mvp_lightning.reports.rows import file_rows
 
     analysis = GateAnalysis(pack_folder(options.pack), options.backbone, options.plugin)
     if options.input:

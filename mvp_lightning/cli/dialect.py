@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from mvp_lightning.cli.arguments import Parser, user_path
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_format_flags, open_input
-from mvp_lightning.data.files.cells import cell_text
-from mvp_lightning.data.files.columns import resolve
+from mvp_lightning.files.cells import cell_text
+from mvp_lightning.files.columns import resolve
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from mvp_lightning.cli.pack_flags import (
     load_predictor,
     named_packs,
 )
-from mvp_lightning.data.files.columns import trained_targets
-from mvp_lightning.data.files.labelled import TargetRows
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.columns import trained_targets
+from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.packs.outputs import require_new_folder
 from mvp_lightning.packs.tables import pack_inputs, with_progress
 from mvp_lightning.packs.wording import class_table, score_line

@@ -3,8 +3,8 @@
 from argparse import Namespace, _ActionsContainer
 
 from mvp_lightning.cli.arguments import Parser
-from mvp_lightning.data.files.opening import open_table
-from mvp_lightning.data.files.table import Table
+from mvp_lightning.files.opening import open_table
+from mvp_lightning.files.table import Table
 
 SOURCE_HELP = (
     "CSV, TSV, a spreadsheet, JSON, JSON Lines, Parquet or a text a line, perhaps in a .gz or .zip; a folder for each "

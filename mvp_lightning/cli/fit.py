@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.runs import fitting
-from mvp_lightning.settings.stacking import Stack
 
 
 def fit(args: Sequence[str]) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import docstring_parser
 
-from mvp_lightning.settings.options import TRAINER_DEFAULTS
+from mvp_lightning.config.options import TRAINER_DEFAULTS
 
-_OPTIONS, _BASELINES = "mvp_lightning.settings.options", "mvp_lightning.model.baselines"
+_OPTIONS, _BASELINES = "mvp_lightning.config.options", "mvp_lightning.model.baselines"
 _GROUPS = [
     ("The run", "", f"{_OPTIONS}.RunOptions"),
     ("The model", "model.", f"{_OPTIONS}.ModelOptions"),

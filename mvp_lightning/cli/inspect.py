@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from mvp_lightning.cli.arguments import Parser
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
-from mvp_lightning.data.files.columns import kind_of, task_columns
-from mvp_lightning.data.files.summary import summarise
+from mvp_lightning.files.columns import kind_of, task_columns
+from mvp_lightning.files.summary import summarise
 from mvp_lightning.tasks.catalog import TASKS
 
 

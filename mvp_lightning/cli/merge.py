@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from mvp_lightning.cli.arguments import Parser, user_path
 from mvp_lightning.cli.file_flags import add_reading_flags, open_input
 from mvp_lightning.cli.pack_flags import add_pack_flags
-from mvp_lightning.data.files.columns import task_inputs, trained_targets
-from mvp_lightning.data.files.labelled import TargetRows
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.columns import task_inputs, trained_targets
+from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.packs.places import from_argument
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from mvp_lightning.cli.pack_flags import (
     load_predictor,
     named_packs,
 )
-from mvp_lightning.data.files.writing import check_new_output
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.writing import check_new_output
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.outputs import line, write_predictions
 from mvp_lightning.packs.tables import cutting_packs, pack_inputs, pick_rows, predict_table

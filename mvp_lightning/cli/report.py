@@ -21,6 +21,6 @@ def report(args: Sequence[str]) -> None:
     parser.add_argument("--analyze", action="store_true", help="Run the gate analysis that Table 7 still lacks.")
     options = parser.parse_args(args)
 
-    from mvp_lightning.experiments.reports.report import write_report
+    from mvp_lightning.reports.report import write_report
 
     print(write_report(options.source, options.out, options.keep, options.analyze, options.baseline))

@@ -13,7 +13,7 @@ def sweep(args: Sequence[str]) -> None:
     split = args.index("--") if "--" in args else len(args)
     options = _parser().parse_args(args[:split])
 
-    from mvp_lightning.experiments.sweeps.sweep import Sweep
+    from mvp_lightning.sweeps.sweep import Sweep
 
     Sweep(flags=args[split + 1 :], **vars(options)).run()
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mvp_lightning.data.files.cells import cell_text
 from mvp_lightning.data.texts import Texts, unpacked
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import cell_text
 from mvp_lightning.tasks.catalog import TASKS, Kind
 from mvp_lightning.tasks.task_format import Name
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from datasets import Dataset
 
-from mvp_lightning.data.files import Table, open_table
-from mvp_lightning.data.files.columns import task_inputs, trained_targets
-from mvp_lightning.data.files.labelled import TargetRows
-from mvp_lightning.data.files.table import listed
 from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.names import are_words, phrases
 from mvp_lightning.data.sources import stamp
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files import Table, open_table
+from mvp_lightning.files.columns import task_inputs, trained_targets
+from mvp_lightning.files.labelled import TargetRows
+from mvp_lightning.files.table import listed
 
 if TYPE_CHECKING:
-    from mvp_lightning.settings.options import DataOptions
+    from mvp_lightning.config.options import DataOptions
 
 IN_MEMORY = "<in memory>"
 """What saved settings have in place of a DataFrame or a `Dataset`."""

@@ -15,14 +15,14 @@ import pyarrow.parquet as pq
 from datasets import ClassLabel, Dataset
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.files import open_table
-from mvp_lightning.data.files.cells import cell_text
-from mvp_lightning.data.files.containers import class_paths
 from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.files import open_table
+from mvp_lightning.files.cells import cell_text
+from mvp_lightning.files.containers import class_paths
 
 if TYPE_CHECKING:
-    from mvp_lightning.settings.options import DataOptions
+    from mvp_lightning.config.options import DataOptions
 
 DATA_DIR = "MVP_DATA_DIR"
 _SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".xlsx")

@@ -13,19 +13,19 @@ import xxhash
 from datasets import Dataset
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.files.cells import folded
-from mvp_lightning.data.files.frames import named
-from mvp_lightning.data.files.labelled import TargetRows
-from mvp_lightning.data.files.table import listed
 from mvp_lightning.data.holdout import folds_of, hold_out
 from mvp_lightning.data.own_file import LABEL_NAMES, training_rows, validation_rows
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
 from mvp_lightning.data.store import batches_of, stored
 from mvp_lightning.data.texts import PROBED_ROWS, Texts, packed_columns
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import folded
+from mvp_lightning.files.frames import named
+from mvp_lightning.files.labelled import TargetRows
+from mvp_lightning.files.table import listed
 
 if TYPE_CHECKING:
-    from mvp_lightning.settings.options import DataOptions
+    from mvp_lightning.config.options import DataOptions
 
 log = logging.getLogger(__name__)
 SELECTION, VALIDATION = "selection", "validation"

@@ -11,11 +11,11 @@ import torch
 from mvp_lightning.atomic import require_vacant
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.files.cells import folded
-from mvp_lightning.data.files.table import listed
 from mvp_lightning.data.labels import LabelIndex, numbered
 from mvp_lightning.data.template import parse_template
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import folded
+from mvp_lightning.files.table import listed
 from mvp_lightning.model.catalog import build_method, import_plugins
 from mvp_lightning.packs.backbones import backbone_of
 from mvp_lightning.packs.gate_fit import fit_gate, sample

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning.atomic import require_vacant
-from mvp_lightning.data.files import Table, write_rows
-from mvp_lightning.data.files.cells import distinct_names
-from mvp_lightning.data.files.writing import JSON_LINES, arrow_type, check_output, column_types
+from mvp_lightning.files import Table, write_rows
+from mvp_lightning.files.cells import distinct_names
+from mvp_lightning.files.writing import JSON_LINES, arrow_type, check_output, column_types
 from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.places import Found
 from mvp_lightning.tasks.task_format import Cell

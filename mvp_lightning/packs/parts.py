@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mvp_lightning.data.files.cells import distinct_names, folded
 from mvp_lightning.data.labels import spoken
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import distinct_names, folded
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.manifest import MANIFEST, MOST_MEMBERS, Manifest, Member, damaged

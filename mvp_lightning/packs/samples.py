@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mvp_lightning.data.files import write_rows
+from mvp_lightning.files import write_rows
 
 SAMPLES, MOST_SAMPLES = "samples.csv", 100
 

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from lightning import seed_everything
 
+from mvp_lightning.config.stacking import Config, Stack
 from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.backbones import Kept
 from mvp_lightning.runs.planning import Plan, plan_runs
 from mvp_lightning.runs.run import Run
 from mvp_lightning.runs.summary import summary
-from mvp_lightning.settings.stacking import Config, Stack
 from mvp_lightning.training.callbacks.last_checkpoint import Interrupted
 from mvp_lightning.training.checkpoints import KEY, read_checkpoint
 

@@ -16,9 +16,9 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
+from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.batching import passes_per_step
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.settings.options import DataOptions
 from mvp_lightning.training.checkpoints import AtomicCheckpointIO
 
 

@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mvp_lightning.atomic import folder_names
+from mvp_lightning.config.auto import resolve
+from mvp_lightning.config.checks import check
+from mvp_lightning.config.comparing import changes, continued
+from mvp_lightning.config.options import DataOptions, Settings
+from mvp_lightning.config.recipes import method_of_start, settings_of
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data import own_file
 from mvp_lightning.errors import MVPError
 from mvp_lightning.runs.records import with_standard_run
 from mvp_lightning.runs.references import with_named_runs
 from mvp_lightning.runs.run_dir import RunDir, runs_root
-from mvp_lightning.settings.auto import resolve
-from mvp_lightning.settings.checks import check
-from mvp_lightning.settings.comparing import changes, continued
-from mvp_lightning.settings.options import DataOptions, Settings
-from mvp_lightning.settings.recipes import method_of_start, settings_of
-from mvp_lightning.settings.stacking import Stack
 from mvp_lightning.training.checkpoints import KEY, modules_named, read_checkpoint
 
 LAST = "last"

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning import configs
+from mvp_lightning.config.comparing import result_settings
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.catalog import METHODS
 from mvp_lightning.runs.run_dir import RunDir
-from mvp_lightning.settings.comparing import result_settings
 from mvp_lightning.training.scores import selection_rank
 
 _SAME_AS_STANDARD_RUN = (

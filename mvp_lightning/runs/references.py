@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mvp_lightning.config.options import Settings
 from mvp_lightning.errors import MVPError
 from mvp_lightning.runs.records import finished_runs
-from mvp_lightning.settings.options import Settings
 
 PREFIX = "run:"
 

@@ -16,6 +16,7 @@ from lightning.pytorch.callbacks import LambdaCallback, ProgressBar, TQDMProgres
 from lightning.pytorch.loggers import CSVLogger
 
 from mvp_lightning import __version__, atomic
+from mvp_lightning.config.options import AUTO, DataOptions, Settings, values_of
 from mvp_lightning.data.own_file import LABEL_NAMES, savable
 from mvp_lightning.data.splits import SELECTION, VALIDATION, unseen_rows
 from mvp_lightning.data.tokenised import Rows
@@ -28,7 +29,6 @@ from mvp_lightning.runs.learning_curve import learning_curve
 from mvp_lightning.runs.placement import device_name, listed, make_trainer
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.runs.tracking import start_tracker
-from mvp_lightning.settings.options import AUTO, DataOptions, Settings, values_of
 from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.training import checkpoints
 from mvp_lightning.training.callbacks.best_epoch import BestEpoch

@@ -12,9 +12,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from mvp_lightning import atomic, configs
+from mvp_lightning.config.comparing import changes
+from mvp_lightning.config.options import Settings
 from mvp_lightning.errors import MVPError
-from mvp_lightning.settings.comparing import changes
-from mvp_lightning.settings.options import Settings
 
 
 def runs_root() -> Path:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.files.cells import folded
 from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.labels import spoken
 from mvp_lightning.data.texts import SLOTS, Texts
+from mvp_lightning.files.cells import folded
 from mvp_lightning.tasks.task_format import Mark, Prediction
 
 if TYPE_CHECKING:

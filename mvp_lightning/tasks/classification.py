@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, ClassVar
 
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.files.cells import folded
 from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import folded
 from mvp_lightning.tasks.lazy import Backbone, Branches, Tensor, equations, metrics, torchmetrics
 from mvp_lightning.tasks.task import MetricSpec, Task
 from mvp_lightning.tasks.task_format import Bars, Cell, Name, Prediction

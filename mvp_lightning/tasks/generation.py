@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.files import roles
-from mvp_lightning.data.files.cells import cell_text
-from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.texts import Texts, tidy
+from mvp_lightning.files import roles
+from mvp_lightning.files.cells import cell_text
+from mvp_lightning.files.table import Table
 from mvp_lightning.tasks.lazy import Backbone, Tensor, text_scores, torch
 from mvp_lightning.tasks.task import MetricSpec, Task
 from mvp_lightning.tasks.task_format import Bars, Cell, Name, Prediction

@@ -7,10 +7,10 @@ from itertools import compress
 from typing import Any, ClassVar
 
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.files import roles
-from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.texts import Texts, unpacked
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files import roles
+from mvp_lightning.files.table import Table
 from mvp_lightning.tasks.classification import score_cells
 from mvp_lightning.tasks.lazy import Backbone, Branches, F, Tensor, equations, torch, torchmetrics
 from mvp_lightning.tasks.task import MetricSpec, Task

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any, ClassVar
 
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.files import roles
-from mvp_lightning.data.files.cells import NUMBER, cell_text, folded
-from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.texts import Texts, joined, plain, tidy
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files import roles
+from mvp_lightning.files.cells import NUMBER, cell_text, folded
+from mvp_lightning.files.table import Table
 from mvp_lightning.tasks.classification import multiclass
 from mvp_lightning.tasks.lazy import Backbone, Branches, Tensor, equations, torch
 from mvp_lightning.tasks.task import NEVER, MetricSpec, Task

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.files import roles
-from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files import roles
+from mvp_lightning.files.table import Table
 from mvp_lightning.tasks.lazy import Backbone, Branches, Tensor, torch, torchmetrics
 from mvp_lightning.tasks.task import MetricSpec, Task
 from mvp_lightning.tasks.task_format import Bars, Cell, Name, Prediction

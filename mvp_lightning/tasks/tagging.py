@@ -8,11 +8,11 @@ from statistics import fmean
 from typing import Any, ClassVar
 
 from mvp_lightning.data.examples import MOST_WINDOWS, Example, filled_windows
-from mvp_lightning.data.files import roles
-from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.texts import Texts, exact, passage, plain, unpacked
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files import roles
+from mvp_lightning.files.table import Table
 from mvp_lightning.tasks.lazy import Backbone, Branches, F, Tensor, equations, metrics, torch
 from mvp_lightning.tasks.task import MetricSpec, Task
 from mvp_lightning.tasks.task_format import Bars, Cell, Mark, Name, Prediction

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.files import roles
-from mvp_lightning.data.files.cells import cell_text
-from mvp_lightning.data.files.table import Table
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.texts import Texts
+from mvp_lightning.files import roles
+from mvp_lightning.files.cells import cell_text
+from mvp_lightning.files.table import Table
 
 Name = Callable[[Any], str]
 """From a label as written, or its number, to its name."""

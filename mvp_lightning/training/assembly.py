@@ -14,6 +14,9 @@ import torch
 
 from mvp_lightning.atomic import require_vacant
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.config.auto import Loaded, resolve, resolve_loaded
+from mvp_lightning.config.checks import check, check_backbone
+from mvp_lightning.config.options import AUTO, DataOptions, Settings, is_open
 from mvp_lightning.data.encoders import encoder_of, own_chat_template, plain_chat_template
 from mvp_lightning.data.own_file import savable
 from mvp_lightning.data.sources import sample_order
@@ -27,9 +30,6 @@ from mvp_lightning.packs.manifest import Manifest, Member, read_manifest
 from mvp_lightning.packs.mixture import model_of
 from mvp_lightning.packs.pack import write_pack
 from mvp_lightning.packs.weights import read_weights
-from mvp_lightning.settings.auto import Loaded, resolve, resolve_loaded
-from mvp_lightning.settings.checks import check, check_backbone
-from mvp_lightning.settings.options import AUTO, DataOptions, Settings, is_open
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.transfer import Transfer

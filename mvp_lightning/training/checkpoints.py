@@ -12,9 +12,9 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from mvp_lightning.atomic import staged
+from mvp_lightning.config.released import upgraded, with_prompt_scale
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.catalog import modules_needed
-from mvp_lightning.settings.released import upgraded, with_prompt_scale
 
 FORMAT = 3
 """Formats 1 and 2 have no hyperparameters, and their settings still say `auto`."""

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 from lightning import LightningDataModule
 
 from mvp_lightning import configs
+from mvp_lightning.config.options import DataOptions, Settings, values_of
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.own_file import as_source, savable
 from mvp_lightning.data.splits import SELECTION, Split, Splits, divided
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows, tokenise
 from mvp_lightning.errors import MVPError
-from mvp_lightning.settings.options import DataOptions, Settings, values_of
-from mvp_lightning.settings.stacking import Stack
 from mvp_lightning.training.hyperparameters import keywords_of, require_known, set_hyperparameters
 from mvp_lightning.training.loaders import Loader, PredictionLoader, TrainingLoader
 from mvp_lightning.training.module import MVPModule

@@ -7,13 +7,13 @@ import torch
 from lightning import Trainer
 
 from mvp_lightning.backbone.precision import best_precision
+from mvp_lightning.config import parser
+from mvp_lightning.config.auto import resolve
+from mvp_lightning.config.checks import check
+from mvp_lightning.config.options import Settings
+from mvp_lightning.config.recipes import settings_of
+from mvp_lightning.config.stacking import Config, Stack
 from mvp_lightning.errors import MVPError
-from mvp_lightning.settings import parser
-from mvp_lightning.settings.auto import resolve
-from mvp_lightning.settings.checks import check
-from mvp_lightning.settings.options import Settings
-from mvp_lightning.settings.recipes import settings_of
-from mvp_lightning.settings.stacking import Config, Stack
 from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.module import MVPModule
 

@@ -9,6 +9,7 @@ from lightning import Trainer
 from torch import Tensor
 from torch.func import functional_call
 
+from mvp_lightning.config.options import ModelOptions
 from mvp_lightning.data.batching import Indices
 from mvp_lightning.data.examples import Example
 from mvp_lightning.data.names import PHRASES, are_words, differ_in_words, phrases
@@ -17,7 +18,6 @@ from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.model.method import Branches
 from mvp_lightning.progress import Progress
-from mvp_lightning.settings.options import ModelOptions
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.tokens import Tokens
 

@@ -15,12 +15,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mvp_lightning.backbone.int8 import linear_layers, require_int8
+from mvp_lightning.config.options import AUTO, CacheOptions, ModelOptions, values_of
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import build_method, describe, modules_needed
 from mvp_lightning.model.method import Method
-from mvp_lightning.settings.options import AUTO, CacheOptions, ModelOptions, values_of
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task import Prediction
 from mvp_lightning.tasks.task_model import Output, TaskModel

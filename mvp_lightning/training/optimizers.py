@@ -10,9 +10,9 @@ import torch
 from lightning import LightningModule
 from lightning.pytorch.cli import LRSchedulerCallable, OptimizerCallable, instantiate_class
 
+from mvp_lightning.config.options import ModelOptions
 from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.settings.options import ModelOptions
 
 Factory = Callable[..., Any] | dict[str, Any] | None
 """A class, a `functools.partial` of one or any function, or LightningCLI's `class_path` and `init_args`."""

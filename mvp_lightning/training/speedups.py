@@ -7,7 +7,7 @@ import torch
 
 from mvp_lightning.backbone.int8 import linear_layers, to_int8
 from mvp_lightning.backbone.precision import DTYPES, lower_frozen_weights
-from mvp_lightning.settings.options import CacheOptions
+from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.text_cache import TextCache

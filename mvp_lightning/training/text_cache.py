@@ -11,9 +11,9 @@ from mvp_lightning.backbone.attention import is_tuned
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower
 from mvp_lightning.backbone.ragged import send
+from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.disk_cache import GB, DiskCache
 from mvp_lightning.model.text_pass import TextEncoding, TextView, encode_text
-from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tokens import Tokens
 
 DEFAULT_DISK_GB = 10.0

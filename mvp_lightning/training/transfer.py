@@ -6,17 +6,17 @@ import sys
 from collections.abc import Collection
 
 from mvp_lightning import configs
-from mvp_lightning.data.files.cells import folded
-from mvp_lightning.data.files.table import listed
+from mvp_lightning.config.options import AUTO, DataOptions, Settings
 from mvp_lightning.data.template import MASK
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import folded
+from mvp_lightning.files.table import listed
 from mvp_lightning.model.catalog import describe
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.manifest import BackboneId, Member
 from mvp_lightning.packs.mixture import Mixture
 from mvp_lightning.packs.parts import OWN, Part, named_apart, read_parts, require_few
 from mvp_lightning.packs.places import from_argument
-from mvp_lightning.settings.options import AUTO, DataOptions, Settings
 from mvp_lightning.tasks.task_model import TaskModel
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ import torch
 
 from mvp_lightning import MVP, MVPError, MVPModule, Predictor, configs
 from mvp_lightning.backbone.sentence_encoder import FILES, SentenceEncoder
+from mvp_lightning.config.auto import Loaded, resolve, resolve_loaded
+from mvp_lightning.config.comparing import changes, continued, result_settings
+from mvp_lightning.config.parser import parse
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.model.text_pass import blend
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.settings.auto import Loaded, resolve, resolve_loaded
-from mvp_lightning.settings.comparing import changes, continued, result_settings
-from mvp_lightning.settings.parser import parse
-from mvp_lightning.settings.stacking import Stack
 from mvp_lightning.tokens import Tokens
 from tests.families import write_family
 from tests.probes import callback

@@ -4,9 +4,9 @@ from peft import PrefixTuningConfig, get_peft_model
 from transformers import AutoModel, AutoTokenizer, RobertaConfig, RobertaForMaskedLM
 
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.config.parser import parse
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.model.catalog import build_method
-from mvp_lightning.settings.parser import parse
-from mvp_lightning.settings.stacking import Stack
 from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.tokens import Tokens

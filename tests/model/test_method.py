@@ -8,9 +8,9 @@ import pytest
 import torch
 from lightning.pytorch.plugins import DoublePrecision, HalfPrecision
 
+from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.model.catalog import METHODS
 from mvp_lightning.model.global_batch import GlobalBatch
-from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.text_cache import TextCache
 from tests.families import write_family

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from mvp_lightning import MVPError, Predictor, Steered
 from mvp_lightning.backbone.lower_layers import Request, encode_lower, shared_lower_pass
 from mvp_lightning.backbone.passes import run
+from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.together import Job, forward_together
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.text_cache import TextCache
 from tests.families import SHAPES, write_family

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mvp_lightning import MVPError, Predictor
-from mvp_lightning.data.files import open_table, write_rows
+from mvp_lightning.files import open_table, write_rows
 from mvp_lightning.packs import tables
 
 TEXTS = ["a good film all the way", "=the plot was very bad", "so great and so long", "it was an awful show"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mvp_lightning import Predictor
-from tests.experiments.reports.reading import rows
+from tests.reports.reading import rows
 from tests.tiny import largest_gap
 
 FILES, BACKBONE = Path(__file__).parent / "format_2", Path(__file__).parent / "format_1/backbone"

@@ -11,11 +11,11 @@ import yaml
 
 import mvp_lightning
 from mvp_lightning import MVP, MVPDataModule, MVPModule, Predictor, Steered, configs, from_config
-from mvp_lightning.experiments.sweeps.grid import Grid
-from mvp_lightning.experiments.sweeps.trials import plan
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.packs.manifest import read_manifest
 from mvp_lightning.runs.planning import plan_runs
-from mvp_lightning.settings.stacking import Stack
+from mvp_lightning.sweeps.grid import Grid
+from mvp_lightning.sweeps.trials import plan
 from tests.tiny import ROWS, results, reviews
 
 NAME, BRIEF = "model.method.name", "--trainer.max_steps=2"

@@ -13,10 +13,10 @@ from wandb.cli import cli
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
 
-from mvp_lightning.experiments.sweeps import agents
 from mvp_lightning.runs.tracking import wandb_state
-from tests.experiments.sweeps.wandb_stand_in import StandIn, offline_records
+from mvp_lightning.sweeps import agents
 from tests.probes import callback
+from tests.sweeps.wandb_stand_in import StandIn, offline_records
 
 KEY = "0" * 40
 SHORT = ["sst2", "--model.method.lengths=[2,1]", "--data.train_rows=16", "--data.eval_rows=4"]

@@ -12,7 +12,7 @@ from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
 
 from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, SST2DataModule, from_config
-from mvp_lightning.settings import auto
+from mvp_lightning.config import auto
 from tests.tiny import largest_gap, reviews
 from tests.training.test_module import OPTIONS, QUIET, predictions, rows, trainer
 

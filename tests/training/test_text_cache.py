@@ -5,10 +5,10 @@ import torch
 import xxhash
 
 from mvp_lightning import Predictor
+from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.disk_cache import DiskCache
 from mvp_lightning.model.text_pass import TextView, encode_text
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.settings.options import CacheOptions
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training import text_cache
 from mvp_lightning.training.text_cache import TextCache

@@ -1,0 +1,107 @@
+"""Settings that do not go together, found before anything is loaded."""
+
+from typing import get_args
+
+from mvp_lightning.backbone.families import Family
+from mvp_lightning.backbone.sentence_encoder import SentencePooling
+from mvp_lightning.config.auto import Loaded, resolve_loaded
+from mvp_lightning.config.options import CacheOptions, DataOptions, ModelOptions, Settings, is_open
+from mvp_lightning.data.template import MASK, parse_template
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.catalog import build_method
+from mvp_lightning.model.method import Method
+
+
+def check(settings: Settings, method: Method | None = None) -> None:
+    """Takes what `resolve` gives. What it left open is checked as it would be on the usual backbone."""
+    settings = resolve_loaded(settings, Loaded())
+    model, data = dict(settings["model"]), DataOptions(**settings["data"])
+    description, task = model.pop("method"), data.task_class
+    options, method = ModelOptions(**model), method or build_method(description)
+    CacheOptions(**settings.get("cache", {}))
+    task.check(data.label_names, data.words, settings["data"]["metrics"])
+    parts = parse_template(data.template, data.inputs) if data.template is not None else []
+    if task.generates:
+        _check_generation(options, data, method, description)
+    elif given := [
+        key for key in (*DataOptions.of_generation, "num_beams") if not is_open((model | settings["data"]).get(key))
+    ]:
+        raise MVPError(f"{given[0]} is for --data.task generation, not for {task.kind}.")
+    elif not method.trains and not (data.words and MASK in parts):
+        raise MVPError(f"With no training, a task needs label words and a template with {MASK}.")
+    # Where no template is usual, the first token stands in for the mask.
+    embeds = description.get("pooling") in get_args(SentencePooling)
+    may_lack_mask = task.per_token or (data.train is not None and not parts) or embeds
+    if method.needs_mask and MASK not in parts and not may_lack_mask:
+        raise MVPError(
+            f"Prompts that start from the mask token need a template with {MASK}. "
+            "Set --data.template ('auto' is the benchmark's), or --model.method.start tokens."
+        )
+    if task.per_token and description.get("read_only", method.read_only):
+        raise MVPError(
+            f"A {task.kind} task has an output for each token, which read-only prompts cannot change. "
+            "Set --model.method.read_only false."
+        )
+    if description.get("exits") and not task.stops_early:
+        raise MVPError(f"Rows cannot stop early in a {task.kind} task. Use method/fast in place of method/staged.")
+    if description.get("exits") and not method.frozen_text:
+        raise MVPError("--model.method.exits need read-only prompts and MVP's own pass, as in method/staged.")
+    if (data.windows or 1) > 1 and not task.pools_windows:
+        raise MVPError(f"--data.windows is for classification and regression, not for {task.kind}.")
+    if (data.windows or 1) > 1 and description.get("exits"):
+        raise MVPError("A text that is read in windows cannot stop early. Leave out method/staged or --data.windows.")
+    if data.folds and description.get("exits") and is_open(data.selection_rows):
+        raise MVPError("With --data.folds, no rows are left to calibrate the exits on. Add --data.selection_rows N.")
+    if data.folds and options.init_from:
+        raise MVPError(
+            "The pack of --model.init_from may have been trained on the folds' rows, which would flatter their scores. "
+            "Leave out --data.folds, and name new rows as --data.validation."
+        )
+    if options.int8 and (method.alters_backbone or method.replaces_backbone):
+        raise MVPError(
+            f"--model.int8 is for methods that leave the backbone as it is, not for '{description['name']}'."
+        )
+    if options.class_weight and not task.single_label:
+        raise MVPError(f"--model.class_weight is for classification with one label a row, not for {task.kind}.")
+    if options.fit_head and task.per_token:
+        raise MVPError(f"--model.fit_head is for tasks with one answer a row, not for {task.kind}.")
+    if settings.get("checkpoint_steps", 1) < 1:
+        raise MVPError("--checkpoint_steps must be at least 1.")
+
+
+def _check_generation(options: ModelOptions, data: DataOptions, method: Method, description: Settings) -> None:
+    if method.has_own_pass:
+        raise MVPError(
+            f"The method '{description['name']}' has its own `steps` or `forward`, which generation cannot follow. "
+            "Change the model in `attach`, `edit` or `contexts`."
+        )
+    if method.trains and not method.overrides(Method, "attach") and not list(method.parameters()):
+        raise MVPError(
+            f"The method '{description['name']}' trains only a head, and generation has none. Use method/zero_shot."
+        )
+    unusable = {
+        "model.sources": options.sources,
+        "model.start_from_head": options.start_from_head,
+        "model.int8": options.int8,
+        "data.folds": data.folds,
+        "data.labels": data.label_names,
+    }
+    if named := [flag for flag, value in unusable.items() if value]:
+        raise MVPError(f"--{named[0]} is not for generation. Leave it out.")
+
+
+def check_backbone(data: DataOptions, method: Method, family: Family) -> None:
+    """What can be refused once the backbone's config is read."""
+    if isinstance(data.max_length, int) and data.max_length > family.positions:
+        raise MVPError(f"--data.max_length is {data.max_length}, but the backbone has {family.positions} positions.")
+    if data.task_class.generates:
+        if not family.generator:
+            raise MVPError(
+                f"A '{family.config.model_type}' model is only an encoder, so it cannot generate. Name a T5, BART, "
+                "GPT-2, Llama or Qwen model, such as --model.backbone google/flan-t5-small."
+            )
+    elif family.causal and data.task_class.per_token and method.appends_prompts:
+        raise MVPError(
+            f"A decoder's text cannot see prompts that follow it, so they cannot serve a {data.task_class.kind} task. "
+            "Use method/prefix or method/lora, or an encoder."
+        )

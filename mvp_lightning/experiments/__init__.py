@@ -1,1 +1,0 @@
-"""Sweeps, reports and gate analysis."""

@@ -1,0 +1,163 @@
+"""What Label Studio, doccano and Prodigy export, and fastText's lines."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from mvp_lightning.data.texts import unpacked
+from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import cell_text, folded, loose_name
+from mvp_lightning.files.decoding import TextFile
+from mvp_lightning.files.delimited import plain_lines
+from mvp_lightning.files.table import Row, Table
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+_BESIDE_TEXT = re.compile(r"^__label__[^\s,;|]+ |[^\s,;|] +__label__\S+\s*$")
+"""Where a delimiter stands between them, the file is a table."""
+_CHOICES = re.compile(r'\[?\{\s*"(choices|taxonomy)":\s*\[')
+_VERDICTS = {"accept": "", "reject": "rejected", "ignore": "ignored"}
+
+
+def is_fasttext(text: TextFile) -> bool:
+    head = list(islice(filter(str.strip, text), 200))
+    return 2 * sum("__label__" in line for line in head) > len(head) and any(map(_BESIDE_TEXT.search, head))
+
+
+def read_fasttext(text: TextFile) -> Table:
+    def cells(line: str) -> dict[str, Any]:
+        # fastText's own examples put a comma after the label.
+        rest = _FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
+        return {"text": rest, "label": [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)] or None}
+
+    return Table(str(text), lambda: ((number, cells(row["text"])) for number, row in plain_lines(text)))
+
+
+def as_labelled(table: Table) -> Table:
+    """A tool's export, with its labels in plain columns. Any other table as it is."""
+    columns = set(table.columns)
+    if columns & {"annotations", "completions"} and dict in table.types.get("data", ()):
+        return _label_studio_tasks(table)
+    annotation = next((name for name in table.columns if loose_name(name) == "annotationid"), None)
+    if annotation or any(_CHOICES.match(value) for name in columns for value in table.values(name)):
+        return _label_studio_columns(table, annotation)
+    if {"text", "answer"} <= columns and columns & {"label", "spans", "accept", "_input_hash"}:
+        answers = table.values("answer")
+        return _prodigy(table) if 2 * sum(folded(answer) in _VERDICTS for answer in answers) > len(answers) else table
+    if {"text", "label", "Comments"} <= columns and table.types["label"] == {str}:
+        return _doccano_csv(table)
+    return table
+
+
+def _mapped(table: Table, changes: Callable[[dict[str, Any]], dict[str, Any]], **declared: Any) -> Table:
+    return table.reshaped(lambda: ((line, cells | changes(cells)) for line, cells in table), **declared)
+
+
+def _label_studio_tasks(table: Table) -> Table:
+    """A row for each annotation, as in its CSV, with a column for each control. Model predictions are no labels."""
+
+    def annotations(line: int, task: Mapping[str, Any]) -> list[dict[str, Any]]:
+        try:
+            every = task.get("annotations") or task.get("completions") or []
+            kept = [_results(one["result"]) for one in every if not (one.get("was_cancelled") or one.get("skipped"))]
+            return [{"was_cancelled": False, **one} for one in kept] or [{"was_cancelled": bool(every) or None}]
+        except (KeyError, TypeError, AttributeError) as error:
+            raise MVPError(f"{table.where(line)} is not a Label Studio task. Export it again, as JSON.") from error
+
+    controls: dict[str, bool] = {}  # Whether each marks spans.
+    for line, task in table:
+        for found in annotations(line, task):
+            controls |= {name: _are_spans(value) for name, value in found.items() if name != "was_cancelled"}
+    # A control often has the name of the field that it labels, or of the labels that the task was imported with.
+    fields = {field for task in table.sample if isinstance(task.get("data"), dict) for field in task["data"]}
+    names = {name: f"{name}_annotation" if name in fields else name for name in controls}
+
+    def rows() -> Iterator[Row]:
+        for line, task in table:
+            for found in annotations(line, task):
+                no_spans: list[Any] | None = [] if found["was_cancelled"] is False else None
+                labels = {names[name]: found.get(name, no_spans if spans else None) for name, spans in controls.items()}
+                data = task["data"] if isinstance(task["data"], dict) else {}
+                yield line, {"id": task.get("id"), **data, **labels, "was_cancelled": bool(found["was_cancelled"])}
+
+    return table.reshaped(rows, labels=list(names.values()), left_out=lambda row, _: "cancelled" * row["was_cancelled"])
+
+
+def _results(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """By control. Free text, relations, and choices that belong to a span are no labels of the row."""
+    found: dict[str, Any] = defaultdict(list)
+    for result in results:
+        kind, value = result["type"], result.get("value", {})
+        if kind == "labels":
+            found[result["from_name"]].append(value)
+        elif kind in ("choices", "taxonomy", "rating", "number") and "start" not in value:
+            found[result["from_name"]] = _choices(value)
+    return found
+
+
+def _choices(value: Any) -> list[str] | float | None:
+    """From `{"choices": [...]}`, from `{"taxonomy": [...]}`, which holds paths, or from a rating or a number."""
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, dict):
+        return None
+    if not isinstance(chosen := value.get("choices") or value.get("taxonomy"), list):
+        return value.get("rating", value.get("number"))
+    return ["/".join(map(str, item)) if isinstance(item, list) else item for item in chosen]
+
+
+def _are_spans(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) and "start" in item for item in value)
+
+
+def _label_studio_columns(table: Table, annotation: str | None) -> Table:
+    """Its CSV and JSON-MIN, where one choice is plain text and several are JSON, and no span is an empty cell."""
+    choices, spans = set(), set()
+    for _, cells in table:
+        for name, value in zip(cells, map(unpacked, cells.values()), strict=True):
+            if _are_spans(value):
+                spans.add(name)
+            elif _choices(value) is not None:
+                choices.add(name)
+
+    def changes(cells: dict[str, Any]) -> dict[str, Any]:
+        found = {name: _choices(unpacked(cells[name])) for name in choices if cell_text(cells[name])}
+        chosen = {name: [cells[name]] if value is None else value for name, value in found.items()}
+        is_annotated = annotation and cell_text(cells[annotation])
+        return chosen | {name: [] for name in spans if is_annotated and not cells[name]}
+
+    return _mapped(table, changes, labels=sorted(spans)) if choices or spans else table
+
+
+def _doccano_csv(table: Table) -> Table:
+    """It joins a row's labels with `#`."""
+    joint = re.compile(r"(?<=.)#(?=[^\s#])")
+    if not any(joint.search(cells["label"] or "") for _, cells in table):
+        return table
+    return _mapped(table, lambda cells: {"label": joint.split(cells["label"]) if cells["label"] else None})
+
+
+def _prodigy(table: Table) -> Table:
+    """`answer` says whether a row's labels hold. Where every row asks about the same label, it is itself the label."""
+
+    def left_out(cells: Mapping[str, Any], labels: Sequence[str]) -> str:
+        answer = folded(cell_text(cells["answer"]))
+        return (
+            "" if answer == "reject" and "answer" in labels else _VERDICTS.get(answer, "neither accepted nor rejected")
+        )
+
+    def filled(name: str) -> bool:
+        return name in table.columns and any(value != "[]" for value in table.values(name))
+
+    is_binary = filled("label") and len(set(map(folded, table.values("label")))) == 1
+    views = set(table.values("_view_id")) if "_view_id" in table.columns else set()
+    if filled("accept"):
+        labels = ["accept"]
+    elif filled("spans") and "classification" not in views and (not filled("label") or views):
+        labels = ["spans"]
+    else:
+        labels = ["answer" if is_binary or not filled("label") else "label"]
+        labels += ["spans"] * (filled("spans") and not views)
+    empty: dict[str, Any] = {"spans": []} if "spans" in labels else {}
+    return _mapped(table, lambda cells: {} if cells.get("spans") else empty, labels=labels, left_out=left_out)

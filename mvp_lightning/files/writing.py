@@ -1,0 +1,178 @@
+"""Rows to a file, in the format that its extension names."""
+
+import csv
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date, datetime
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mvp_lightning.atomic import staged
+from mvp_lightning.errors import MVPError
+from mvp_lightning.files.cells import NUMBER, cell_text
+from mvp_lightning.files.table import Table
+
+JSON_LINES = (".jsonl", ".ndjson")
+SHEET_ROWS, SHEET_CELL = 1_048_575, 32_767
+GROUP_ROWS = 8192
+_NOT_EXCEL = "Write .csv, .parquet or .jsonl."
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_ARROW = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32(), datetime: pa.timestamp("us")}
+Values = Iterator[list[Any]]
+
+
+def check_output(path: Path, rows: int = 0) -> None:
+    """Refuse at once what `write_rows` would refuse after the work."""
+    if path.suffix.lower() not in _WRITERS:
+        raise MVPError(f"Cannot tell which format to write {path} in. End its name in one of {', '.join(_WRITERS)}.")
+    if path.is_dir():
+        raise MVPError(f"{path} is a folder. Name a file.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise MVPError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
+    if path.suffix.lower() == ".xlsx" and rows > SHEET_ROWS:
+        raise _too_many_rows()
+
+
+def check_new_output(path: Path, table: Table, overwrite: bool) -> None:
+    """`check_output` for a file that is made from `table`, which must lose nothing that exists."""
+    check_output(path, len(table))
+    if path.exists() and Path(table.source).exists() and path.samefile(table.source):
+        raise MVPError(f"The output {path} is the input. Give --output another name.")
+    if path.exists() and not overwrite:
+        raise MVPError(f"{path} exists. Pass --overwrite to replace it, or give --output another name.")
+    for line, cells in table if path.suffix.lower() == ".xlsx" else ():
+        for column, value in cells.items():
+            _sheet_text(value, table.where(line), column)
+    if path.is_file() and os.access(path, os.W_OK):
+        try:
+            path.open("rb+").close()
+        except PermissionError as error:  # On Windows, as long as Excel shows it.
+            raise MVPError(f"Another program has {path} open. Close it, or give --output another name.") from error
+
+
+def write_rows(
+    path: str | Path,
+    columns: Sequence[str],
+    rows: Iterable[Mapping[str, Any]],
+    types: Mapping[str, pa.DataType] | None = None,
+) -> None:
+    """The file appears whole or not at all. In Parquet, a column not in `types` gets the type of its first values."""
+    check_output(path := Path(path))
+    values = ([row.get(column) for column in columns] for row in rows)
+    with staged(path) as draft:
+        _WRITERS[path.suffix.lower()](draft, list(columns), values, types or {})
+
+
+def column_types(table: Table) -> dict[str, pa.DataType]:
+    """The `types` that keep a table's columns as they are."""
+    if table.schema is not None:
+        return {field.name: field.type for field in table.schema}
+    return {column: arrow_type(types) for column, types in table.types.items()}
+
+
+def arrow_type(types: set[type]) -> pa.DataType:
+    """Text, unless all the values are of one plain type."""
+    types = types - {type(None)}
+    if types == {int, float}:
+        return pa.float64()
+    return _ARROW.get(types.pop(), pa.string()) if len(types) == 1 else pa.string()
+
+
+def _delimited(delimiter: str) -> Callable[[Path, list[str], Values, Any], None]:
+    def write(path: Path, columns: list[str], rows: Values, _: Any) -> None:
+        # Without the byte-order mark, Excel reads UTF-8 as the local code page.
+        with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+            writer = csv.writer(file, delimiter=delimiter)
+            writer.writerows([defused(cell_text(value)) for value in row] for row in chain([columns], rows))
+
+    return write
+
+
+def defused(text: str) -> str:
+    """CSV has no types, so a leading apostrophe is the only way to keep a spreadsheet from running a text."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) and not NUMBER.fullmatch(text) else text
+
+
+def _json_lines(path: Path, columns: list[str], rows: Values, _: Any) -> None:
+    # Half an emoji cannot be UTF-8, and `backslashreplace` happens to write it as JSON does.
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        for row in rows:
+            finite = (None if isinstance(value, float) and not math.isfinite(value) else value for value in row)
+            print(json.dumps(dict(zip(columns, finite, strict=True)), ensure_ascii=False, default=str), file=file)
+
+
+def _parquet(path: Path, columns: list[str], rows: Values, types: Mapping[str, pa.DataType]) -> None:
+    group = list(islice(rows, GROUP_ROWS))
+    schema = pa.schema(
+        (column, types.get(column) or arrow_type({type(row[place]) for row in group}))
+        for place, column in enumerate(columns)
+    )
+    with pq.ParquetWriter(path, schema) as writer:
+        while group:
+            arrays = [_array(field, [row[place] for row in group]) for place, field in enumerate(schema)]
+            writer.write_batch(pa.record_batch(arrays, schema))
+            group = list(islice(rows, GROUP_ROWS))
+
+
+def _array(field: pa.Field, values: list[Any]) -> pa.Array:
+    if field.type == pa.string():
+        values = [None if value is None else cell_text(value).encode(errors="replace") for value in values]
+    try:
+        return pa.array(values, field.type)
+    except (pa.ArrowException, OverflowError) as error:
+        raise MVPError(f"The column {field.name!r} does not fit Parquet's {field.type}. Write .jsonl.") from error
+
+
+def _workbook(path: Path, columns: list[str], rows: Values, _: Any) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    def cell(value: Any, row: int, column: str) -> Any:
+        is_exact_number = isinstance(value, int | float) and abs(value) < 1e15
+        if value is None or is_exact_number or (isinstance(value, date) and not getattr(value, "tzinfo", None)):
+            return value
+        typed = WriteOnlyCell(sheet, _sheet_text(value, f"Row {row} of the output", column))
+        typed.data_type = "s"  # Never a formula.
+        return typed
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+    try:
+        for count, row in enumerate(chain([columns], rows)):
+            if count > SHEET_ROWS:
+                raise _too_many_rows()
+            sheet.append([cell(value, count + 1, column) for value, column in zip(row, columns, strict=True)])
+    finally:
+        sheet.close()
+    book.save(path)
+
+
+def _sheet_text(value: Any, where: str, column: str) -> str:
+    text = _NOT_IN_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", cell_text(value))
+    if len(text) > SHEET_CELL:  # openpyxl would cut it without a word.
+        raise MVPError(
+            f"{where}: {column!r} is longer than the {SHEET_CELL:,} characters of a cell in Excel. {_NOT_EXCEL}"
+        )
+    return text
+
+
+def _too_many_rows() -> MVPError:
+    return MVPError(f"Excel holds at most {SHEET_ROWS:,} rows on a sheet, and this table has more. {_NOT_EXCEL}")
+
+
+_WRITERS: dict[str, Callable[[Path, list[str], Values, Any], None]] = {
+    ".csv": _delimited(","),
+    ".tsv": _delimited("\t"),
+    ".xlsx": _workbook,
+    ".parquet": _parquet,
+    **dict.fromkeys(JSON_LINES, _json_lines),
+}

@@ -1,0 +1,82 @@
+"""The analysis of one pack's gate, as a table, its figures and a plot."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from mvp_lightning import atomic
+from mvp_lightning.errors import MVPError
+from mvp_lightning.packs.loading import Host
+from mvp_lightning.packs.manifest import read_manifest
+from mvp_lightning.reports import depths, gates, plots
+from mvp_lightning.reports.data_settings import data_options
+from mvp_lightning.reports.rows import Rows, split_rows
+from mvp_lightning.reports.tables import Table, figure
+from mvp_lightning.tasks.catalog import TASKS
+
+
+class GateAnalysis:
+    """Of the pack in `folder`. Only `write` loads the model, so the rows are checked first."""
+
+    def __init__(self, folder: Path, backbone: str | None = None, plugins: Sequence[str] = ()) -> None:
+        self.folder, self.backbone, self.plugins = folder, backbone, plugins
+        self.manifest = read_manifest(folder)
+        if not TASKS[self.manifest.task].single_label:
+            raise MVPError(
+                f"`mvp analyze` is for tasks with one label a row, and the pack {folder} is for {self.manifest.task}."
+            )
+
+    def split_rows(self, benchmark: str | None = None, split: str | None = None, rows: int | None = None) -> Rows:
+        """By default those that the pack's run reported."""
+        config = self.folder.parent / "config.yaml"
+        if not benchmark and not config.is_file():
+            raise MVPError(f"{self.folder} is not inside a run directory. Name the rows with --input or --benchmark.")
+        return split_rows(data_options(benchmark or config), split, rows)
+
+    def write(self, rows: Rows, out: Path | None = None) -> tuple[str, Path]:
+        """Returns the table in Markdown, and its folder."""
+        (pack,) = Host([self.folder], self.backbone, self.plugins).packs.values()
+        out = out or next(path for number in count(1) if not (path := Path("analysis", str(number))).exists())
+        if pack.model.exits and not pack.manifest.members:
+            return depths.write(depths.analyse(pack, rows), out), out
+        if len(getattr(pack.model.method, "lengths", ())) < 2 and not pack.manifest.members:
+            raise MVPError(
+                f"The pack {self.folder} has no gate. Only a mixture of two or more prompts has one, "
+                "as --model.method mvp trains."
+            )
+        analysis = gates.analyse(pack, rows)
+        atomic.write_json(out / gates.ANALYSIS, analysis)
+        tables = [_packs_table(analysis), _table(analysis)] if "packs" in analysis else [_table(analysis)]
+        atomic.write_text(out / "analysis.md", text := "\n".join(table.markdown() for table in tables))
+        plots.gate_weights({self.manifest.name: analysis}, out / "gate.png")
+        return text, out
+
+
+def _weight(found: Mapping[str, Any]) -> str:
+    return f"{found['weight_mean']:.3f} ± {found['weight_deviation']:.3f}"
+
+
+def _packs_table(analysis: Mapping[str, Any]) -> Table:
+    rows = [[pack["name"], figure(pack["rows"]), _weight(pack)] for pack in analysis["packs"]]
+    return Table("packs", "How much each pack is used", ["Pack", "Rows that favour it", "Gate weight"], rows, labels=1)
+
+
+def _table(analysis: Mapping[str, Any]) -> Table:
+    def percent(share: float | None) -> str:
+        return "" if share is None else f"{share:.1%}"
+
+    header = ["Prompt", "Length", "Rows that favour it", "Words", "Flesch score", "Gate weight", "Accuracy alone"]
+    rows = [
+        [
+            f"{number}, of {prompt['pack']}" if "pack" in prompt else str(number),
+            *(figure(prompt[key]) for key in ("length", "rows", "words", "flesch")),
+            *(_weight(prompt), percent(prompt["accuracy_alone"])),
+        ]
+        for number, prompt in enumerate(analysis["prompts"], 1)
+    ]
+    together = percent(analysis["accuracy"])
+    notes = [f"The mixture's accuracy is {together}." if together else "No labels were found (see --label)."]
+    if analysis["hardly_varies"]:
+        notes.append("The gate hardly varies over rows, so which prompt a row favours means little.")
+    return Table("analysis", f"The gate on {analysis['rows']:,} rows", header, rows, labels=1, notes=notes)

@@ -1,0 +1,211 @@
+"""The tables of any runs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+from mvp_lightning import MVPError
+from mvp_lightning.config.auto import resolve
+from mvp_lightning.config.parser import parse
+from mvp_lightning.config.stacking import Stack
+from mvp_lightning.reports import bootstrap, plots
+from mvp_lightning.reports.cells import group
+from mvp_lightning.runs.answers import write_answers
+from mvp_lightning.runs.records import finished_runs
+from mvp_lightning.sweeps.sweep import Sweep
+from tests.reports.reading import page, rows
+
+SST2 = "sst2 validation (accuracy)"
+ROWS = np.arange(400)
+LORA = {"method": {"name": "lora"}, "dropout": True}
+
+
+@pytest.fixture(autouse=True)
+def figures(monkeypatch):
+    """Kept and not rendered, which takes most of a report's time."""
+    drawn = {}
+    monkeypatch.setattr(plots, "save_figure", lambda figure, path: drawn.update({path.name: figure}))
+    return drawn
+
+
+@pytest.fixture
+def scored(add, tmp_path):
+    """A run that is right on some rows and wrong on the others."""
+
+    def write(name, right, seed=0, selection=0.5, source="same", tuning=False, auto=None, **sections):
+        settings, results = add(name, float(right.mean()), seed, **sections)
+        settings |= {"tuning": tuning, "auto": settings["auto"] | (auto or {})}
+        results["metrics"]["validation"]["rows"], results["selection"]["accuracy"] = len(right), selection
+        results["splits"]["validation"] |= {"source": source, "digest": source}
+        answers = {"found": torch.tensor(right).long(), "wanted": torch.ones(len(right), dtype=torch.long)}
+        write_answers(tmp_path / name / "answers.npz", {"validation": answers})
+        (tmp_path / name / "config.yaml").write_text(yaml.safe_dump(settings))
+        (tmp_path / name / "metrics.json").write_text(json.dumps(results))
+
+    return write
+
+
+def interval(row, column=SST2):
+    return [float(row[column + part]) for part in (" low", "", " high")]
+
+
+def test_a_row_for_each_setting_and_a_column_for_each_benchmark(scored, mvp, tmp_path):
+    qnli = {"name": "qnli", "text": "question", "labels": ["a", "b"]}
+    for decay, right in [(10, 200), (2, 300)]:
+        for seed in (0, 1):
+            scored(f"sst2-{decay}-{seed}", right + 8 * seed > ROWS, seed, model={"weight_decay": decay})
+        scored(f"qnli-{decay}", right / 2 > ROWS, model={"weight_decay": decay}, data=qnli)
+    mvp("report", tmp_path)
+    assert "| mvp | weight_decay=2 | 37.5 | 76.0 ± 1.4 | 1 to 2 |\n| mvp | weight_decay=10 | 25.0 |" in page(tmp_path)
+    assert (tmp_path / "comparison.csv").read_text().splitlines()[1] == "mvp,2,37.5,,1,76.0,1.41421,2"
+    assert list(rows(tmp_path / "comparison.csv")[0])[:3] == [
+        "method",
+        "model.weight_decay",
+        "qnli validation (accuracy)",
+    ]
+
+
+def test_an_auto_is_one_row_whatever_it_became_and_unequal_conditions_are_shown(scored, mvp, tmp_path):
+    for name, fitted in [("sst2", False), ("qnli", True)]:
+        notes = {"model.fit_head": fitted}
+        scored(name, ROWS < 200, model={"fit_head": fitted}, auto=notes, data={"name": name})
+    scored("lora", ROWS < 100, model=LORA, trainer={"max_epochs": 7}, auto={"trainer.max_epochs": 7})
+    mvp("report", tmp_path)
+    assert "| lora | max_epochs=7 | | 25.0 | 1 |\n| mvp | | 50.0 | 50.0 | 1 |" in page(tmp_path)
+    assert "Unless a row says otherwise: max_epochs=1." in page(tmp_path)
+    assert [row["model.fit_head"] for row in rows(tmp_path / "comparison.csv")] == ["False", "auto"]
+
+
+def test_the_rate_is_chosen_on_the_selection_rows_of_the_seeds_that_all_rates_have(scored, mvp, tmp_path):
+    for rate, seed, selection, right in [(0.1, 0, 0.6, 400), (0.1, 1, 1.0, 400), (0.2, 0, 0.7, 100)]:
+        scored(f"{rate}-{seed}", right > ROWS, seed, selection, tuning=True, model={"lr": rate})
+    scored("other", ROWS < 40, tuning=True, model={"lr": 0.1}, data={"name": "qnli"})
+    mvp("report", tmp_path)
+    assert "| mvp | | 10.0 | 25.0 | 1 |" in page(tmp_path)
+    assert [(row["rate"], row["rates_tried"]) for row in rows(tmp_path / "costs.csv")] == [("0.1", "1"), ("0.2", "2")]
+
+
+def test_the_interval_is_paired_and_seeded(scored, mvp, tmp_path):
+    """All three gain 5 points. They differ from the baseline on 20 rows, on 380, and with the seed."""
+    scored("baseline", ROWS < 200, model=LORA)
+    scored("close", ROWS < 220, model={"lr": 0.1})
+    scored("apart", ROWS >= 180, model={"lr": 0.2})
+    for seed, right in enumerate([140, 300]):
+        scored(f"unsteady{seed}", right > ROWS, seed, model={"lr": 0.3})
+    mvp("report", tmp_path, "--baseline=lora")
+    close, apart, unsteady = map(interval, first := rows(tmp_path / "differences.csv"))
+    for found, differing in [(close, 0.05), (apart, 0.95)]:
+        margin = 100 * 1.96 * ((differing - 0.05**2) / len(ROWS)) ** 0.5
+        assert found == pytest.approx([5 - margin, 5, 5 + margin], abs=0.1 * margin + 100 / len(ROWS))
+    assert unsteady[0] < -15 and unsteady[1] == 5 and unsteady[2] > 25
+    assert "| mvp | lr=0.1 | +5.0 ({:+.1f} to {:+.1f}) |".format(*close[::2]) in page(tmp_path)
+    mvp("report", tmp_path / "close", tmp_path / "baseline", "--baseline=lora", "--out", tmp_path)
+    assert interval(*rows(tmp_path / "differences.csv")) == interval(first[0])
+
+
+def test_every_kind_has_an_interval_round_its_score(kind_runs, tmp_path, monkeypatch):
+    """Against a copy that is always wrong, or for a correlation, opposite."""
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 60)
+    for name, run in kind_runs.items():
+        shutil.copytree(run, tmp_path / name)
+        with np.load(run / "answers.npz") as saved:
+            found, wanted = (torch.from_numpy(saved[f"validation/{key}"]) for key in ("found", "wanted"))
+        wrong = {"stsb": -found, "codah": wanted + 1}.get(name, 0 * found)
+        write_answers(tmp_path / name / "answers.npz", {"validation": {"found": wrong, "wanted": wanted}})
+        [ours], [theirs] = (group(finished_runs(folder)) for folder in (run, tmp_path / name))
+        metric, score = next(iter(ours.runs[0].results["metrics"]["validation"].items()))
+        low, high = bootstrap.Bootstrap().interval(ours, theirs, "validation", metric)
+        assert 0 < low - 1e-3 < (200 if name == "stsb" else 100) * score < high + 1e-3
+        assert bootstrap.Bootstrap().interval(ours, ours, "validation", metric) == (0, 0)
+
+
+def test_runs_with_no_answers_or_on_other_rows_have_no_interval(scored, mvp, tmp_path):
+    scored("runs/baseline", ROWS < 200, model=LORA)
+    scored("kept", ROWS < 100, model={"lr": 0.1})
+    scored("runs/elsewhere", ROWS < 300, source="other", model={"lr": 0.2})
+    mvp("report", tmp_path / "runs", tmp_path / "kept", "--keep", kept := tmp_path / "kept.jsonl")
+    mvp("report", tmp_path / "runs", kept, "--baseline=lora", "--out", tmp_path)
+    assert "| lr=0.1 | -25.0 (no answers) |\n| mvp | lr=0.2 | +25.0 (other rows) |" in page(tmp_path)
+    assert "'no answers': there is no interval" in page(tmp_path)
+    assert [(row[SST2], row[f"{SST2} low"]) for row in rows(tmp_path / "differences.csv")] == [
+        ("-25.0", ""),
+        ("25.0", ""),
+    ]
+    mvp("report", tmp_path / "runs", tmp_path / "kept", kept, "--baseline=lora", "--out", tmp_path)
+    assert "no answers" not in page(tmp_path)
+
+
+def test_released_results_are_compared(mvp, tmp_path):
+    mvp("report", Path(__file__).parents[2] / "results/cpu.jsonl", "--baseline=lora", "--out", tmp_path)
+    assert "| fast | template=auto label_words=auto | +20.9 (no answers) | +19.8 (no answers) |" in page(tmp_path)
+
+
+def test_equal_settings_on_other_rows_stay_apart(scored, mvp, tmp_path):
+    scored("old", ROWS < 200)
+    scored("new", ROWS < 100, source="other")
+    mvp("report", tmp_path)
+    assert {row["repeat"]: row[SST2] for row in rows(tmp_path / "comparison.csv")} == {"1": "50.0", "2": "25.0"}
+
+
+def test_the_baseline_must_name_one_row(scored, mvp, tmp_path, monkeypatch):
+    monkeypatch.setattr(bootstrap, "RESAMPLES", 2)
+    for rate in (0.001, 0.2):
+        scored(str(rate), ROWS < 200, model={"lr": rate})
+    for words, count in [("mvp", 2), ("lora", "no"), ("lr=[", "no"), ("rate=0.2", "no"), ("", 2)]:
+        with pytest.raises(MVPError, match=f"fits {count} rows.*'mvp lr=0.001', 'mvp lr=0.2'"):
+            mvp("report", tmp_path, "--baseline", words)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0.001", "0.2"]
+    mvp("report", tmp_path, "--baseline", "model.lr=1e-3 template=null")
+    assert "## Difference from mvp lr=0.001" in page(tmp_path)
+
+
+def test_settings_stay_text(scored, mvp, tmp_path, figures):
+    scored("plain", ROWS < 200, model=LORA)
+    scored("odd", ROWS < 100, model={"method": {"name": r"=<b>$\x$", "option": "@SUM(1)"}}, data={"name": "+a"})
+    mvp("report", tmp_path, r"--baseline=option=@SUM(1)")
+    odd, _ = rows(tmp_path / "comparison.csv")
+    assert (odd["method"], odd["model.method.option"]) == (r"'=<b>$\x$", "'@SUM(1)")
+    assert odd["'+a validation (accuracy)"] == "25.0"
+    assert "<b>" not in page(tmp_path)
+    figures["comparison_weights.png"].draw_without_rendering()
+
+
+def test_an_error_keeps_its_unit(add, mvp, tmp_path):
+    _, results = add("run", 0.5)
+    results |= {"metrics": {"validation": {"mae": 0.4567, "rows": 9}}, "selection": {"epoch": 1, "mae": 0.25}}
+    (tmp_path / "run/metrics.json").write_text(json.dumps(results))
+    (tmp_path / "run/config.yaml").write_text((tmp_path / "run/config.yaml").read_text().replace("sst2", "prices"))
+    mvp("report", tmp_path)
+    assert "| mvp | | 0.4567 | 1 |" in page(tmp_path)
+    assert "| 0.25 | 1 | mae 0.4567 |" in page(tmp_path)
+
+
+def test_the_shipped_comparison_treats_every_method_alike(run, mvp, tmp_path, figures):
+    """Each method's middle rate, which must be its config's, wins on the selection rows and loses on the others."""
+    results, methods = json.loads((run / "metrics.json").read_text()), {}
+    for trial in Sweep(["comparison"], tmp_path, benchmarks=["mnli"]).trials():
+        method = trial.label.partition("method=")[2].split()[0]
+        own = resolve(parse(Stack("mnli", f"method/{method}")))[0]["model"]["lr"]
+        methods.setdefault(method, []).append(factor := trial.settings["model"]["lr"] / own)
+        results["selection"]["accuracy"] = float(factor == 1)
+        results["metrics"]["validation"]["accuracy"] = len(method) / 100 if factor == 1 else 1.0
+        results["train"]["seconds"], results["parameters"]["trainable"] = 2 * len(method), 3 * len(method)
+        trial.run_dir.path.mkdir()
+        trial.run_dir.config.write_text(yaml.safe_dump(trial.settings))
+        trial.run_dir.metrics.write_text(json.dumps(results))
+        assert (trial.settings["data"]["label_words"], trial.settings["cache"]["disk_gb"]) == ("auto", 0)
+    assert all(factors == [0.5, 1, 2] for factors in methods.values())
+    mvp("report", tmp_path)
+    table = "".join(f"| {method} | | {len(method)}.0 | 1 |\n" for method in sorted(methods))
+    assert table.replace("| mvp | |", "| mvp | batching=random |") in page(tmp_path)
+    assert "Unless a row says otherwise: batching=by_length." in page(tmp_path)
+    for name, factor in [("time", 2), ("weights", 3)]:
+        [axes], [legend] = figures[f"comparison_{name}.png"].axes, figures[f"comparison_{name}.png"].legends
+        assert [text.get_text().split()[0] for text in legend.get_texts()] == sorted(methods)
+        points = [[factor * len(method), len(method)] for method in sorted(methods)]
+        assert np.concatenate([line.get_xydata() for line in axes.lines]) == pytest.approx(np.array(points))

@@ -1,0 +1,36 @@
+import re
+
+from mvp_lightning.reports.tables import Table
+
+ROWS = [["[a]|*b*\n_c_ <i> 5%", "007"], ["* \\x{y} & $z$", "1e3 ± 0.10"]]
+TABLE = Table("name", "Table 1. Title", ["Text", "Figure"], ROWS, labels=1, notes=["100% [sure] | \\x"])
+
+
+def lines(text):
+    return [re.sub(" +", " ", line).strip() for line in text.splitlines()]
+
+
+def test_markdown_keeps_text_and_figures_as_written():
+    _, _, header, rule, *rest = lines(TABLE.markdown())
+    assert header == "| Text | Figure |"
+    assert re.fullmatch(r"\|:-+\|-+:\|", rule)
+    assert rest == [
+        r"| \[a\]\|\*b\* \_c\_ \<i\> 5% | 007 |",
+        r"| \* \\x{y} \& $z$ | 1e3 ± 0.10 |",
+        "",
+        r"100% \[sure\] \| \\x",
+    ]
+
+
+def test_latex_keeps_text_and_figures_as_written():
+    assert lines(TABLE.latex())[3:-1] == [
+        r"\begin{tabular}{lr}",
+        r"\toprule",
+        r"Text & Figure \\",
+        r"\midrule",
+        r"{[}a{]}\textbar{}{*}b{*} \_c\_ \ensuremath{<}i\ensuremath{>} 5\% & 007 \\",
+        r"{*} \textbackslash{}x\{y\} \& \$z\$ & 1e3 $\pm$ 0.10 \\",
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\caption{Title. 100\% {[}sure{]} \textbar{} \textbackslash{}x}",
+    ]
