@@ -21,7 +21,9 @@ Kept = dict[Hashable, tuple[Backbone, BackboneId]]
 class BackboneSource:
     """Reads a backbone's config and tokenizer at once, which is quick, and its weights on `load`."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, revision: str | None = None, fingerprint: str | None = None) -> None:
+        """`fingerprint` is the one that a pack or a checkpoint stored, where the backbone is loaded for one."""
+        self._stored_fingerprint = fingerprint
         folder = tiny_backbone() if name == TINY and not Path(name).is_dir() else pack_folder(Path(name).expanduser())
         self.pack = folder if (folder / MANIFEST).is_file() else None
         self.name = str(folder.resolve()) if folder.is_dir() else name
