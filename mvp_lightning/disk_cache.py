@@ -1,48 +1,118 @@
-"""The text cache's store on disk: one file a row, shared by all runs, within one budget."""
+"""What all of a user's runs share on disk. It holds their texts and states, so no other user can read it."""
 
 import logging
 import os
-import shutil
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from mvp_lightning.atomic import make_private, mark, marked, require_writable
+from mvp_lightning.errors import MVPError
+
 log = logging.getLogger(__name__)
 GB = 10**9
 _CHECKSUM_BYTES = 8
+_OTHER_FOLDER = "Set MVP_CACHE_DIR to another folder."
 
 
 def cache_root() -> Path:
     return Path(os.environ.get("MVP_CACHE_DIR") or user_cache_path("mvp-lightning")).expanduser()
 
 
-def rows_folder() -> Path:
-    """Our copies of the rows that were read and tokenised."""
-    return cache_root() / "rows"
+@dataclass(frozen=True)
+class CacheFolder:
+    """A folder of the cache. MVP_CACHE_DIR may be any folder, so one of this name may also be the user's own."""
+
+    name: str
+    entries: str
+    """A pattern that matches the path of everything that we write in the folder."""
+
+    @property
+    def path(self) -> Path:
+        return cache_root() / self.name
+
+    def open(self) -> Path:
+        """Return the folder, ready for writing and closed to other users, also if an earlier release made it."""
+        path = require_writable(self.path, _OTHER_FOLDER, is_ours=self._is_ours)
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        mark(path, "cache")
+        close_to_others()
+        return path
+
+    def size(self) -> int:
+        """The bytes in the files that we wrote."""
+        return sum(entry.stat().st_size for entry in self._own_entries() if entry.is_file())
+
+    def clear(self) -> None:
+        """Delete what we wrote, and nothing else."""
+        if self.path.is_dir() and not self._is_ours(self.path):
+            log.warning("%s holds files that mvp did not write, so nothing in it was deleted.", self.path)
+            return
+        for entry in sorted(self._own_entries(), reverse=True):
+            if entry.is_dir():
+                _remove_if_empty(entry)
+            else:
+                entry.unlink(missing_ok=True)
+        _remove_if_empty(self.path)
+
+    def _own_entries(self) -> list[Path]:
+        return [entry for entry in self.path.rglob("*") if self._is_own(entry.relative_to(self.path))]
+
+    def _is_own(self, entry: Path) -> bool:
+        return bool(re.fullmatch(rf"{self.entries}|\.mvp-cache", entry.as_posix()))
+
+    def _is_ours(self, path: Path) -> bool:
+        """Whether it has our mark, or else holds nothing but what we write and hidden files."""
+        entries = (entry.relative_to(path) for entry in path.rglob("*"))
+        is_all_ours = (self._is_own(entry) or entry.name.startswith(".") for entry in entries)
+        return marked("cache")(path) or (path.is_dir() and all(is_all_ours))
+
+
+def close_to_others() -> None:
+    """Make private the folders of the cache that other users can read."""
+    for folder in (ROWS, READINGS):
+        with suppress(OSError):
+            if folder.path.stat().st_mode & 0o077 and folder._is_ours(folder.path):
+                make_private(folder.path)
+
+
+def cause_of(error: OSError | MVPError) -> str:
+    """Why the cache cannot be written, in a few words."""
+    cause = error.__cause__ or error
+    return (cause.strerror if isinstance(cause, OSError) else None) or "the folder is not this cache's to write in"
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+ROWS = CacheFolder("rows", r"(cache-)?[0-9a-f]{16,32}\.(arrow|lock)|\.[0-9a-f]{32}\.arrow\.\w+\.partial(/.*)?")
+"""Our copies of the rows that were read and tokenised."""
+READINGS = CacheFolder("readings", r"bytes(\.new)?|([0-9a-f]{2})(/\2[0-9a-f]{14,})?")
+"""The text cache: the backbone's states for each text."""
 
 
 class DiskCache:
-    """Fills once and never evicts, since shuffling defeats eviction by age.
+    """The text cache's store: one file a row, within one budget.
 
-    Space is booked in a ledger before it is written, so a kill can waste a little of the budget but never exceed it.
+    It fills once and never evicts, since shuffling defeats eviction by age. Space is booked in a ledger before it is
+    written, so a kill can waste a little of the budget but never exceed it.
     """
 
     def __init__(self, budget: int = 0) -> None:
-        root = cache_root()
-        self.folder, self.budget = root / "readings", budget
-        self._ledger, self._lock = self.folder / "bytes", FileLock(root / "readings.lock")
-        self.filling = budget > 0
+        self.folder, self.budget = READINGS.path, budget
+        self._ledger, self._lock = self.folder / "bytes", FileLock(cache_root() / "readings.lock")
+        self.filling, self._is_open = budget > 0, False
 
     def used(self) -> int:
         return int.from_bytes(self._ledger.read_bytes()) if self._ledger.is_file() else 0
-
-    def clear(self) -> None:
-        if self.folder.is_dir():
-            with self._lock:
-                shutil.rmtree(self.folder)
 
     def get(self, key: str) -> bytearray | None:
         """A file that a kill or a crash left incomplete counts as absent."""
@@ -65,20 +135,24 @@ class DiskCache:
                 self.filling = False
                 return
             for key, content in entries.items():
-                self._path(key).parent.mkdir(exist_ok=True)
+                self._path(key).parent.mkdir(mode=0o700, exist_ok=True)
+                self._path(key).touch(0o600)
                 with self._path(key).open("wb") as file:
                     file.writelines([content, xxhash.xxh3_64_digest(content)])
-        except OSError as error:
-            log.warning("Cannot write the text cache in %s (%s). Training goes on.", self.folder, error.strerror)
+        except (OSError, MVPError) as error:
+            log.warning("Cannot write the text cache in %s (%s). Training goes on.", self.folder, cause_of(error))
             self.filling = False
 
     def _book(self, entries: Mapping[str, memoryview]) -> bool:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self._is_open and self.folder.is_dir()):
+            READINGS.open()
+            self._is_open = True
         sizes = [content.nbytes + _CHECKSUM_BYTES for key, content in entries.items() if not self._path(key).exists()]
         with self._lock:
             if (total := self.used() + sum(sizes)) > self.budget:
                 return False
             draft = self._ledger.with_suffix(".new")
+            draft.touch(0o600)
             draft.write_bytes(total.to_bytes(8))
             draft.replace(self._ledger)
         return True

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+from mvp_lightning.atomic import require_writable
 from mvp_lightning.cli.arguments import Parser
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
 from mvp_lightning.cli.pack_flags import (
@@ -18,7 +19,6 @@ from mvp_lightning.cli.pack_flags import (
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import trained_targets
 from mvp_lightning.files.labelled import TargetRows
-from mvp_lightning.packs.outputs import require_new_folder
 from mvp_lightning.packs.tables import pack_inputs, with_progress
 from mvp_lightning.packs.wording import class_table, score_line
 
@@ -40,7 +40,7 @@ def evaluate(args: Sequence[str]) -> None:
     table, [(_, manifest)] = open_input(options), packs.values()
     manifest.require_abstention(options.min_precision, options.min_confidence)
     decoding = asked_decoding(packs, options)
-    out = require_new_folder(options.out) if options.out else None
+    out = require_writable(options.out, "Name a new folder.") if options.out else None
     [inputs] = pack_inputs(table, packs, options.text, options.text_pair, options.label or ()).values()
     columns = trained_targets(table, manifest.task, manifest.label_field, manifest.labels, inputs, options.label)
     rows = TargetRows(table, inputs, columns, manifest.labels)

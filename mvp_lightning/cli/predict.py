@@ -15,7 +15,7 @@ from mvp_lightning.cli.pack_flags import (
     named_packs,
 )
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files.writing import check_new_output
+from mvp_lightning.files.writing import require_output
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.outputs import line, write_predictions
 from mvp_lightning.packs.tables import cutting_packs, pack_inputs, pick_rows, predict_table
@@ -44,16 +44,15 @@ def predict(args: Sequence[str]) -> None:
             manifest.require_pickable(options.pick)
     if options.pick and len(packs) > 1:
         raise MVPError("--pick is for one pack. Run it once for each.")
-    if options.output:
-        check_new_output(options.output, table, options.overwrite)
+    output = require_output(options.output, table, options.overwrite) if options.output else None
     inputs = pack_inputs(table, packs, options.text, options.text_pair)
     predictor, [columns, *_] = load_predictor(packs, options), inputs.values()
     picked = pick_rows(predictor, table, columns, options.pick, options.batch_size) if options.pick else None
     rows = table if picked is None else picked
     asked = {name: getattr(options, name) for name in ("batch_size", "min_confidence", "min_precision")}
     answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
-    if options.output:
-        write_predictions(options.output, table, packs, answers, cutting_packs(predictor, table, inputs, rows))
+    if output:
+        write_predictions(output, table, packs, answers, cutting_packs(predictor, table, inputs, rows))
         log.info("Wrote %s rows to %s.", f"{len(rows):,}", options.output)
     else:
         for at, (_, predictions) in enumerate(answers):

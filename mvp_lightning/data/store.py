@@ -1,7 +1,6 @@
 """Our copies of rows, as Arrow files under MVP_CACHE_DIR. They are memory-mapped, so a large split takes no memory."""
 
 import logging
-import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
@@ -14,42 +13,34 @@ from datasets import Dataset
 from filelock import FileLock
 
 from mvp_lightning.atomic import staged
-from mvp_lightning.disk_cache import rows_folder
+from mvp_lightning.disk_cache import ROWS, cause_of
 from mvp_lightning.errors import MVPError
 
 log = logging.getLogger(__name__)
 BATCH_ROWS = 1000
-_LAYOUT = 3
+_LAYOUT = 4
 """Part of every key. Raise it when the same key would give other rows."""
-_END = b"\xff\xff\xff\xff\0\0\0\0"
-"""Closes an Arrow stream. Without it, a file that is cut between two batches reads as a shorter table."""
+Batches = Callable[[], Iterable[pa.RecordBatch]]
 
 
-def stored(key: Any, make: Callable[[], Iterable[pa.RecordBatch]]) -> Dataset:
+def stored(key: Any, make: Batches) -> Dataset:
     """The table that `make` gives. The first process to need it writes it; with no `key`, it stays in memory."""
     if key is None:
         return Dataset(pa.Table.from_batches(make()), fingerprint=secrets.token_hex(8))
-    path = rows_folder() / f"{xxhash.xxh3_128_hexdigest(repr((_LAYOUT, key)).encode())}.arrow"
+    name = xxhash.xxh3_128_hexdigest(repr((_LAYOUT, key)).encode())
+    folder = None
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if (table := _opened(path)) is not None:
-                return table
-            batches = iter(make())
-            first = next(batches)
-            # The writer does not close a file that it opened, and Windows does not move an open file.
-            with staged(path) as draft, draft.open("wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-                for batch in chain([first], batches):
-                    writer.write_batch(batch)
-            return Dataset.from_file(str(path))
+        folder = ROWS.open()
+        with FileLock(folder / f"{name}.lock", mode=0o600):
+            return _opened_or_made(folder / f"{name}.arrow", make)
     except (OSError, MVPError) as error:
-        if not isinstance(cause := error if isinstance(error, OSError) else error.__cause__, OSError):
-            raise
+        if folder and not isinstance(error, OSError) and not isinstance(error.__cause__, OSError):
+            raise  # The rows are at fault, not the cache.
         log.warning(
             "Cannot keep the rows in %s (%s), so they stay in memory. Make room with `mvp cache --clear`, or set "
             "MVP_CACHE_DIR to another folder.",
-            path.parent,
-            cause.strerror or cause,
+            ROWS.path,
+            cause_of(error),
         )
         return stored(None, make)
 
@@ -60,11 +51,20 @@ def batches_of(rows: Iterable[dict[str, Any]], schema: pa.Schema | None = None) 
         yield pa.RecordBatch.from_pylist(batch, schema)
 
 
-def _opened(path: Path) -> Dataset | None:
+def _opened_or_made(path: Path, make: Batches) -> Dataset:
     """A file that is missing, cut short or damaged is made again."""
     try:
-        with path.open("rb") as file:
-            file.seek(-len(_END), os.SEEK_END)
-            return Dataset.from_file(str(path)) if file.read() == _END else None
-    except (OSError, ValueError, pa.ArrowException):
-        return None
+        return _opened(path)
+    except (OSError, pa.ArrowException):
+        batches = iter(make())
+    first = next(batches)
+    # The writer does not close a file that it opened, and Windows does not move an open file.
+    with staged(path, private=True) as draft, draft.open("wb") as file, pa.ipc.new_file(file, first.schema) as writer:
+        for batch in chain([first], batches):
+            writer.write_batch(batch)
+    return _opened(path)
+
+
+def _opened(path: Path) -> Dataset:
+    """Arrow checks the file's footer. `datasets` is not told the file's name, so it caches nothing beside it."""
+    return Dataset(pa.ipc.open_file(pa.memory_map(str(path))).read_all(), fingerprint=path.stem)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-from mvp_lightning.atomic import require_vacant, staged
+from mvp_lightning.atomic import require_writable, staged
 from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.packs.places import Found
 from mvp_lightning.tasks.catalog import TASKS
@@ -20,13 +20,13 @@ def export_packs(
     plugins: Collection[str] = (),
     dialect: str | None = None,
 ) -> None:
-    require_vacant(out, "Give --out a new folder.")
+    out = require_writable(out, "Give --out a new folder.")
     if format == "onnx":
         _check_onnx(packs)
     from mvp_lightning.export import folder, to_onnx
     from mvp_lightning.packs.loading import Host
 
-    with staged(out.resolve()) as draft:
+    with staged(out) as draft:
         draft.mkdir()
         host = Host([{name: pack.folder for name, pack in packs.items()}], backbone, plugins, "cpu", dialect=dialect)
         (to_onnx if format == "onnx" else folder).write(host, draft)

@@ -10,6 +10,7 @@ NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 SPLIT_NAME = re.compile(r"(?<![a-z])(train(ing)?|dev|val(id|idation)?|test(ing)?|eval|holdout|unsup)(?![a-z])")
 _MARK = r"(?:[01](?:\.0*)?|true|false)"
 _VECTOR = re.compile(rf"[\[(]\s*{_MARK}([,\s]+{_MARK})+\s*[\])]|{_MARK}([,; ] ?{_MARK}){{2,}}")
+_FORMULA = re.compile(r"\s*[-=+@]| *[\t\r]")
 _ZERO_FRACTION = re.compile(r"(?<=\d)[.,]0{1,2}$")
 
 
@@ -24,6 +25,16 @@ def cell_text(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+def defused(text: str) -> str:
+    """Put an apostrophe before a text that a spreadsheet would run as a formula. CSV has no other way to mark text."""
+    return f"'{text}" if _FORMULA.match(text) and not NUMBER.fullmatch(text) else text
+
+
+def undefused(text: str) -> str:
+    """Remove the apostrophe that `defused` adds. A text in single quotes keeps both of them."""
+    return text[1:] if text[:1] == "'" != text[-1] and defused(text[1:]) == text else text
+
+
 def folded(text: str) -> str:
     """The same for spellings that differ only by case, spaces or Unicode form, and for `1` and `1.0`."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
@@ -32,7 +43,7 @@ def folded(text: str) -> str:
 
 def loose_name(name: str) -> str:
     """The same for `text_pair`, `Text Pair` and `textPair`."""
-    return re.sub(r"[ _-]", "", folded(name))
+    return re.sub(r"[ _-]", "", folded(undefused(name)))
 
 
 def marks_of(text: str) -> list[bool] | None:

@@ -13,7 +13,7 @@ from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.labels import LabelIndex, read_target
 from mvp_lightning.data.texts import Texts, unpacked
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files.cells import NUMBER, cell_text, folded, marks_of
+from mvp_lightning.files.cells import NUMBER, cell_text, folded, marks_of, undefused
 from mvp_lightning.files.leaks import leaking_columns
 from mvp_lightning.files.roles import vector_width
 from mvp_lightning.files.table import Table, Tally, listed
@@ -96,6 +96,8 @@ class TargetRows:
         cell = cells[self.columns[0]]
         if not (text := cell_text(cell).strip()) or text in self._known:
             return cell
+        if isinstance(cell, str):
+            cell = undefused(cell)
         if self._positions:
             if len(marks := marks_of(text) or ()) != len(self._positions):
                 raise MVPError(

@@ -55,7 +55,9 @@ def open_table(
         if not hub or EXTENSION.search(hub[1]) or Path(hub[1]).parent.is_dir():
             raise MVPError(f"There is no file {path}. Check the path.")
         table = read_hub(hub[1], hub[2], hub[3])
-    return as_languages(as_sentences(as_labelled(table)))
+    table = as_languages(as_sentences(as_labelled(table)))
+    table.path = path if path and path.exists() else None
+    return table
 
 
 def _read_path(path: Path, options: ReadOptions) -> Table:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from mvp_lightning.atomic import is_private
 from mvp_lightning.data.texts import packed_columns
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import cell_text
@@ -34,6 +35,8 @@ class Table:
         self.source, self.name, self._read, self.schema = source, Path(source).stem, read, schema
         self.unit = unit
         """What the numbers of rows count, for messages: `line` or `row`."""
+        self.path: Path | None = None
+        """The file or folder that it is read from, if any."""
         self.texts: Sequence[str] = ()
         self.labels: Sequence[str] = ()
         """The columns that the file's format declares as its texts and its labels, if it does."""
@@ -94,6 +97,11 @@ class Table:
         table = Table(self.source, read, unit=self.unit)
         table.name, table.texts, table.labels, table.left_out = self.name, texts, labels, left_out or self.left_out
         return table
+
+    @property
+    def is_private(self) -> bool:
+        """Whether other users cannot read the source, so that they must not read a copy of its rows either."""
+        return self.path is None or is_private(self.path)
 
     def __len__(self) -> int:
         return self._rows

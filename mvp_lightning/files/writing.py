@@ -14,49 +14,42 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mvp_lightning.atomic import staged
+from mvp_lightning.atomic import is_private, require_writable, staged
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files.cells import NUMBER, cell_text
+from mvp_lightning.files.cells import cell_text, defused
 from mvp_lightning.files.table import Table
 
 JSON_LINES = (".jsonl", ".ndjson")
 SHEET_ROWS, SHEET_CELL = 1_048_575, 32_767
 GROUP_ROWS = 8192
 _NOT_EXCEL = "Write .csv, .parquet or .jsonl."
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ARROW = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32(), datetime: pa.timestamp("us")}
 Values = Iterator[list[Any]]
 
 
-def check_output(path: Path, rows: int = 0) -> None:
-    """Refuse at once what `write_rows` would refuse after the work."""
-    if path.suffix.lower() not in _WRITERS:
-        raise MVPError(f"Cannot tell which format to write {path} in. End its name in one of {', '.join(_WRITERS)}.")
+def require_output(path: Path, table: Table, overwrite: bool) -> Path:
+    """Return where to write a file made from `table`, after refusing all that would fail later or lose a file."""
+    _require_format(path)
     if path.is_dir():
         raise MVPError(f"{path} is a folder. Name a file.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise MVPError(f"Cannot write {path}: {folder} is not a folder that you may write in.")
-    if path.suffix.lower() == ".xlsx" and rows > SHEET_ROWS:
-        raise _too_many_rows()
-
-
-def check_new_output(path: Path, table: Table, overwrite: bool) -> None:
-    """`check_output` for a file that is made from `table`, which must lose nothing that exists."""
-    check_output(path, len(table))
-    if path.exists() and Path(table.source).exists() and path.samefile(table.source):
-        raise MVPError(f"The output {path} is the input. Give --output another name.")
-    if path.exists() and not overwrite:
-        raise MVPError(f"{path} exists. Pass --overwrite to replace it, or give --output another name.")
-    for line, cells in table if path.suffix.lower() == ".xlsx" else ():
-        for column, value in cells.items():
-            _sheet_text(value, table.where(line), column)
-    if path.is_file() and os.access(path, os.W_OK):
+    cure = "Give --output another name" + ("." if overwrite else ", or pass --overwrite to replace an earlier output.")
+    inputs = [table.path] if table.path else []
+    resolved = require_writable(path, cure, is_ours=Path.is_file if overwrite else None, inputs=inputs)
+    if resolved.suffix.lower() != path.suffix.lower():
+        raise MVPError(f"{path} is a link to {resolved}, a file of another format. Give --output another name.")
+    if path.suffix.lower() == ".xlsx":
+        if len(table) > SHEET_ROWS:
+            raise _too_many_rows()
+        for line, cells in table:
+            for column, value in cells.items():
+                _sheet_text(value, table.where(line), column)
+    if resolved.is_file() and os.access(resolved, os.W_OK):
         try:
-            path.open("rb+").close()
+            resolved.open("rb+").close()
         except PermissionError as error:  # On Windows, as long as Excel shows it.
             raise MVPError(f"Another program has {path} open. Close it, or give --output another name.") from error
+    return resolved
 
 
 def write_rows(
@@ -64,12 +57,27 @@ def write_rows(
     columns: Sequence[str],
     rows: Iterable[Mapping[str, Any]],
     types: Mapping[str, pa.DataType] | None = None,
+    *,
+    private: bool = True,
 ) -> None:
-    """The file appears whole or not at all. In Parquet, a column not in `types` gets the type of its first values."""
-    check_output(path := Path(path))
+    """Write a file that appears whole or not at all.
+
+    Args:
+        path: Its extension names the format.
+        columns: The keys of each row to write, in order.
+        rows: The cells of each row by column.
+        types: For Parquet. A column that is not named gets the type of its first values.
+        private: Whether only the owner may read the file. One that replaces a private file is private in any case.
+    """
+    _require_format(path := Path(path))
     values = ([row.get(column) for column in columns] for row in rows)
-    with staged(path) as draft:
+    with staged(path, private=private or (path.exists() and is_private(path))) as draft:
         _WRITERS[path.suffix.lower()](draft, list(columns), values, types or {})
+
+
+def _require_format(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise MVPError(f"Cannot tell which format to write {path} in. End its name in one of {', '.join(_WRITERS)}.")
 
 
 def column_types(table: Table) -> dict[str, pa.DataType]:
@@ -95,11 +103,6 @@ def _delimited(delimiter: str) -> Callable[[Path, list[str], Values, Any], None]
             writer.writerows([defused(cell_text(value)) for value in row] for row in chain([columns], rows))
 
     return write
-
-
-def defused(text: str) -> str:
-    """CSV has no types, so a leading apostrophe is the only way to keep a spreadsheet from running a text."""
-    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) and not NUMBER.fullmatch(text) else text
 
 
 def _json_lines(path: Path, columns: list[str], rows: Values, _: Any) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mvp_lightning.atomic import require_vacant
+from mvp_lightning.atomic import require_writable
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower, lower_pass
 from mvp_lightning.backbone.passes import run
@@ -53,7 +53,7 @@ def learn_dialect(
         device: Default: CUDA if there is one.
         seed: For the edits' start and the order of the texts.
     """
-    require_vacant(out := Path(out).expanduser(), "Give the dialect pack a new folder.")
+    out = require_writable(out, "Give the dialect pack a new folder.")
     pairs, on = _pairs(standard, dialect), find_device(device)
     random.Random(seed).shuffle(pairs)
     model, found = BackboneSource(str(backbone)).load()

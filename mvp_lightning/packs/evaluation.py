@@ -13,7 +13,6 @@ from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question
 from mvp_lightning.packs.cuts import counting_cuts
-from mvp_lightning.packs.outputs import require_new_folder
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.packs.samples import Samples
 from mvp_lightning.packs.stages import Share
@@ -31,7 +30,7 @@ class Evaluation:
     def __init__(self, pack: Pack, min_confidence: float, min_precision: float, out: str | Path | None) -> None:
         pack.manifest.require_abstention(min_precision, min_confidence)
         self.pack, self.least = pack, (min_confidence, min_precision)
-        self.out = None if out is None else require_new_folder(out)
+        self.out = None if out is None else atomic.require_writable(out, "Name a new folder.")
         self._samples = Samples()
         self._verdict, self._coverage, self._layers = Verdict(pack.model.task), Coverage(), 0
 

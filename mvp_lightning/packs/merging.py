@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mvp_lightning.atomic import require_vacant
+from mvp_lightning.atomic import require_writable
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import examples_of
 from mvp_lightning.data.labels import LabelIndex, numbered
@@ -52,7 +52,7 @@ def merge(
     """
     if (inputs is None) != (labels is None):
         raise MVPError("To fit the gate, pass both `inputs` and `labels`.")
-    merger = Merger(packs, Path(out).expanduser(), name, [plugins] if isinstance(plugins, str) else plugins)
+    merger = Merger(packs, Path(out), name, [plugins] if isinstance(plugins, str) else plugins)
     merger.write(None if inputs is None or labels is None else labelled_rows(inputs, labels), backbone)
     return Predictor.load(merger.out, plugins=plugins)
 
@@ -61,7 +61,7 @@ class Merger:
     """The constructor reads the packs and refuses those that do not combine. Only `write` loads the backbone."""
 
     def __init__(self, places: Iterable[Place], out: Path, name: str | None, plugins: Collection[str]) -> None:
-        require_vacant(out, "Give the merged pack a new folder.")
+        out = require_writable(out, "Give the merged pack a new folder.")
         each: list[Place] = []
         for place in places:
             each += [dict([named]) for named in place.items()] if isinstance(place, Mapping) else [place]

@@ -5,10 +5,9 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from mvp_lightning.atomic import require_vacant
 from mvp_lightning.files import Table, write_rows
 from mvp_lightning.files.cells import distinct_names
-from mvp_lightning.files.writing import JSON_LINES, arrow_type, check_output, column_types
+from mvp_lightning.files.writing import JSON_LINES, arrow_type, column_types
 from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.places import Found
 from mvp_lightning.tasks.task_format import Cell
@@ -24,12 +23,6 @@ def no_prediction(manifest: Manifest) -> dict[str, Any]:
     """For a row with no text."""
     facts = ({"layers": 0} if manifest.exits else {}) | ({"unfamiliar": None} if manifest.unfamiliar else {})
     return deepcopy(manifest.task_class.empty_prediction) | {"gate": []} | facts
-
-
-def require_new_folder(path: str | Path) -> Path:
-    require_vacant(folder := Path(path).expanduser(), "Name a new folder.")
-    check_output(folder / "scores.csv")
-    return folder.resolve()
 
 
 def line(predictions: Predictions) -> dict[str, Any]:
@@ -60,7 +53,7 @@ def _write_lines(path: Path, table: Table, blank: Predictions, answers: Answers)
     renamed = distinct_names([*keys, *kept, *(f"input_{column}" for column in clashing)])[len(keys) :]
     names = dict(zip([*kept, *clashing], renamed, strict=True))
     rows = ({names[column]: value for column, value in cells.items()} | line(found) for cells, found in answers)
-    write_rows(path, [*map(names.__getitem__, table.columns), *keys], rows)
+    write_rows(path, [*map(names.__getitem__, table.columns), *keys], rows, private=table.is_private)
 
 
 def _write_columns(path: Path, table: Table, packs: Mapping[str, Found], blank: Predictions, answers: Answers) -> None:
@@ -77,7 +70,7 @@ def _write_columns(path: Path, table: Table, packs: Mapping[str, Found], blank: 
 
     rows = (cells | dict(zip(names, values(predictions), strict=True)) for cells, predictions in answers)
     types = column_types(table) | {name: kind for name, (_, kind) in zip(names, added, strict=True)}
-    write_rows(path, [*table.columns, *names], rows, types)
+    write_rows(path, [*table.columns, *names], rows, types, private=table.is_private)
 
 
 def _cells(manifest: Manifest, found: dict[str, Any]) -> list[Cell]:

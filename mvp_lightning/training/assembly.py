@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from mvp_lightning.atomic import require_vacant
+from mvp_lightning.atomic import require_writable
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.config.auto import Loaded, resolve, resolve_loaded
 from mvp_lightning.config.checks import check, check_backbone
@@ -142,7 +142,7 @@ class Assembly:
     def save_pack(self, folder: Path, name: str | None, results: Mapping[str, Any], num_beams: int | None) -> None:
         if not self.settings:
             raise MVPError("This module has no weights yet. Fit it, or load it from a checkpoint.")
-        require_vacant(folder, "Give the pack a new folder.")
+        folder = require_writable(folder, "Give the pack a new folder.")
         if not all(tensor.isfinite().all() for tensor in self.model.trained_state().values()):
             raise MVPError("The weights are no longer finite, so no pack was written. Lower the learning rate.")
         build_method(self.settings["model"]["method"])  # Refuses a class that no program could load.

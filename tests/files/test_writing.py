@@ -9,7 +9,7 @@ import pytest
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import open_table, write_rows, writing
 
-FORMULAS = ["=1+1", "+ good", "- bad", "@you"]
+FORMULAS = ["=1+1", "+ good", "- bad", "@you", "\n=1+1", " \t@you"]
 
 
 def test_formulas_stay_text_in_a_workbook(tmp_path):
@@ -56,6 +56,6 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 @pytest.mark.parametrize("cell", ["x" * 40_000, ["word"] * 9_000, "\r" * 5_000], ids=["text", "list", "escaped"])
 def test_a_cell_too_long_for_excel_is_found_before_the_work(tmp_path, cell):
     write_rows(source := tmp_path / "a.jsonl", ["body"], [{"body": "fine"}, {"body": cell}])
-    writing.check_new_output(tmp_path / "b.csv", open_table(source), overwrite=False)
+    writing.require_output(tmp_path / "b.csv", open_table(source), overwrite=False)
     with pytest.raises(MVPError, match=r"a.jsonl, line 2: 'body' is longer than the 32,767"):
-        writing.check_new_output(tmp_path / "b.xlsx", open_table(source), overwrite=False)
+        writing.require_output(tmp_path / "b.xlsx", open_table(source), overwrite=False)

@@ -6,7 +6,7 @@ import pytest
 from datasets import ClassLabel, Dataset
 
 from mvp_lightning import MVPDataModule, MVPError, MVPModule
-from mvp_lightning.disk_cache import rows_folder
+from mvp_lightning.disk_cache import ROWS
 from tests.tiny import write_split
 
 ROWS = [{"text": f"row {n}" + " film" * (n % 10), "label": n % 2} for n in range(100)]
@@ -43,14 +43,14 @@ def test_samples_are_seeded(prepared):
 
 def test_tokenised_rows_stay_on_disk_and_follow_the_settings(prepared):
     plain, templated = prepared().train, prepared(template="{text} <mask>").train
-    assert plain.table.cache_files
+    assert not plain.table.data["example"].chunk(0).buffers()[-1].is_mutable  # It is mapped from a file.
     assert (templated.lengths == plain.lengths + 1).all()
 
 
 @pytest.mark.parametrize("kept", [0, 100, -8, -1])
 def test_stored_rows_that_are_cut_short_are_made_again(prepared, kept):
     whole = list(prepared().train.table["example"])
-    for file in rows_folder().glob("*.arrow"):
+    for file in ROWS.path.glob("*.arrow"):
         content = file.read_bytes()
         file.unlink(), file.write_bytes(content[:kept])
     assert list(prepared().train.table["example"]) == whole
@@ -63,15 +63,15 @@ def test_a_full_disk_names_the_cure_and_leaves_no_half_written_rows(prepared, mo
     monkeypatch.setattr("os.fsync", full)
     assert len(prepared().train) == 90
     assert all(words in caplog.text for words in ("No space left", "mvp cache --clear"))
-    assert [file for file in rows_folder().iterdir() if file.suffix != ".lock"] == []
+    assert not list(ROWS.path.glob("*.arrow*"))
 
 
 def test_the_cache_command_shows_and_clears_the_stored_rows(prepared, mvp):
     prepared()
-    assert str(rows_folder()) in mvp("cache")
-    assert any(b"row 17" in file.read_bytes() for file in rows_folder().iterdir())
+    assert str(ROWS.path) in mvp("cache")
+    assert any(b"row 17" in file.read_bytes() for file in ROWS.path.iterdir())
     mvp("cache", "--clear")
-    assert not rows_folder().exists()
+    assert not ROWS.path.exists()
 
 
 def test_the_run_says_how_many_rows_were_cut(prepared, caplog):
