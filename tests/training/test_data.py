@@ -6,7 +6,7 @@ import pytest
 from datasets import ClassLabel, Dataset
 
 from mvp_lightning import MVPDataModule, MVPError, MVPModule
-from mvp_lightning.disk_cache import ROWS
+from mvp_lightning.disk_cache import ROWS as STORE
 from tests.tiny import write_split
 
 ROWS = [{"text": f"row {n}" + " film" * (n % 10), "label": n % 2} for n in range(100)]
@@ -50,7 +50,7 @@ def test_tokenised_rows_stay_on_disk_and_follow_the_settings(prepared):
 @pytest.mark.parametrize("kept", [0, 100, -8, -1])
 def test_stored_rows_that_are_cut_short_are_made_again(prepared, kept):
     whole = list(prepared().train.table["example"])
-    for file in ROWS.path.glob("*.arrow"):
+    for file in STORE.path.glob("*.arrow"):
         content = file.read_bytes()
         file.unlink(), file.write_bytes(content[:kept])
     assert list(prepared().train.table["example"]) == whole
@@ -63,15 +63,15 @@ def test_a_full_disk_names_the_cure_and_leaves_no_half_written_rows(prepared, mo
     monkeypatch.setattr("os.fsync", full)
     assert len(prepared().train) == 90
     assert all(words in caplog.text for words in ("No space left", "mvp cache --clear"))
-    assert not list(ROWS.path.glob("*.arrow*"))
+    assert not list(STORE.path.glob("*.arrow*"))
 
 
 def test_the_cache_command_shows_and_clears_the_stored_rows(prepared, mvp):
     prepared()
-    assert str(ROWS.path) in mvp("cache")
-    assert any(b"row 17" in file.read_bytes() for file in ROWS.path.iterdir())
+    assert str(STORE.path) in mvp("cache")
+    assert any(b"row 17" in file.read_bytes() for file in STORE.path.iterdir())
     mvp("cache", "--clear")
-    assert not ROWS.path.exists()
+    assert not STORE.path.exists()
 
 
 def test_the_run_says_how_many_rows_were_cut(prepared, caplog):
