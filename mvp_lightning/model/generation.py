@@ -18,7 +18,7 @@ from mvp_lightning.backbone.adaptation import Adaptation
 from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.backbone.ragged import Ragged, send
-from mvp_lightning.decoding import Decoding
+from mvp_lightning.decoding import Decoding, raise_if_cancelled
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.mvp import MVP
@@ -192,6 +192,7 @@ class _Branched(Adaptation):
         return states if self.read_at is None else states.flatten(0, 1).index_select(0, self.read_at)[None]
 
     def mix(self, logits: Tensor) -> Tensor:
+        raise_if_cancelled()  # This hook runs once for each new token.
         if self.count == 1 or self.read_at is not None:
             return logits
         each = at_least_fp32(logits[:, -1]).log_softmax(-1).unflatten(0, (self.count, -1)).transpose(0, 1)

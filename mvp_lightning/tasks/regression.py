@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, ClassVar
 
 import numpy as np
@@ -102,4 +103,7 @@ class Regression(Task):
 
     @staticmethod
     def view(found: Prediction, texts: Texts) -> tuple[str, Bars]:
-        return f"{found['value']:.4g}", []
+        """Four significant digits, or the whole number if it has more. There is never an exponent."""
+        value = found["value"]
+        rounded = Decimal(f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}")
+        return f"{rounded:,f}", []
