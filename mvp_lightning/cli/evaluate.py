@@ -17,10 +17,10 @@ from mvp_lightning.cli.pack_flags import (
     named_packs,
 )
 from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.wording import class_table, score_line
 from mvp_lightning.files.columns import trained_targets
 from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.packs.tables import pack_inputs, with_progress
-from mvp_lightning.packs.wording import class_table, score_line
 
 log = logging.getLogger(__name__)
 

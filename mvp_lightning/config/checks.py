@@ -52,11 +52,6 @@ def check(settings: Settings, method: Method | None = None) -> None:
         raise MVPError("A text that is read in windows cannot stop early. Leave out method/staged or --data.windows.")
     if data.folds and description.get("exits") and is_open(data.selection_rows):
         raise MVPError("With --data.folds, no rows are left to calibrate the exits on. Add --data.selection_rows N.")
-    if data.folds and options.init_from:
-        raise MVPError(
-            "The pack of --model.init_from may have been trained on the folds' rows, which would flatter their scores. "
-            "Leave out --data.folds, and name new rows as --data.validation."
-        )
     if options.int8 and (method.alters_backbone or method.replaces_backbone):
         raise MVPError(
             f"--model.int8 is for methods that leave the backbone as it is, not for '{description['name']}'."

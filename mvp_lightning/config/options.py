@@ -110,8 +110,9 @@ class ModelOptions:
     """The mean norm that a fitted head's rows take from the labels' names. Default: ten times the names' own."""
     auto_pooling: Literal["mean", "cls", "last"] | None = None
     """What auto stands for as the method's pooling, unless the backbone is a sentence encoder that names its own."""
-    class_weight: Literal["balanced"] | None = None
-    """balanced: each class counts equally in the loss, however few rows it has. Default: each row does."""
+    class_weight: Literal["balanced"] | dict[str, float] | None = None
+    """balanced: each class counts equally in the loss, however few rows it has. Or a weight for some labels, as in
+    '{spam: 5}'. Default: each row counts equally."""
     int8: bool | None = None
     """While training on a CPU, multiply with the frozen layers in 8-bit integers. The pack still predicts in fp32."""
     quick_scores: bool | None = None
@@ -134,7 +135,12 @@ class ModelOptions:
         _require(all(float(rate or 0) >= 0 for rate in rates), "--model.lr and --model.head_lr cannot be negative.")
         _require(self.head_variance is None or self.head_variance > 0, "--model.head_variance must be above 0.")
         _require(self.name_norm is None or self.name_norm >= 0, "--model.name_norm cannot be negative.")
-        _require(self.class_weight in ("balanced", None), "--model.class_weight must be balanced or null.")
+        _require(
+            all(0 <= weight < math.inf for weight in self.class_weight.values())
+            if isinstance(self.class_weight, dict)
+            else self.class_weight in ("balanced", None),
+            "--model.class_weight must be balanced, null, or labels with weights of 0 or more.",
+        )
         Decoding(num_beams=self.num_beams)
         _require(self.weight_decay >= 0, "--model.weight_decay cannot be negative.")
         _require(0 <= self.warmup <= 1, f"--model.warmup is a share from 0 to 1, not {self.warmup}.")

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,10 +14,10 @@ import xxhash
 from datasets import Dataset
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.holdout import folds_of, hold_out
+from mvp_lightning.data.holdout import Learned, Mask, folds_of, hold_out, hold_out_again, is_representative
 from mvp_lightning.data.own_file import LABEL_NAMES, training_rows, validation_rows
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
-from mvp_lightning.data.store import batches_of, stored
+from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
 from mvp_lightning.data.texts import PROBED_ROWS, Texts, packed_columns
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
@@ -50,6 +51,20 @@ class Split:
     def sample(self, rows: int | None, seed: int) -> "Split":
         return self.only(sample_order(len(self.table), seed)[:rows])
 
+    @cached_property
+    def hashes(self) -> Indices:
+        """A hash of each row's texts, whatever their case and spacing."""
+        batches = (zip(*batch.values(), strict=True) for batch in self.table.iter(BATCH_ROWS))
+        columns = self.table.column_names
+        rows = (dict(zip(columns, cells, strict=True)) for batch in batches for cells in batch)
+        return np.fromiter((text_hash(self.read(row)[0]) for row in rows), np.int64, len(self.table))
+
+    def without(self, hashes: Indices) -> "Split":
+        """The rows whose texts are not among `hashes`."""
+        if not len(hashes) or (kept := ~np.isin(self.hashes, hashes)).all():
+            return self
+        return replace(self.only(np.flatnonzero(kept)), size=self.size - int((~kept).sum()))
+
 
 class Splits(NamedTuple):
     train: Split
@@ -72,12 +87,22 @@ def whole_splits(options: "DataOptions") -> Splits:
     return Splits(train, None, reported)
 
 
-def divided(whole: Splits, options: "DataOptions", fold: int | None = None) -> Splits:
-    """With rows held out and samples drawn. Of `options.folds`, only the one that is named is held out."""
-    is_own = options.train is not None
-    train, selection, reported = _of_own_file(whole, options, fold) if is_own else _of_benchmark(whole, options)
+def divided(whole: Splits, options: "DataOptions", fold: int | None = None, learned: Learned | None = None) -> Splits:
+    """Hold rows out and draw the samples. Of `options.folds`, only the one that is named is held out.
+
+    No row that the run's starting packs have `learned` is among the selection rows or the reported ones.
+    """
+    learned = learned or Learned()
+    if options.train is None:
+        train, selection, reported = _of_benchmark(whole, options, learned)
+    else:
+        train, selection, reported = _of_own_file(whole, options, fold, learned)
     samples = {name: split.sample(options.eval_rows, options.sample_seed) for name, split in reported.items()}
     return Splits(train, selection, samples)
+
+
+def text_hash(texts: Sequence[str]) -> int:
+    return xxhash.xxh3_64_intdigest(json.dumps(list(map(folded, texts))).encode()) >> 1
 
 
 def unseen_rows(splits: Splits) -> Indices:
@@ -89,8 +114,8 @@ def unseen_rows(splits: Splits) -> Indices:
     return np.sort(first[~np.isin(groups, _column(splits.train, "group"))])
 
 
-def splits_of(options: "DataOptions") -> Splits:
-    return divided(whole_splits(options), options)
+def splits_of(options: "DataOptions", learned: Learned | None = None) -> Splits:
+    return divided(whole_splits(options), options, learned=learned)
 
 
 def benchmark_split(options: "DataOptions", name: str, source: str = "") -> Split:
@@ -115,54 +140,128 @@ def training_sizes(options: "DataOptions", rows: int) -> tuple[int, int]:
     return held_out, rows - held_out
 
 
-def _of_benchmark(whole: Splits, options: "DataOptions") -> Splits:
+def _of_benchmark(whole: Splits, options: "DataOptions", learned: Learned) -> Splits:
     train, order = whole.train, sample_order(whole.train.size, options.sample_seed)
     held_out, trained = training_sizes(options, train.size)
     if trained < (options.train_rows or 0):
         log.warning("The training split has %d rows: %d are trained on, and the rest held out.", train.size, trained)
-    return Splits(train.only(order[held_out : held_out + trained]), train.only(order[:held_out]), whole.reported)
+    selection = train.only(order[:held_out]).without(learned.trained)
+    reported = _unlearned(whole.reported, learned.trained)
+    return Splits(train.only(order[held_out : held_out + trained]), selection, reported)
 
 
-def _of_own_file(whole: Splits, options: "DataOptions", fold: int | None) -> Splits:
+def _of_own_file(whole: Splits, options: "DataOptions", fold: int | None, learned: Learned) -> Splits:
     """The reported rows serve only for scoring and calibration, so the epoch is chosen on selection rows, if any."""
     train, selection, reported = whole
     if options.folds:
-        folds = folds_of(_column(train, "stratum"), _column(train, "group"), options.sample_seed, options.folds)
-        if folds.max() + 1 < options.folds:
-            raise MVPError(f"{options.name} has {folds.max() + 1} different texts, too few for {options.folds} folds.")
-        if len(held := np.flatnonzero(folds == fold)):
-            reported = {VALIDATION: replace(train.only(held), size=len(held))}
-            train = train.only(np.flatnonzero(folds != fold))
+        if len(held := np.flatnonzero(_folds(train, options, learned) == fold)):
+            train, validation = _apart(train, held)
+            reported = {VALIDATION: validation}
     elif not options.splits:
         reported = {}
-    elif reported:
-        if shared := int(np.isin(_column(reported[VALIDATION], "group"), _column(train, "group")).sum()):
-            log.warning(
-                "%d validation rows have a text that is also trained on, which flatters the scores. "
-                "They are left out of the calibration.",
-                shared,
-            )
-    elif options.train != LABEL_NAMES:
-        train, validation = _held_out(train, options, None)
-        reported, unseen = (
-            {VALIDATION: validation},
-            set(_column(train, "stratum")) - set(_column(validation, "stratum")),
-        )
-        if unseen and options.task_class.single_label:
-            names = (options.label_names[at] for at in sorted(unseen))
+    elif not reported and options.train != LABEL_NAMES and len(held := _validation_rows(train, options, learned)):
+        train, validation = _apart(train, held)
+        reported = {VALIDATION: validation}
+        unscored = set(_column(train, "stratum")) - set(_column(validation, "stratum"))
+        if unscored and options.task_class.single_label:
+            names = (options.label_names[at] for at in sorted(unscored))
             log.warning("Too few rows to hold any out, so not scored: %s.", listed(names))
     if isinstance(options.selection_rows, int):
-        train, selection = _held_out(train, options, options.selection_rows)
-    return Splits(train.sample(options.train_rows, options.sample_seed), selection, reported)
+        free = np.flatnonzero(_free_rows(train, learned, "--data.selection_rows"))
+        train, selection = _apart(train, free[_hold_out(train, options, free, options.selection_rows)])
+    train = train.sample(options.train_rows, options.sample_seed)
+    if whole.reported:
+        reported = _unlearned(reported, np.union1d(train.hashes, learned.trained))
+    return Splits(train, selection, reported)
 
 
-def _held_out(split: Split, options: "DataOptions", rows: int | None) -> tuple[Split, Split]:
-    held = hold_out(_column(split, "stratum"), _column(split, "group"), options.sample_seed, rows)
+def _unlearned(splits: dict[str, Split], hashes: Indices) -> dict[str, Split]:
+    """Take the rows with these hashes out of each split. A split of which nothing is left goes too."""
+    kept = {name: split.without(hashes) for name, split in splits.items()}
+    for name, split in splits.items():
+        if count := len(split.table) - len(kept[name].table):
+            log.warning(
+                "%d of the %d %s rows are not scored: this run, or a pack that it builds on, trains on their texts.",
+                *(count, len(split.table), name),
+            )
+    return {name: split for name, split in kept.items() if len(split.table)}
+
+
+def _validation_rows(split: Split, options: "DataOptions", learned: Learned) -> Indices:
+    """The rows to hold out of a file. There are none if no honest score can be had."""
+    if learned.unknown:
+        log.warning(
+            "%s So no row is held out, and this run has no scores. To get them, pass rows that it never saw as "
+            "--data.validation.",
+            _no_record(learned),
+        )
+        return np.zeros(0, np.int64)
+    if (free := _is_free(split, learned)).all():
+        return _hold_out(split, options, np.arange(len(free)))
+    classes, groups = _column(split, "stratum"), _column(split, "group")
+    held = hold_out_again(classes, groups, options.sample_seed, free, np.isin(split.hashes, learned.held_out))
+    if len(held):
+        log.info("%d rows were learned by a pack that this run builds on, so none of them is held out.", (~free).sum())
+    else:
+        log.warning("%s So this run has no scores. To get them, pass new rows as --data.validation.", _too_few(free))
+    return held
+
+
+def _folds(split: Split, options: "DataOptions", learned: Learned) -> Indices:
+    """Each row's fold. A row that a starting pack has learned is in none, so it is always trained on."""
+    free, classes = _free_rows(split, learned, "--data.folds"), _column(split, "stratum")
+    folds = np.full(len(free), -1)
+    folds[free] = folds_of(classes[free], _column(split, "group")[free], options.sample_seed, options.folds or 1)
+    if folds.max() + 1 < (options.folds or 1):
+        texts = "different texts" if free.all() else "new texts"
+        raise MVPError(f"{options.name} has {folds.max() + 1} {texts}, too few for {options.folds} folds.")
+    return folds
+
+
+def _is_free(split: Split, learned: Learned) -> Mask:
+    """Whether each row may be held out, which takes a group of which no row has been learned."""
+    groups = _column(split, "group")
+    if not len(learned.trained):
+        return np.ones(len(groups), bool)
+    return ~np.isin(groups, groups[np.isin(split.hashes, learned.trained)])
+
+
+def _free_rows(split: Split, learned: Learned, flag: str) -> Mask:
+    """`_is_free`, for a flag that cannot be obeyed without such rows."""
+    if learned.unknown:
+        raise MVPError(f"{_no_record(learned)} Leave out {flag}, and pass rows that it never saw as --data.validation.")
+    if not is_representative(_column(split, "stratum"), free := _is_free(split, learned)):
+        raise MVPError(f"{_too_few(free)} Leave out {flag}, or add new rows of every label.")
+    return free
+
+
+def _no_record(learned: Learned) -> str:
+    return (
+        f"The pack {learned.unknown[0]} may have learned any of these rows: only the directory of the run that "
+        "trained a pack records that."
+    )
+
+
+def _too_few(free: Mask) -> str:
+    return (
+        f"The packs that this run builds on have learned {(~free).sum()} of these {len(free)} rows, and the rest "
+        "cannot stand for the file."
+    )
+
+
+def _hold_out(split: Split, options: "DataOptions", among: Indices, rows: int | None = None) -> Indices:
+    """The rows to hold out, as positions in `among`."""
+    held = hold_out(_column(split, "stratum")[among], _column(split, "group")[among], options.sample_seed, rows)
     if not len(held):
         raise MVPError(
             f"No row of {options.name} can be held out: that takes two different texts with one label, or for "
             "questions, two contexts. Add rows, or pass --data.validation."
         )
+    return held
+
+
+def _apart(split: Split, held: Indices) -> tuple[Split, Split]:
+    """The other rows, and the `held` ones."""
     return split.only(np.setdiff1d(np.arange(len(split.table)), held)), replace(split.only(held), size=len(held))
 
 
@@ -193,5 +292,5 @@ def _records(rows: TargetRows, options: "DataOptions") -> Iterator[dict[str, Any
             "row": json.dumps([[getattr(text, "words", text) for text in texts], target]),
             "line": line,
             "stratum": strata[target] if task.single_label else 0,
-            "group": xxhash.xxh3_64_intdigest(json.dumps(list(map(folded, task.shared_texts(texts)))).encode()) >> 1,
+            "group": text_hash(task.shared_texts(texts)),
         }

@@ -11,12 +11,12 @@ from mvp_lightning import atomic
 from mvp_lightning.data.labels import LabelIndex, numbered
 from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.samples import Samples
+from mvp_lightning.evaluation.scorecard import Scorecard
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.pack import Pack
-from mvp_lightning.packs.samples import Samples
 from mvp_lightning.packs.stages import Share
-from mvp_lightning.packs.verdict import Verdict
 from mvp_lightning.tasks.precision import Coverage
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Evaluation:
         self.pack, self.least = pack, (min_confidence, min_precision)
         self.out = None if out is None else atomic.require_writable(out, "Name a new folder.")
         self._samples = Samples()
-        self._verdict, self._coverage, self._layers = Verdict(pack.model.task), Coverage(), 0
+        self._scorecard, self._coverage, self._layers = Scorecard(pack.model.task), Coverage(), 0
 
     @counting_cuts()
     def run(self, rows: Iterable[Labelled], answer: Callable[[list[Question]], Iterator[Share]]) -> dict[str, float]:
@@ -50,26 +50,26 @@ class Evaluation:
             log.warning("Skipped %d of %d rows, which have no text.", skipped, skipped + count)
         if not count:
             raise MVPError("There are no rows to score.")
-        scores = {name: value for name, value in self._verdict.scores().items() if name != "rows"}
+        scores = {name: value for name, value in self._scorecard.scores().items() if name != "rows"}
         scores |= self._coverage.shares() if self._coverage.rows else {}
         scores |= {**({"layers": self._layers / count} if self._layers else {}), "rows": count}
         if self.out:
             with atomic.staged(self.out) as draft:
                 draft.mkdir()
-                self._verdict.write(draft, len(pack.inputs.fields))
+                self._scorecard.write(draft, len(pack.inputs.fields))
                 self._samples.write(draft)
                 atomic.write_json(draft / "metrics.json", {"metrics": scores, **self.results})
         return scores
 
     @cached_property
     def results(self) -> dict[str, Any]:
-        """The verdict's, after `run`. Their intervals may take a bootstrap."""
-        return self._verdict.results()
+        """The scorecard's, after `run`. Their intervals may take a bootstrap."""
+        return self._scorecard.results()
 
     def _add(self, share: Share, rows: Sequence[tuple[int, Texts]]) -> None:
         model, outputs = self.pack.model, share.answers.outputs
         found, wanted = model.task.compared(outputs, share.examples)
-        self._verdict.add(found, wanted, outputs, rows.__getitem__ if self.out else None)
+        self._scorecard.add(found, wanted, outputs, rows.__getitem__ if self.out else None)
         self._samples.add([line for line, _ in rows], model.task.samples(outputs, share.examples))
         self._layers += sum(share.answers.layers or ())
         if any(self.least):

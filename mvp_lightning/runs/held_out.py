@@ -1,24 +1,40 @@
-"""What a run on a user's file makes of its held-out rows: calibration, a verdict, and the scores for each precision."""
+"""What a run on a user's file makes of its rows once it is trained: calibration, scores and a verdict."""
 
-import logging
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.splits import Split
+from mvp_lightning.data.holdout import Learned
+from mvp_lightning.data.own_file import LABEL_NAMES
+from mvp_lightning.data.splits import VALIDATION, Split, unseen_rows
 from mvp_lightning.data.texts import Texts
 from mvp_lightning.data.tokenised import Rows
-from mvp_lightning.packs.verdict import Verdict
+from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.scorecard import Scorecard
+from mvp_lightning.packs.learned import write_record
+from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.tasks.exits import for_decoding
+from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps
 from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.training.callbacks.scored_rows import ScoredRows
+from mvp_lightning.training.callbacks.text_embeddings import TextEmbeddings
+from mvp_lightning.training.datamodule import MVPDataModule
+from mvp_lightning.training.module import MVPModule
 
-log = logging.getLogger(__name__)
 PRECISIONS = (0.8, 0.9, 0.95, 0.99)
+COLLAPSE_ROWS, COLLAPSE_BATCH = 256, 8
+"""The training rows that must all get one label for a model to count as collapsed, and how many are run at once."""
+SMOKE_STEPS = 10
+"""A run of fewer steps only checks the plumbing, so it does not fail if it collapses."""
+KEEP_COLLAPSED = "MVP_KEEP_COLLAPSED"
+"""A sweep sets this variable for its trials, since a collapsed trial's figures are a result too."""
 
 
 class HeldOut(NamedTuple):
@@ -27,40 +43,108 @@ class HeldOut(NamedTuple):
     split: Split
     rows: Rows
     scored: Mapping[str, Tensor]
-    """As `ScoredRows` keeps them."""
+    """The model's outputs and the targets, as `ScoredRows` keeps them."""
     unseen: Indices
     """One row of each text that was not trained on."""
+
+    @classmethod
+    def of(cls, data: MVPDataModule, scored: ScoredRows) -> "HeldOut":
+        return cls(data.splits.reported[VALIDATION], data.reported[VALIDATION], scored.first, unseen_rows(data.splits))
 
     def row(self, at: int) -> tuple[int, Texts]:
         return (cells := self.split.table[at])["line"], self.split.read(cells)[0]
 
 
-def pooled(parts: list[HeldOut]) -> dict[str, Tensor]:
-    return {name: torch.cat([part.scored[name] for part in parts]) for name in parts[0].scored}
+def assess(
+    module: MVPModule,
+    scored: ScoredRows,
+    embeddings: TextEmbeddings,
+    folds: list[HeldOut],
+    results: dict[str, Any],
+    folder: Path,
+) -> dict[str, Any]:
+    """Calibrate the model, write its mistakes into `folder`, and return `results` with the scores and the verdict.
+
+    A model that has collapsed to one label raises an error, unless the run is a smoke run, a control or a trial.
+    """
+    model, results = module.model, dict(results)
+    data: MVPDataModule = module.trainer.datamodule  # type: ignore[attr-defined]
+    if folds:
+        scored.splits = {VALIDATION: {name: torch.cat([f.scored[name] for f in folds]) for name in folds[0].scored}}
+        results["splits"] = results["splits"] | {VALIDATION: split_facts([fold.rows for fold in folds])}
+        results["folds"] = len(folds)
+    if parts := folds or [HeldOut.of(data, scored) for _ in data.reported]:
+        scores, further = _calibrate_and_score(model, parts, data.train.labels, folder, len(data.options.inputs.fields))
+        results |= further | {"metrics": results["metrics"] or {VALIDATION: scores}}
+    if data.options.train == LABEL_NAMES:
+        return results
+    if (label := _only_label(model, data.train)) is not None:
+        results["verdict"] = "collapsed"
+        is_control = all(name.startswith("task.") for name in model.trained_state())
+        is_trial = os.environ.get(KEEP_COLLAPSED) or os.environ.get("WANDB_SWEEP_ID")
+        if not (is_control or is_trial or module.global_step < SMOKE_STEPS):
+            raise MVPError(
+                f"The model has collapsed: it answers {label!r} to every row, so no pack was written. "
+                f"Lower --model.lr from {module.options.lr}, or check that the labels follow from the texts."
+            )
+    if embedded := embeddings.of(model, module.trainer):
+        model.familiarity = Familiarity.of(*embedded)
+    return results
 
 
-def study(
+def record_learned(module: MVPModule, data: MVPDataModule, run_dir: RunDir) -> None:
+    """Record beside the run's pack which texts it has learned, and which were held out of its file."""
+    train, _, reported = data.splits
+    own = Learned(np.unique(train.hashes)) if module.method.trains else Learned()
+    if data.options.train is not None and data.options.validation is None and reported:
+        own = own._replace(held_out=np.unique(reported[VALIDATION].hashes))
+    write_record(run_dir.path, module.learned, own, run_dir.pack)
+
+
+def split_facts(parts: Sequence[Rows]) -> dict[str, Any]:
+    """Describe one split, which may be in several folds, for `metrics.json`."""
+    return {
+        "size": sum(rows.split_size for rows in parts),
+        "cut": sum(rows.cut for rows in parts),
+        "digest": " ".join(rows.digest for rows in parts),
+        "source": " ".join(rows.source_digest for rows in parts),
+    }
+
+
+@torch.no_grad()
+def _only_label(model: TaskModel, rows: Rows) -> str | None:
+    """The label that a classifier gives to all of a sample of its training rows, or `None` if it gives several."""
+    if not model.task.single_label or len(np.unique(rows.labels)) < 2:
+        return None
+    # Each row's rank within its class, so that every class comes early.
+    order = np.random.default_rng(0).permutation(len(rows))
+    order = order[rows.labels[order].argsort(kind="stable")]
+    ranks = np.arange(len(rows)) - np.searchsorted(rows.labels[order], rows.labels[order])
+    sample, given = order[ranks.argsort(kind="stable")][:COLLAPSE_ROWS], set[int]()
+    model.eval()
+    for at in range(0, len(sample), COLLAPSE_BATCH):
+        given.update(model(rows.take(sample[at : at + COLLAPSE_BATCH])).mixed.argmax(1).tolist())
+        if len(given) > 1:
+            return None
+    return model.task.labels[given.pop()]
+
+
+def _calibrate_and_score(
     model: TaskModel, parts: list[HeldOut], trained: Indices, folder: Path, texts: int
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    """Calibrates the model and writes what went wrong. `trained` are the training rows' labels.
-
-    Returns the scores, and what else `metrics.json` gains.
-    """
-    task, verdict, results = model.task, Verdict(model.task), dict[str, Any]()
+    """Return the scores, and what else `metrics.json` gains. `trained` are the training rows' labels."""
+    task, scorecard, results = model.task, Scorecard(model.task), dict[str, Any]()
     if task.has_scores and any(len(part.unseen) for part in parts):
         unseen = {name: torch.cat([part.scored[name][part.unseen] for part in parts]) for name in parts[0].scored}
         task.calibrate(unseen["deepest"], unseen["wanted"], bool(model.exits))
         results["coverage"] = _fit_precisions(model, unseen)
-    elif task.has_scores:
-        log.warning("Every validation text is also trained on, so the scores are not calibrated. Try --data.folds 5.")
     for part in parts:
         outputs = _calibrated(model, part.scored) if task.has_scores else None
-        verdict.add(part.scored["found"], part.scored["wanted"], outputs, part.row)
-    verdict.write(folder, texts)
+        scorecard.add(part.scored["found"], part.scored["wanted"], outputs, part.row)
+    scorecard.write(folder, texts)
     if task.single_label:
-        commonest, wanted = int(torch.tensor(trained).bincount().argmax()), verdict.compared[1]
-        results["majority"] = {"label": task.labels[commonest], "accuracy": float((wanted == commonest).float().mean())}
-    return verdict.scores(), results | verdict.results()
+        results |= scorecard.against_majority(int(np.bincount(trained).argmax()))
+    return scorecard.scores(), results | scorecard.results()
 
 
 def _calibrated(model: TaskModel, scored: Mapping[str, Tensor]) -> Tensor:

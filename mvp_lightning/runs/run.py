@@ -18,18 +18,16 @@ from lightning.pytorch.loggers import CSVLogger
 from mvp_lightning import __version__, atomic
 from mvp_lightning.config.options import AUTO, DataOptions, Settings, values_of
 from mvp_lightning.data.own_file import LABEL_NAMES, savable
-from mvp_lightning.data.splits import SELECTION, VALIDATION, unseen_rows
-from mvp_lightning.data.tokenised import Rows
+from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.samples import Samples
 from mvp_lightning.packs.backbones import Kept
-from mvp_lightning.packs.samples import Samples
+from mvp_lightning.packs.learned import inherited_by, write_record
 from mvp_lightning.runs.answers import write_answers
-from mvp_lightning.runs.held_out import HeldOut, pooled, study
-from mvp_lightning.runs.learning_curve import learning_curve
+from mvp_lightning.runs.held_out import HeldOut, assess, record_learned, split_facts
 from mvp_lightning.runs.placement import device_name, listed, make_trainer
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.runs.tracking import start_tracker
-from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.training import checkpoints
 from mvp_lightning.training.callbacks.best_epoch import BestEpoch
 from mvp_lightning.training.callbacks.finite_loss import FiniteLoss
@@ -86,6 +84,7 @@ class Run:
             self.module.on_load_checkpoint(checkpoint)
             self.module.load_state_dict(checkpoint.pop("state_dict"))
             self.best_epoch.best = checkpoint.get("best", {})
+            self.module.learned = inherited_by(self.run_dir.path) or self.module.learned  # The packs may be gone.
         self.module.prepare(self.data)
         rows, saved = self.data.train, checkpoint[checkpoints.KEY] if checkpoint else {}
         digests = {"rows": rows.digest, "tokens": rows.token_digest}
@@ -111,16 +110,19 @@ class Run:
         trainer.loggers = [CSVLogger(self.run_dir.path, "logs", flush_logs_every_n_steps=1), *self._loggers]
         trainer.loggers += [tracker] if tracker else []
         try:
+            if trainer.is_global_zero:
+                write_record(self.run_dir.path, self.module.learned)
             self.train_and_score(ckpt_path)
             folds = [self._fold(fold) for fold in range(self._folds)]
             results = self._results()
             if trainer.is_global_zero:
                 if is_own_file:
-                    results = self._studied(results, folds)
+                    results = assess(self.module, self._scored, self._embeddings, folds, results, self.run_dir.path)
                 write_answers(self.run_dir.answers, self._scored.splits)
                 samples = next(iter(self._scored.samples.values()), Samples())
                 samples.write(self.run_dir.path)
                 self.module.save_pack(self.run_dir.pack, self.settings["name"], results)
+                record_learned(self.module, self.data, self.run_dir)
                 atomic.write_json(self.run_dir.metrics, results)
                 if folds:
                     shutil.rmtree(self.run_dir.folds)
@@ -156,39 +158,17 @@ class Run:
     def _fold(self, fold: int) -> HeldOut:
         """Trains without one fold, in a directory that a resumed run goes on from, and scores it through the cache."""
         log.info("Fold %d of %d.", fold + 1, self._folds)
-        if not fold and self.settings["model"]["sources"]:
-            log.warning("If one of --model.sources was trained on these rows, the folds' scores are too high.")
         home, planned = RunDir(self.run_dir.folds / str(fold + 1)), self._planned
         changes = {"model": {"quick_scores": True}, "trainer": {"inference_mode": False}}
         cached = LambdaCallback(on_test_start=lambda _, module: module._speed_up())
         run = Run(planned | {key: planned[key] | changes[key] for key in changes}, home, [cached], self._kept, fold)
         run.module.speedups.cache, run.trainer.loggers = self.module.speedups.cache, [CSVLogger(home.path, "logs")]
+        run.module.learned = self.module.learned
         ckpt_path = home.checkpoint if home.checkpoint.is_file() else None
         run.load(checkpoints.read_checkpoint(ckpt_path) if ckpt_path else None)
         run.train_and_score(ckpt_path)
         self.module.speedups.cache = run.module.speedups.cache
-        return run._held_out()
-
-    def _held_out(self) -> HeldOut:
-        splits, rows = self.data.splits, self.data.reported[VALIDATION]
-        return HeldOut(splits.reported[VALIDATION], rows, self._scored.first, unseen_rows(splits))
-
-    def _studied(self, results: dict[str, Any], folds: list[HeldOut]) -> dict[str, Any]:
-        """With all that a run on a user's file adds, to its results and to its model."""
-        model, data = self.module.model, self.data
-        if folds:
-            self._scored.splits = {VALIDATION: pooled(folds)}
-            results["splits"][VALIDATION], results["folds"] = _facts([fold.rows for fold in folds]), len(folds)
-        if parts := folds or [self._held_out() for _ in data.reported]:
-            scores, found = study(model, parts, data.train.labels, self.run_dir.path, len(data.options.inputs.fields))
-            results |= found | {"metrics": results["metrics"] or {VALIDATION: scores}}
-        if self._has_rows and (embedded := self._embeddings.of(model, self.trainer)):
-            embeddings, labels = embedded
-            model.familiarity = Familiarity.of(embeddings, labels)
-            # Where training changes the text's states, a fit on its frozen embedding says little of the trend.
-            if model.method.frozen_text and (curve := learning_curve(embeddings[:, -1], labels)):
-                results["learning_curve"] = curve
-        return results
+        return HeldOut.of(run.data, run._scored)
 
     def _results(self) -> dict[str, Any]:
         trainer, model, best = self.trainer, self.module.model, self.best_epoch.best
@@ -208,7 +188,7 @@ class Run:
                 "seconds": round(self.module.curves.seconds, 3),
             },
             SELECTION: {"epoch": best["epoch"], **best["scores"]} if best else {},
-            "splits": {name: _facts([rows]) for name, rows in splits.items() if rows},
+            "splits": {name: split_facts([rows]) for name, rows in splits.items() if rows},
             "hardware": {
                 "device": device_name(trainer.strategy.root_device),
                 "ranks": trainer.world_size,
@@ -216,11 +196,3 @@ class Run:
             },
             "version": __version__,
         }
-
-
-def _facts(parts: Sequence[Rows]) -> dict[str, Any]:
-    """Of one split, which may be in several folds."""
-    return {
-        **{"size": sum(rows.split_size for rows in parts), "cut": sum(rows.cut for rows in parts)},
-        **{"digest": " ".join(rows.digest for rows in parts), "source": " ".join(rows.source_digest for rows in parts)},
-    }

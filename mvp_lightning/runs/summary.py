@@ -4,12 +4,18 @@ import shlex
 from typing import Any
 
 from mvp_lightning.data.splits import SELECTION
-from mvp_lightning.packs.samples import SAMPLES
-from mvp_lightning.packs.verdict import CONFUSION, MISTAKES
-from mvp_lightning.packs.wording import class_table, score_line
+from mvp_lightning.evaluation.samples import SAMPLES
+from mvp_lightning.evaluation.scorecard import CONFUSION, MISTAKES
+from mvp_lightning.evaluation.wording import class_table, score_line
 from mvp_lightning.runs.run import Run
 
 FEW_ROWS = 500
+VERDICTS = {
+    "better": "better than always answering the commonest label",
+    "unclear": "not shown to be better than always answering the commonest label: too few rows tell them apart",
+    "no_better": "no better than always answering the commonest label",
+    "collapsed": "collapsed to one label, so no better than always answering the commonest label",
+}
 
 
 def summary(run: Run, results: dict[str, Any]) -> str:
@@ -35,30 +41,19 @@ def summary(run: Run, results: dict[str, Any]) -> str:
     if coverage := results.get("coverage"):
         shares = (f"{share:.0%} at {precision}" for precision, share in coverage.items())
         lines["answered"] = f"with --min_precision, of the rows: {', '.join(shares)}"
-    if curve := results.get("learning_curve"):
-        lines["more rows"] = _curve(curve)
     if majority := results.get("majority"):
         lines["majority"] = f"always answering {majority['label']!r} would score {majority['accuracy']:.2%}"
         lines["confusion"], lines["mistakes"] = str(folder.path / CONFUSION), str(folder.path / MISTAKES)
+    if verdict := results.get("verdict"):
+        lines["verdict"] = VERDICTS[verdict]
     if (folder.path / SAMPLES).is_file():
         lines["samples"] = str(folder.path / SAMPLES)
     if (cache := run.module.speedups.cache) and cache.disk.budget:
         lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
     plugins = [word for module in sorted(run.plugins) for word in ("--plugin", module)]
     lines["run"], lines["pack"] = str(folder.path), str(folder.pack)
-    lines["next"] = shlex.join(["mvp", "predict", "--pack", str(folder.pack), *plugins, "--input", "FILE"])
+    if verdict not in ("no_better", "collapsed"):
+        lines["next"] = shlex.join(["mvp", "predict", "--pack", str(folder.pack), *plugins, "--input", "FILE"])
     width = max(map(len, lines))
     shown = (f"{name:>{width}}  {text}".replace("\n", "\n" + " " * (width + 2)) for name, text in lines.items())
     return class_table(results) + "\n" + "\n".join(shown)
-
-
-def _curve(curve: dict[str, Any]) -> str:
-    points = ", ".join(
-        f"{score:.1%} from {rows:,}" for score, rows in zip(curve["accuracy"], curve["rows"], strict=True)
-    )
-    low, high = (100 * end for end in curve["interval"])
-    advice = (
-        "more labels should help" if low > 0 else "more labels would gain little" if high < 2 else "too noisy to tell"
-    )
-    gain = f"the last doubling gave {100 * curve['gain']:+.1f} points ({low:+.1f} to {high:+.1f})"
-    return f"a linear head scores {points} rows\n{gain}: {advice}"

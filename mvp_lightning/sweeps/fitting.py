@@ -13,6 +13,7 @@ import torch
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
 from mvp_lightning.runs.fitting import fit
+from mvp_lightning.runs.held_out import KEEP_COLLAPSED
 from mvp_lightning.sweeps import processes
 from mvp_lightning.sweeps.slots import Slot
 from mvp_lightning.sweeps.trials import Trial
@@ -45,10 +46,11 @@ def fit_command(trial: Trial, devices: int) -> list[str]:
 def start_fit(trial: Trial, slot: Slot) -> BaseProcess:
     """Lightning starts further ranks by running the first one's command line again, so those trials need one."""
     settings, log = fit_settings(trial, slot.devices), trial.run_dir.path / LOG
+    environment = {**slot.environment, KEEP_COLLAPSED: "1"}
     if str(settings["trainer"]["devices"]) == "1":
-        return processes.start_function(partial(_fit, settings), slot.environment, log)
+        return processes.start_function(partial(_fit, settings), environment, log)
     command = [*MVP, "fit", "--config", str(write_settings(trial, slot.devices))]
-    return processes.start_command(command, slot.environment, log)
+    return processes.start_command(command, environment, log)
 
 
 def why_unfinished(trial: Trial, exit_code: int | None) -> str:

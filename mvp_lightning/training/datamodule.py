@@ -91,7 +91,7 @@ class MVPDataModule(LightningDataModule):
             except MVPError as error:
                 raise MVPError(f"In the {name} rows of {options.name}: {error}") from error
 
-        self.splits = train, selection, reported = divided(whole, options, self._fold)
+        self.splits = train, selection, reported = divided(whole, options, self._fold, module.learned)
         self.selection = rows(SELECTION, selection) if selection and len(selection.table) else None
         self.train = rows("train", train)
         self.reported = {name: rows(name, split) for name, split in reported.items()}

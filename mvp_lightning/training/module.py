@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,11 +17,15 @@ from torch.optim import Optimizer
 
 from mvp_lightning.backbone.int8 import linear_layers, require_int8
 from mvp_lightning.config.options import AUTO, CacheOptions, ModelOptions, values_of
+from mvp_lightning.data.holdout import Learned
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import build_method, describe, modules_needed
 from mvp_lightning.model.method import Method
+from mvp_lightning.packs.learned import learned_by
+from mvp_lightning.packs.manifest import MANIFEST, pack_folder
+from mvp_lightning.packs.places import from_argument
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task import Prediction
 from mvp_lightning.tasks.task_model import Output, TaskModel
@@ -107,6 +112,13 @@ class MVPModule(LightningModule):
     def settings(self) -> dict[str, Any]:
         """`model` and `data` as `config.yaml` has them, and under `auto`, what each `auto` became."""
         return self._assembly.settings | {"model": self._model_settings()}
+
+    @cached_property
+    def learned(self) -> Learned:
+        """The texts that the packs which it builds on have learned. The data module holds none of them out."""
+        options, backbone = self.options, pack_folder(Path(self.options.backbone).expanduser())
+        places = [options.init_from, backbone if (backbone / MANIFEST).is_file() else None]
+        return learned_by([*filter(None, places), *map(from_argument, options.sources or ())])
 
     def prepare(self, data: "MVPDataModule") -> None:
         """Load the backbone, tokenise the rows, and make the weights. A module that has weights keeps them."""
@@ -253,11 +265,20 @@ class MVPModule(LightningModule):
 
     def _weigh_classes(self) -> None:
         """The weights' mean over the training rows is 1."""
-        if self.options.class_weight:
-            labels = torch.tensor(self.trainer.datamodule.train.labels)  # type: ignore[attr-defined]
-            counts = labels.bincount(minlength=len(self.model.task.labels))
-            for member in self.model.members:
-                member.task.class_weights = (len(labels) / counts.count_nonzero() / counts.clamp(min=1)).to(self.device)
+        if not (asked := self.options.class_weight):
+            return
+        names, labels = self.model.task.labels, torch.tensor(self.trainer.datamodule.train.labels)  # type: ignore[attr-defined]
+        if isinstance(asked, str):
+            weights = 1 / labels.bincount(minlength=len(names)).clamp(min=1)
+        elif unknown := [name for name in asked if str(name) not in names]:
+            raise MVPError(f"--model.class_weight names {unknown[0]!r}, which is not among the labels {names}.")
+        else:
+            weights = torch.ones(len(names))
+            weights[[names.index(str(name)) for name in asked]] = torch.tensor(list(map(float, asked.values())))
+        if not weights[labels].any():
+            raise MVPError("--model.class_weight gives every row a weight of 0. Give some label more.")
+        for member in self.model.members:
+            member.task.class_weights = (weights / weights[labels].mean()).to(self.device)
 
     def _calibrate(self) -> None:
         """Wherever weights may be kept, so that a checkpoint's exits agree with its prompts."""

@@ -99,12 +99,6 @@ class Transfer:
                 "To keep a label, include rows of it.",
                 *(part.folder, listed(lacking, len(lacking))),
             )
-        if data.train is not None and data.validation is None:
-            log.info(
-                "If %s was trained on some of these rows, the held-out scores are too high. "
-                "Pass rows that it never saw as --data.validation.",
-                part.folder,
-            )
 
 
 def _require_backbone(part: Part, backbone: BackboneId) -> None:

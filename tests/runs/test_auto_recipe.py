@@ -16,7 +16,7 @@ from mvp_lightning.packs.manifest import read_manifest
 from mvp_lightning.runs.planning import plan_runs
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.trials import plan
-from tests.tiny import ROWS, results, reviews
+from tests.tiny import ROWS, reviews
 
 NAME, BRIEF = "model.method.name", "--trainer.max_steps=2"
 KINDS = {
@@ -146,7 +146,6 @@ def test_a_steered_pack_answers_with_the_same_fields(steered, fast):
     assert usual[0].keys() == Predictor.load(fast).predict(rows[:1])[0].keys()
     assert strange["unfamiliar"]
     assert sum(row["unfamiliar"] for row in usual) <= 15
-    assert "learning_curve" not in results(steered)
     assert yaml.safe_load((steered / "config.yaml").read_text())["auto"][NAME] == "steered"
 
 

@@ -86,8 +86,8 @@ def test_every_score_has_an_interval_around_it(folded):
     for figures, intervals in scores:
         assert intervals.keys() == figures.keys() - {"rows"}
         assert all(low < figures[name] <= high + 1e-6 < low + 0.3 for name, (low, high) in intervals.items())
-    assert found["learning_curve"]["rows"][-1] == found["train"]["rows"]
-    assert all(words in folded[1] for words in ("95% intervals", "last doubling", "--min_precision"))
+    assert found["verdict"] == "better"
+    assert all(words in folded[1] for words in ("95% intervals", "--min_precision"))
 
 
 def test_a_run_that_broke_in_a_fold_goes_on_to_the_same_result(folded, own, rows, mvp, tmp_path, monkeypatch):
@@ -131,7 +131,6 @@ def test_folds_serve_other_kinds(own):
         (["--data.folds=9"], "8 different texts"),
         (["--data.folds=2", "--data.validation=FILE"], "takes the place of"),
         (["--data.folds=2", "--config=method/staged"], "selection_rows"),
-        (["--data.folds=2", "--model.init_from=PACK"], "may have been trained on"),
         (["--data.windows=65"], "from 1 to 64"),
         (["--data.windows=2", "--config=method/staged"], "cannot stop early"),
     ],

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from mvp_lightning.data.holdout import folds_of
 from mvp_lightning.packs.picking import spread_out
-from mvp_lightning.runs.learning_curve import PENALTY, learning_curve, left_out_outputs
 from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.familiarity import Familiarity, closeness, groups_of
 from mvp_lightning.tasks.intervals import interval, share_interval
@@ -145,20 +144,6 @@ def test_a_class_of_one_row_leaves_no_embedding():
     labels[-1] = 5
     assert Familiarity.of(embeddings[:, None], labels).means.shape == (1, 6, 24)
     assert Familiarity.of(embeddings[:, None], torch.arange(21)) is None
-
-
-def test_the_curve_scores_each_row_by_a_head_that_never_saw_it():
-    features, labels = clusters(12, 3, 0.5, dim=5)
-    marks, design = torch.eye(3)[labels].double(), torch.cat([features, torch.ones(12, 1)], 1).double()
-    weight = torch.linalg.solve(design[1:].T @ design[1:] + PENALTY * torch.eye(6), design[1:].T @ marks[1:])
-    torch.testing.assert_close(left_out_outputs(features.double(), marks)[0], design[0] @ weight)
-
-
-def test_the_curve_rises_only_where_more_rows_help():
-    hard, easy = (learning_curve(*clusters(480, 24, noise, dim=200)) for noise in (0.3, 0.01))
-    assert hard["rows"] == easy["rows"] == [60, 120, 240, 480]
-    assert hard["interval"][0] > 0 == easy["gain"]
-    assert learning_curve(*clusters(6, 3, 0.1)) is None
 
 
 def test_a_row_like_one_that_is_picked_is_passed_over():

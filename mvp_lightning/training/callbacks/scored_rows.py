@@ -7,7 +7,7 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from mvp_lightning.packs.samples import Samples
+from mvp_lightning.evaluation.samples import Samples
 from mvp_lightning.training.loaders import Batch
 
 

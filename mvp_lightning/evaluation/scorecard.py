@@ -24,7 +24,7 @@ RowAt = Callable[[int], tuple[int, Texts]]
 """From a row's place among those added to its line in the file, and its texts."""
 
 
-class Verdict:
+class Scorecard:
     """It keeps a few numbers for each row, and texts only for the mistakes."""
 
     def __init__(self, task: Task) -> None:
@@ -81,11 +81,23 @@ class Verdict:
             "intervals": {"metrics": intervals, "classes": of_classes},
         }
 
+    def against_majority(self, commonest: int) -> dict[str, Any]:
+        """Compare a classifier with always answering the commonest label, by a sign test on the rows that differ."""
+        preds, targets = self.compared
+        right, by_majority = preds == targets, targets == commonest
+        wins, losses = int((right & ~by_majority).sum()), int((by_majority & ~right).sum())
+        if wins <= losses:
+            verdict = "no_better"
+        else:
+            verdict = "better" if share_interval(wins / (wins + losses), wins + losses)[0] > 0.5 else "unclear"
+        majority = {"label": self.task.labels[commonest], "accuracy": float(by_majority.float().mean())}
+        return {"majority": majority, "verdict": verdict}
+
     def write(self, folder: Path, texts: int) -> None:
         """The surest mistakes come first, since those are often wrong labels."""
         if not self._confidence:
             return
-        from mvp_lightning.packs.confusion import draw_confusion  # Slow to import, and benchmarks draw nothing.
+        from mvp_lightning.evaluation.confusion import draw_confusion  # Slow to import, and benchmarks draw nothing.
 
         ordered = sorted(self._mistakes, key=lambda row: (-row["confidence"], row["line"]))
         rounded = (row | {"confidence": round(row["confidence"], 4)} for row in ordered)

@@ -1,0 +1,1 @@
+"""What scored rows say of a model: scores, intervals, the verdict and the mistakes."""
