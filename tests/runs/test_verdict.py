@@ -135,8 +135,7 @@ def test_folds_serve_other_kinds(own):
         (["--data.windows=2", "--config=method/staged"], "cannot stop early"),
     ],
 )
-def test_settings_that_cannot_work_are_refused_and_leave_nothing(own, folded, tmp_path, flags, cause):
-    flags = [flag.replace("PACK", str(folded[0])) for flag in flags]
+def test_settings_that_cannot_work_are_refused_and_leave_nothing(own, tmp_path, flags, cause):
     with pytest.raises(MVPError, match=cause):
         own(table(8), *flags, run_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
@@ -146,7 +145,8 @@ def test_rows_that_were_trained_on_never_calibrate(own, rows, caplog):
     run, _ = own(rows, "--data.validation=FILE", "--config=method/staged", BRIEF)
     manifest = json.loads((run / "pack/pack.json").read_text())
     assert (manifest["temperature"], manifest["precisions"]) == (1, None)
-    assert "not calibrated" in caplog.text
+    assert "120 of the 120 validation rows are not scored" in caplog.text
+    assert results(run)["metrics"] == {}
     assert {row["layers"] for row in Predictor.load(run).predict(rows.text)} == {4}
 
 
