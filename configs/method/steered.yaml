@@ -6,6 +6,7 @@ model:
   method:
     name: steered
     entry: auto
+    pooling: auto
 data:
   template: auto
   label_words: auto

@@ -25,8 +25,6 @@ from mvp_lightning.files.columns import resolve as named_columns
 from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
-from mvp_lightning.model.mvp import auto_lengths
-from mvp_lightning.model.steered import auto_entry
 
 EPOCHS, MAX_LENGTH, MOST_SELECTION_ROWS = 10, 256, 2000
 SOURCE_LENGTH, NEW_TOKENS = 512, 128
@@ -42,6 +40,15 @@ LONG_RUN_STEPS, LONG_RUN_STEPS_PER_TOKEN = 400, 200
 DEFAULT_COLUMNS: dict[str, Any] = {"text": "text", "label": "label", "labels": []}
 """Of a benchmark."""
 _COLUMNS = (*SLOTS, "label")
+
+
+def auto_lengths(per_token: bool, generates: bool) -> list[int]:
+    return [16] if generates else [4, 2] if per_token else [1, 1]
+
+
+def draft_method(description: Settings) -> Method:
+    """The method with its defaults in place of `auto`. It answers questions, and is never trained."""
+    return build_method({option: value for option, value in description.items() if value != AUTO})
 
 
 class Loaded(NamedTuple):
@@ -86,7 +93,7 @@ class _Draft:
 
 def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
     """The settings of one run for each label column. `method` spares building it from its description."""
-    method, draft = method or build_method(settings["model"]["method"]), _Draft(settings)
+    method, draft = method or draft_method(settings["model"]["method"]), _Draft(settings)
     if draft.data["train"] is None and not draft.data["name"] and not is_open(draft.data["labels"]):
         draft.fill("data.train", own_file.LABEL_NAMES, null_too=True)
     drafts = [draft] if draft.options.train is None else _of_file(draft)
@@ -100,7 +107,7 @@ def resolve(settings: Settings, method: Method | None = None) -> list[Settings]:
         draft.fill("model.lr", _steered_rate(draft))
         if not draft.model.get("init_from"):
             draft.fill("model.method.lengths", auto_lengths(per_token, generates))
-        draft.fill("model.method.entry", auto_entry(generates))
+        draft.fill("model.method.entry", 0.0 if generates else 0.5)
         draft.fill("model.method.read_only", not per_token)
         draft.fill("data.batching", "random" if method.needs_random_batches else "by_length")
         is_usual = not (generates or settings.get("optimizer") or settings.get("lr_scheduler"))

@@ -7,6 +7,7 @@ from mvp_lightning import configs
 from mvp_lightning.config.options import AUTO, DataOptions, Settings
 from mvp_lightning.config.released import AS_RELEASED, CHANGED_IN_RECIPES, MOVED, NAMED_IN_RECIPES, upgraded
 from mvp_lightning.data.own_file import savable
+from mvp_lightning.formats.packs import upgrade_method
 
 _PLACEMENT = (
     *("checkpoint_steps", "cache.", "wandb", "run_dir", "ckpt_path", f"{AUTO}."),
@@ -33,6 +34,9 @@ def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     So a planned trial equals its finished run, and a run of an earlier release equals one of this.
     """
+    if method := settings.get("model", {}).get("method"):
+        left_open = {option: value for option, value in method.items() if value == AUTO}
+        settings = _with(settings, {"model.method": upgrade_method(method, settings["data"].get("task")) | left_open})
     flat = _flat(settings)
     late = [_POOLING, "data.max_length", "data.text_prefix", "data.selection_rows", *_MAY_BE_NULL]
     late += [f"data.{key}" for key in DataOptions.of_generation]
@@ -42,6 +46,7 @@ def result_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     flat |= dict.fromkeys(_noted(settings).intersection(late), AUTO)
     if hub := flat.get("data.hub"):
         flat["data.hub"] = next((old for old, new in MOVED.items() if new == hub), hub)
+    flat |= {_POOLING: AUTO} if flat.get(_POOLING) == "first" else {}
     flat |= {key: None for key, value in AS_RELEASED.items() if flat.get(key) == value}
     if flat.get(_POOLING) != AUTO:
         flat.pop(_USUAL_POOLING, None)

@@ -53,11 +53,13 @@ def parse(stack: Stack, command: str = "fit") -> Settings:
     classes: list[Any] = [method_class(method), gate_class(gate)]
     parser = _parser(command, *classes)
     _require_options(parser, chosen, method)
+    left_open = {key: chosen.pop(key) for key in list(chosen) if chosen[key] == AUTO}
     config = None
     for layer in _few_layers([*stack.layers, chosen]):
         config = parser.parse_object(json.loads(json.dumps(layer, default=str)), config, defaults=False)
     config = parser.parse_args(stack.flags, config) if stack.flags else parser.parse_object({}, config)
     settings = json.loads(parser.dump(config, "json", skip_unset=False, skip_validation=True))
+    settings["model"]["method"] |= {key.removeprefix(f"{METHOD}."): AUTO for key in left_open}
     if not 0 <= settings["seed_everything"] < 2**32:
         raise MVPError(f"A seed must be from 0 to {2**32 - 1}, not {settings['seed_everything']}.")
     import_plugins(filter(None, [settings["plugin"]]))

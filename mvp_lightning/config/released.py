@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from mvp_lightning.config.options import AUTO, DataOptions, ModelOptions
+from mvp_lightning.formats.packs import upgrade_method
 
 _SAVED = {"seed_everything", "checkpoint_steps", "protocol", "tuning", "model", "data", "cache", "trainer"}
 _SCALE = "model.prompt_scale"
@@ -35,6 +36,10 @@ def upgraded(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     if not settings.keys() >= _SAVED or "method" not in settings["model"]:
         return settings
     settings = with_prompt_scale(settings)
+    method = settings["model"]["method"]
+    left_open = {option: value for option, value in method.items() if value == AUTO}
+    method = upgrade_method(method, settings["data"].get("task")) | left_open
+    settings = {**settings, "model": settings["model"] | {"method": method}}
     if AUTO in settings or "auto_fit_head" in settings["model"]:  # Format 3, or what its `--print_config` gives.
         return settings
     model = {option.name: None for option in fields(ModelOptions) if option.default is None} | settings["model"]

@@ -99,7 +99,7 @@ class PaddedModel(nn.Module):
 
 
 def _pooled(method: Method, final: Tensor, entering: Tensor, rows: _Rows, summary_at: Tensor) -> Tensor:
-    if (pooling := method.text_pooling) == "first":
+    if (pooling := method.pooling) == "first":
         return _at(final, summary_at)
     shares = (rows.mask / rows.mask.sum(1, keepdim=True))[..., None]
     token = torch.zeros_like(summary_at) if pooling == "cls" else rows.mask.sum(1) - 1

@@ -153,7 +153,7 @@ class Prompt(MVP):
     """
 
     def __init__(self, length: int = 50) -> None:
-        super().__init__(lengths=[_checked("length", length)], pooling="first")
+        super().__init__(lengths=[_checked("length", length)])
 
     @property
     def has_own_pass(self) -> bool:

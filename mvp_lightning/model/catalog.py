@@ -3,7 +3,6 @@
 A description is `{"name": ..., **options}`. A `gate` option is a description itself.
 """
 
-import inspect
 from collections.abc import Iterable
 
 from mvp_lightning.errors import MVPError, first_line
@@ -40,18 +39,12 @@ def build_method(description: Description) -> Method:
     cls = method_class(options.pop("name"))
     if options.get("gate") is not None:
         options["gate"] = gate_factory(options["gate"])
-    # A subclass's constructor need not pass on an option that `auto` was resolved for.
-    signature = inspect.getfullargspec(cls.__init__)
-    unaccepted = set() if signature.varkw else set(cls.assignable) - {*signature.args, *signature.kwonlyargs}
-    method = cls(**{name: value for name, value in options.items() if name not in unaccepted})
-    for name in unaccepted & set(options):
-        setattr(method, name, options[name])
-    return method
+    return cls(**options)
 
 
 def describe(method: Method) -> Description:
-    """The inverse of `build_method`: the constructor's arguments and defaults, and the options assigned since."""
-    options = options_of(type(method), *method.arguments) | method.assigned()
+    """The inverse of `build_method`: the constructor's arguments and defaults."""
+    options = options_of(type(method), *method.arguments)
     if options.get("gate") is not None:
         options["gate"] = describe_gate(options["gate"])
     return description_of(type(method), options, METHODS)

@@ -22,17 +22,17 @@ class AttentionGate(nn.Module):
 
     Args:
         width: Size of u_i. A square W_V alone would have ten times the prompts' weights.
-        start_norm: About the norm that u_g starts with. Default: 1. At 0 the gate starts as a plain average.
+        start_norm: About the norm that u_g starts with. At 0 the gate starts as a plain average.
     """
 
-    def __init__(self, dim: int, prompts: int, width: int = 16, start_norm: float | None = None) -> None:
+    def __init__(self, dim: int, prompts: int, width: int = 16, start_norm: float = 1.0) -> None:
         super().__init__()
         if width < 1:
             raise MVPError(f"--model.method.gate.width must be at least 1, not {width}.")
-        if not 0 <= (norm := 1.0 if start_norm is None else start_norm) < math.inf:
+        if not 0 <= start_norm < math.inf:
             raise MVPError(f"--model.method.gate.start_norm must be finite, and at least 0, not {start_norm}.")
         self.project = nn.Linear(dim, width)  # W_V and b_V
-        self.query = nn.Parameter(norm * torch.randn(width) / width**0.5)  # u_g
+        self.query = nn.Parameter(start_norm * torch.randn(width) / width**0.5)  # u_g
 
     def forward(self, pooled: Tensor) -> Tensor:
         return equations.score(pooled, self.project, self.query)

@@ -1,9 +1,9 @@
 """The interface that MVP and every baseline share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -61,7 +61,7 @@ class Method(nn.Module):
     """True if `attach` changes what the backbone computes, so that other packs cannot share it."""
     replaces_backbone = False
     """True if the pack holds the whole model, which can then serve as the backbone of other runs."""
-    read_only: bool | Literal["auto"] = False
+    read_only = False
     """True if the text does not attend to what the method adds, so that no token's output can change."""
     appends_prompts = False
     """True if what the method adds comes after the text, where a decoder's tokens cannot see it."""
@@ -79,14 +79,11 @@ class Method(nn.Module):
     """Cleared before `attach` by a task that does not read `Branches.summary`."""
     exit_layers: tuple[int, ...] = ()
     """Once attached: after how many layers a row may stop."""
-    max_disagreement: float | None = None
-    pooling: Pooling | Literal["auto"] = "first"
+    max_disagreement = 0.01
+    pooling: Pooling = "first"
     """What `Branches.summary` holds of the text: its first token, or its embedding."""
-    assignable: ClassVar[tuple[str, ...]] = ()
-    """Options that may be assigned as attributes until `attach`, which is how `auto` is resolved."""
     free_options: ClassVar[tuple[str, ...]] = ()
     """Options that do not change what the weights mean, so a run may differ in them from the pack it starts from."""
-    _as_built: Mapping[str, Any] = {}
     arguments: tuple[Sequence[Any], dict[str, Any]]
     """What the constructor was given, by position and by name."""
     encode_text: TextEncoder = staticmethod(encode_text)
@@ -103,17 +100,10 @@ class Method(nn.Module):
         """A copy does not take the text cache with it."""
         return super().__getstate__() | {"encode_text": encode_text, "encode_lower": encode_lower}
 
-    def assigned(self) -> dict[str, Any]:
-        """Those of the `assignable` options that have changed since the constructor set them."""
-        return {name: getattr(self, name) for name, value in self._as_built.items() if getattr(self, name) != value}
-
     def fresh(self) -> Self:
         """A new method with the same options, not yet attached."""
         args, kwargs = _copied(*self.arguments)
-        method = type(self)(*args, **kwargs)
-        for name, value in self.assigned().items():
-            setattr(method, name, value)
-        return method
+        return type(self)(*args, **kwargs)
 
     @property
     def frozen_text(self) -> bool:
@@ -128,16 +118,12 @@ class Method(nn.Module):
     @property
     def has_embedding(self) -> bool:
         """Once attached: whether the head reads an embedding of the text that training cannot change."""
-        return self.text_pooling != "first" and bool(self.frozen_text or self.frozen_layers)
+        return self.pooling != "first" and bool(self.frozen_text or self.frozen_layers)
 
     @property
     def has_own_pass(self) -> bool:
         """True if a subclass runs the layers in a way of its own, which generation cannot follow."""
         return self.overrides(Method, "forward", "steps", "upper_steps")
-
-    @property
-    def text_pooling(self) -> Pooling:
-        return "first" if self.pooling == "auto" else self.pooling
 
     def overrides(self, parent: type, *names: str) -> bool:
         return any(getattr(type(self), name) is not getattr(parent, name) for name in names)
@@ -176,7 +162,7 @@ class Method(nn.Module):
         """The rest of the pass, from the states that leave the frozen layers."""
         rows = Ragged([len(row.ids) for row in batch], backbone.device)
         last, wanted = backbone.depth - 1, rows.starts[:, None] + backbone.anchors(batch)
-        plain, entering, embeds = Attention(rows), states, self.text_pooling != "first"
+        plain, entering, embeds = Attention(rows), states, self.pooling != "first"
 
         def attention(layer: int) -> Attention:
             return Attention(rows, contexts) if (contexts := self.contexts(layer, len(batch))) else plain

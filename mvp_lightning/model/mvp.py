@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
@@ -24,78 +24,65 @@ from mvp_lightning.tokens import Tokens
 MOST_PROMPT_TOKENS = 4096
 
 
-def auto_lengths(per_token: bool, generates: bool = False) -> list[int]:
-    """A read-only token does as well as several. Prompts that the text must attend to were measured only longer.
-
-    In generation each further prompt costs a whole pass for every new token.
-    """
-    return [16] if generates else [4, 2] if per_token else [1, 1]
-
-
 class MVP(Method):
     """K prompts of different lengths on a frozen encoder, mixed by a gate.
 
     Args:
         lengths: One length for each prompt. The paper's rule is L, L/2, ... L/K, rounded down.
-            'auto' is the fast recipe's: 1 and 1; 4 and 2 in tagging and question answering; 16 in generation.
         gate: Scores each prompt for each row. A class, a `functools.partial` of one, or a name.
         gamma: Weight of the similarity loss, Eq. 11.
         beta: Weight of the importance loss, Eq. 13.
         normalised: Take means in both regularisers, so that neither grows with K or with the batch.
         read_only: The text does not attend to the prompts, so it is encoded once and can be cached.
-            'auto' is true unless the task has an output for each token.
         entry: Share of the layers that lie below the prompts, from 0 up to but not including 1.
         deep: Add a learned offset to each prompt token before each of its layers.
         start: Prompts start as random common tokens, as Gaussian noise, or from each row's mask token.
         pooling: What a plain head reads of the text: its 'first' token, or its embedding, which is its 'mean', 'cls'
             or 'last' final state plus its mean state at the entry. A prompt's state joins an embedding through a gain
-            that starts at 0. Where prompts start from the mask token and the backbone has no language-model head,
-            'auto' is a sentence encoder's own pooling, or else 'mean'. Otherwise it is 'first'.
+            that starts at 0.
         exits: Shares of the depth at which a row may stop in prediction. They need read-only prompts.
-        max_disagreement: With exits, the share of answers that may differ from those at full depth. Default: 0.02.
+        max_disagreement: With exits, the share of answers that may differ from those at full depth.
     """
 
     appends_prompts = True
-    assignable = ("lengths", "read_only", "pooling")
     free_options = ("gamma", "beta", "normalised", "gate.start_norm", "exits", "max_disagreement")
 
     def __init__(
         self,
-        lengths: Sequence[int] | Literal["auto"] = (50, 25),
+        lengths: Sequence[int] = (50, 25),
         gate: Gate = AttentionGate,
         gamma: float = 0.01,
         beta: float = 0.1,
         normalised: bool = False,
-        read_only: bool | Literal["auto"] = False,
+        read_only: bool = False,
         entry: float = 0.0,
         deep: bool = False,
         start: Start = "tokens",
-        pooling: Pooling | Literal["auto"] | None = "auto",
-        exits: Sequence[float] | None = None,
-        max_disagreement: float | None = None,
+        pooling: Pooling = "first",
+        exits: Sequence[float] = (),
+        max_disagreement: float = 0.01,
     ) -> None:
         super().__init__()
-        if lengths != "auto" and (not lengths or min(lengths) < 1 or sum(lengths) > MOST_PROMPT_TOKENS):
+        if not lengths or min(lengths) < 1 or sum(lengths) > MOST_PROMPT_TOKENS:
             raise MVPError(
                 f"Prompt lengths must each be at least 1, and at most {MOST_PROMPT_TOKENS} in all, not {list(lengths)}."
             )
         layers_from(entry, 1)
-        if not all(0 < share < 1 for share in exits or ()):
+        if not all(0 < share < 1 for share in exits):
             raise MVPError(f"--model.method.exits are shares of the depth, above 0 and below 1, not {exits}.")
-        if not 0 <= (max_disagreement or 0) <= 1:
+        if not 0 <= max_disagreement <= 1:
             raise MVPError(f"--model.method.max_disagreement is a share from 0 to 1, not {max_disagreement}.")
         if gamma < 0 or beta < 0:
             raise MVPError(f"--model.method.gamma and beta cannot be negative: they are {gamma} and {beta}.")
-        require_one_of("read_only", read_only, (True, False, "auto"))
+        require_one_of("read_only", read_only, (True, False))
         require_one_of("start", start, get_args(Start))
-        require_one_of("pooling", pooling or "auto", (*get_args(Pooling), "auto"))
-        self.lengths: Any = lengths if lengths == "auto" else list(lengths)
+        require_one_of("pooling", pooling, get_args(Pooling))
+        self.lengths = list(lengths)
         self.make_gate = gate_factory(gate)
         self.gamma, self.beta, self.normalised = gamma, beta, normalised
         self.read_only, self.entry, self.deep, self.start = read_only, entry, deep, start
-        self.pooling = pooling or "auto"
-        self.exits, self.max_disagreement = list(exits or ()), max_disagreement
-        self._as_built = {name: getattr(self, name) for name in MVP.assignable}
+        self.pooling = pooling
+        self.exits, self.max_disagreement = list(exits), max_disagreement
 
     @property
     def has_input_prompts(self) -> bool:  # type: ignore[override]
@@ -103,17 +90,12 @@ class MVP(Method):
 
     @property
     def needs_mask(self) -> bool:  # type: ignore[override]
-        return self.start == "mask" and self.pooling in ("first", "auto")
+        return self.start == "mask" and self.pooling == "first"
 
     @property
     def needs_random_batches(self) -> bool:  # type: ignore[override]
         """Eq. 13 balances the gate within each batch. Normalised, it is too weak to hold the gate back."""
         return not self.normalised
-
-    @property
-    def is_read_only(self) -> bool:
-        """`read_only`, with `auto` decided by the task."""
-        return not self.per_token if self.read_only == "auto" else self.read_only
 
     @property
     def has_own_pass(self) -> bool:
@@ -122,11 +104,9 @@ class MVP(Method):
     @property
     def frozen_text(self) -> bool:
         """Nothing is known of a subclass's own pass."""
-        return self.is_read_only and not (self.has_own_pass or self.alters_backbone or self.replaces_backbone)
+        return self.read_only and not (self.has_own_pass or self.alters_backbone or self.replaces_backbone)
 
     def attach(self, backbone: Backbone) -> None:
-        if self.lengths == "auto":
-            self.lengths = auto_lengths(self.per_token)
         layers = backbone.in_one_stack(layers_from(self.entry, backbone.depth))
         self.bank = PromptBank(self.lengths, backbone, layers, self.deep, self.start)
         self.gate = (self.make_gate if len(self.lengths) > 1 else AverageGate)(backbone.dim, len(self.lengths))
@@ -140,10 +120,10 @@ class MVP(Method):
 
     @property
     def view(self) -> TextView:
-        return TextView(self.bank.layers.start, self.text_pooling, self.exit_layers)
+        return TextView(self.bank.layers.start, self.pooling, self.exit_layers)
 
     def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
-        if self.is_read_only:
+        if self.read_only:
             encoding = yield from self._text_alone(backbone, batch)
             return (yield from self.reading_steps(backbone, batch, encoding))
         every_token = self.per_token or self.view.embeds
@@ -174,7 +154,7 @@ class MVP(Method):
         """From the text's pooled final state, `(batch, K or 1, dim)`, and the prompts' final states."""
         pooled = equations.average(prompts.to(self.bank.offsets.dtype), self.lengths)
         summary = text + (pooled if self.gain is None else self.gain * pooled)
-        embedding = text[:, 0] if self.is_read_only and self.view.embeds else None
+        embedding = text[:, 0] if self.read_only and self.view.embeds else None
         with torch.autocast(pooled.device.type, enabled=False):
             return Branches(summary, pooled, equations.weigh(self.gate, pooled), tokens, embedding=embedding)
 

@@ -1,13 +1,12 @@
 """The steered recipe: small learned edits of the text's states, after RED and ReFT (Wu et al. 2024a, b)."""
 
-from typing import Literal, get_args
+from typing import get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.method import Method, layers_from, require_one_of
 from mvp_lightning.model.prompts import NORMALISED_SIZE, state_scales
@@ -16,11 +15,6 @@ from mvp_lightning.model.text_pass import Pooling
 MOST_RANK = 1024
 DOWN_NORM = 0.3
 """About the norm that each column of A starts with."""
-
-
-def auto_entry(generates: bool) -> float:
-    """The upper half of an encoder-decoder is its decoder alone, which learns less."""
-    return 0.0 if generates else 0.5
 
 
 class Edits(nn.Module):
@@ -54,27 +48,19 @@ class Steered(Method):
     Args:
         rank: Rank of each edit.
         entry: Share of the layers that lie below the first edit, from 0 up to but not including 1.
-            'auto' is 0.5, or 0 in generation.
-        pooling: What a plain head reads of the text, as for `MVP`. 'auto' is its embedding where the backbone has no
-            language-model head, and otherwise its 'first' token.
+        pooling: What a plain head reads of the text, as for `MVP`.
     """
 
-    assignable = ("entry", "pooling")
-
-    def __init__(
-        self, rank: int = 5, entry: float | Literal["auto"] = 0.5, pooling: Pooling | Literal["auto"] = "auto"
-    ) -> None:
+    def __init__(self, rank: int = 5, entry: float = 0.5, pooling: Pooling = "first") -> None:
         super().__init__()
         if not 1 <= rank <= MOST_RANK:
             raise MVPError(f"--model.method.rank must be from 1 to {MOST_RANK}, not {rank}.")
-        layers_from(0 if entry == "auto" else entry, 1)
-        require_one_of("pooling", pooling, (*get_args(Pooling), "auto"))
+        layers_from(entry, 1)
+        require_one_of("pooling", pooling, get_args(Pooling))
         self.rank, self.entry, self.pooling = rank, entry, pooling
-        self._as_built = {"entry": entry, "pooling": pooling}
 
     def attach(self, backbone: Backbone) -> None:
-        entry = auto_entry(isinstance(backbone, LanguageModel)) if self.entry == "auto" else self.entry
-        self.edits = Edits(backbone, layers_from(entry, backbone.depth), self.rank)
+        self.edits = Edits(backbone, layers_from(self.entry, backbone.depth), self.rank)
 
     def initialise(self, backbone: Backbone) -> None:
         self.edits.initialise(backbone)

@@ -3,23 +3,24 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel, Field
 from torch import Tensor
 
 from mvp_lightning.atomic import staged
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.errors import MVPError
+from mvp_lightning.formats import FORMAT
+from mvp_lightning.formats.packs import upgrade_dialect
 from mvp_lightning.model.steered import MOST_RANK, Edits
-from mvp_lightning.packs.manifest import WEIGHTS, BackboneId, damaged
+from mvp_lightning.packs.manifest import WEIGHTS, BackboneId, damaged, read_description
 from mvp_lightning.packs.weights import read_weights, write_weights
 
 DESCRIPTION = "dialect.json"
 
 
 class Description(BaseModel):
-    format: Literal[1] = 1
+    format: int = Field(default=FORMAT, ge=FORMAT)
     rank: int = Field(ge=1, le=MOST_RANK)
     backbone: BackboneId
     weights_digest: str
@@ -42,10 +43,7 @@ class Dialect:
         self.folder = Path(folder).expanduser()
         if not (self.folder / DESCRIPTION).is_file():
             raise MVPError(f"{folder} is not a dialect pack: it has no {DESCRIPTION}. `mvp dialect` makes one.")
-        try:
-            self.description = Description.model_validate_json((self.folder / DESCRIPTION).read_bytes())
-        except (OSError, ValueError) as error:
-            raise damaged(self.folder, f"{DESCRIPTION} cannot be read ({first_line(error)})") from error
+        self.description = read_description(self.folder / DESCRIPTION, Description, upgrade_dialect)
         self.state = read_weights(self.folder, self.description)
 
     def require_backbone(self, backbone: BackboneId) -> None:

@@ -1,9 +1,9 @@
 """`pack.json`: what a pack is, and what it needs."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,6 +13,8 @@ from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.decoding import AS_TRAINED, MOST_BEAMS, MOST_NEW_TOKENS, Decoding
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.formats import FORMAT
+from mvp_lightning.formats.packs import upgrade_pack
 from mvp_lightning.tasks.catalog import TASKS, Kind
 from mvp_lightning.tasks.precision import MOST_PRECISION, Steps
 from mvp_lightning.tasks.task import Task
@@ -20,13 +22,11 @@ from mvp_lightning.tasks.task import Task
 if TYPE_CHECKING:
     from mvp_lightning.backbone.backbone import Backbone
 
-FORMAT = 3
-"""Format 2 is this one without `text_prefix`, the keys from `members` to `num_beams`, and the poolings `cls` and
-`last`. Format 1 also lacks `metrics` and `temperature`, and is for the default task kind only."""
 MANIFEST, WEIGHTS, CARD = "pack.json", "weights.safetensors", "README.md"
 OWN_BACKBONE = "backbone"
 """A pack of `full` keeps its model's config and tokenizer in this folder, and needs nothing from outside."""
 MOST_MEMBERS, MOST_PICKED = 100, 5000
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class BackboneId(BaseModel):
@@ -131,20 +131,26 @@ def pack_folder(path: str | Path) -> Path:
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise MVPError(f"{folder} is not a pack: it has no {MANIFEST}. A finished run keeps its pack in pack/.")
+    return read_description(folder / MANIFEST, Manifest, upgrade_pack)
+
+
+def read_description(path: Path, schema: type[Schema], upgrade: Callable[[Any], Any]) -> Schema:
+    """Read a pack's or a dialect pack's JSON file of any released format, and check it against `schema`."""
+    folder = path.parent
     try:
-        content = json.loads((folder / MANIFEST).read_bytes())
+        content = json.loads(path.read_bytes())
         if (version := content["format"]) > FORMAT:
             raise MVPError(
                 f"The pack {folder} has format {version}, newer than this release's {FORMAT}. Upgrade mvp-lightning."
             )
-        return Manifest.model_validate(content)
+        return schema.model_validate(upgrade(content))
     except MVPError:
         raise
     except ValidationError as error:
         fault = error.errors()[0]
-        raise damaged(folder, f"{MANIFEST}, {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+        raise damaged(folder, f"{path.name}, {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(folder, f"{MANIFEST} cannot be read ({first_line(error)})") from error
+        raise damaged(folder, f"{path.name} cannot be read ({first_line(error)})") from error
 
 
 def damaged(folder: Path, cause: str) -> MVPError:

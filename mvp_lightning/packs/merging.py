@@ -16,10 +16,11 @@ from mvp_lightning.data.template import parse_template
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.table import listed
-from mvp_lightning.model.catalog import build_method, import_plugins
+from mvp_lightning.model.catalog import import_plugins
 from mvp_lightning.packs.backbones import backbone_of
+from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.gate_fit import fit_gate, sample
-from mvp_lightning.packs.manifest import FORMAT, Manifest, Member
+from mvp_lightning.packs.manifest import Manifest, Member
 from mvp_lightning.packs.mixture import Mixture
 from mvp_lightning.packs.pack import write_pack
 from mvp_lightning.packs.parts import Part, named_apart, read_parts, require_few
@@ -99,9 +100,17 @@ class Merger:
     @torch.no_grad()
     def _model(self, backbone: Backbone) -> Mixture:
         manifest = self.manifest
-        task = manifest.task_class(backbone.dim, manifest.labels, manifest.label_words, manifest.metrics)
-        task.temperature = manifest.temperature
-        model = Mixture(backbone, build_method(manifest.method), task, manifest.members).eval()
+        model = build_model(
+            backbone,
+            manifest.method,
+            manifest.task,
+            manifest.labels,
+            manifest.label_words,
+            manifest.metrics,
+            manifest.members,
+        ).eval()
+        assert isinstance(model, Mixture)
+        model.task.temperature = manifest.temperature
         for at, (part, member) in enumerate(zip(self.parts, model.members, strict=True)):
             unknown = ~torch.tensor(part.carry_over(member))
             member.task.head.weight[unknown], member.task.head.bias[unknown] = 0, NEVER
@@ -148,7 +157,7 @@ def _merged_manifest(parts: Sequence[Part], name: str | None) -> Manifest:
         labels += [label for label in part.manifest.labels if folded(label) not in seen]
     members = named_apart(_member(part, labels) for part in parts)
     changes = {
-        **{"format": FORMAT, "name": name or first.name, "labels": labels, "members": members},
+        **{"name": name or first.name, "labels": labels, "members": members},
         **members[0].model_dump(include={"method", "label_words"}),
         "max_length": max(part.manifest.max_length for part in parts),
         "windows": max(filter(None, (part.manifest.windows for part in parts)), default=None),

@@ -19,7 +19,6 @@ from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.mvp import MVP
 from mvp_lightning.packs.manifest import Member
-from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.label_sets import LabelSets
 from mvp_lightning.tasks.task import Task
 from mvp_lightning.tasks.task_model import Output, TaskModel
@@ -116,11 +115,3 @@ class Mixture(TaskModel):
     def task_outputs(self, comparable: Tensor, shares: Tensor) -> Tensor:
         mixed = self.task.mix(comparable, shares)
         return mixed.log_softmax(-1) if self.label_sets else mixed
-
-
-def model_of(
-    backbone: Backbone, method: Method, task: Task, members: Sequence[Member], dropout: bool = False
-) -> TaskModel:
-    if task.generates:
-        return GenerationModel(backbone, method, task, dropout)
-    return Mixture(backbone, method, task, members, dropout) if members else TaskModel(backbone, method, task, dropout)

@@ -14,9 +14,9 @@ from mvp_lightning.data.texts import Texts
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model.catalog import build_method, modules_needed
+from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, Manifest, damaged, read_manifest
-from mvp_lightning.packs.mixture import model_of
 from mvp_lightning.packs.weights import read_weights, write_weights
 from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.tasks.generation_model import GenerationModel
@@ -61,9 +61,16 @@ class Pack:
 
     def attach(self, backbone: Backbone) -> None:
         manifest, state = self.manifest, self.state
-        task = manifest.task_class(backbone.dim, manifest.labels, manifest.label_words, manifest.metrics)
-        task.temperature, task.thresholds = manifest.temperature, manifest.thresholds
-        self.model = model_of(backbone, self.method, task, manifest.members).eval()
+        self.model = build_model(
+            backbone,
+            self.method,
+            manifest.task,
+            manifest.labels,
+            manifest.label_words,
+            manifest.metrics,
+            manifest.members,
+        ).eval()
+        self.model.task.temperature, self.model.task.thresholds = manifest.temperature, manifest.thresholds
         self.model.precisions, self.encoder = manifest.precisions, manifest.encoder(backbone)
         if self.is_own_backbone:  # Its weights came with the backbone.
             backbone.requires_grad_(False)

@@ -60,10 +60,8 @@ class Part:
     def as_member(self, task: type[Task], labels: Sequence[str], words: Sequence[str] | None) -> Member:
         """For another task, which has these label words or none. The head goes on reading what it read, if it can."""
         method, own = self.member.method.copy(), self.member.label_words
-        if method.get("read_only") == "auto":  # Earlier releases saved it as it was given.
-            method["read_only"] = not self.manifest.task_class.per_token
         if method.get("exits"):
-            method |= {"exits": None, "max_disagreement": None}
+            method["exits"] = []
         if not own or task.per_token:
             words = None
         elif not words and task.has_labels:

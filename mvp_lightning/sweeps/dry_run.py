@@ -9,11 +9,10 @@ from typing import Any
 
 import datasets
 
-from mvp_lightning.config.auto import Loaded, resolve_loaded
+from mvp_lightning.config.auto import Loaded, draft_method, resolve_loaded
 from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.splits import divided, whole_splits
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.catalog import build_method
 from mvp_lightning.runs.references import references
 from mvp_lightning.sweeps.fitting import fit_command
 from mvp_lightning.sweeps.trials import Trial
@@ -41,7 +40,7 @@ def describe(trials: Sequence[Trial], devices: int | None) -> Iterator[str]:
 
 def _training(trial: Trial, rows: int | None) -> str:
     model, trainer, most = trial.settings["model"], trial.settings["trainer"], trial.settings["data"]["train_rows"]
-    if trainer["max_epochs"] == 0 or not build_method(model["method"]).trains:
+    if trainer["max_epochs"] == 0 or not draft_method(model["method"]).trains:
         return "no training"
     size = f"{rows:,}" if rows else "not known yet" + (f" (at most {most:,})" if most else "")
     length = f"epochs {trainer['max_epochs']}" + f", steps at most {trainer['max_steps']}" * (trainer["max_steps"] >= 0)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 THRESHOLDS = F.logsigmoid(torch.linspace(12, -4, 321))
 """The logarithms of the confidences at which a row may stop, from the most cautious down."""
-MAX_DISAGREEMENT = 0.02
 DEVIATIONS = 1.28
 """The bound on the share of changed answers holds for nine sets of held-out rows in ten."""
 
@@ -31,10 +30,10 @@ class Exits(nn.Module):
     bounds: Tensor
     """For each of `THRESHOLDS`, at most what share of answers it changes. Until calibration, no row stops."""
 
-    def __init__(self, layers: Sequence[int], features: int, width: int, max_disagreement: float | None) -> None:
+    def __init__(self, layers: Sequence[int], features: int, width: int, max_disagreement: float) -> None:
         super().__init__()
         self.layers = list(layers)
-        self.max_disagreement = MAX_DISAGREEMENT if max_disagreement is None else max_disagreement
+        self.max_disagreement = max_disagreement
         self.register_buffer("centre", torch.zeros(len(layers), features))
         self.register_buffer("weight", torch.zeros(len(layers), width, features))
         self.register_buffer("bias", torch.zeros(len(layers), width))

@@ -23,11 +23,11 @@ from mvp_lightning.data.sources import sample_order
 from mvp_lightning.data.splits import whole_splits
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.catalog import build_method, modules_needed
+from mvp_lightning.model.catalog import build_method, describe, modules_needed
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.backbones import BackboneSource, Kept
+from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.manifest import Manifest, Member, read_manifest
-from mvp_lightning.packs.mixture import model_of
 from mvp_lightning.packs.pack import write_pack
 from mvp_lightning.packs.weights import read_weights
 from mvp_lightning.tasks.generation_model import GenerationModel
@@ -75,7 +75,7 @@ class Assembly:
         settings = {key: value for key, value in resolved.items() if key not in around}
         if others:
             raise MVPError("A module learns one label column. Make one for each, or use mvp_lightning.fit.")
-        check(settings, self.method)
+        check(settings, None if AUTO in model_settings["method"].values() else self.method)
         if self.settings:
             self._read_other_rows(settings, data, module)
         else:
@@ -197,10 +197,12 @@ class Assembly:
 
     def _build(self, backbone: Backbone, settings: Settings) -> TaskModel:
         data, description = DataOptions(**settings["data"]), settings["model"]["method"]
-        for option in self.method.assignable:
-            setattr(self.method, option, description.get(option, getattr(self.method, option)))
-        task = data.task_class(backbone.dim, data.label_names, data.words, settings["data"]["metrics"])
-        self.model = model_of(backbone, self.method, task, self.members, settings["model"]["dropout"]).train()
+        if description != describe(self.method):
+            self.method = build_method(description)
+        metrics, dropout = settings["data"]["metrics"], settings["model"]["dropout"]
+        self.model = build_model(
+            backbone, self.method, data.task_class.kind, data.label_names, data.words, metrics, self.members, dropout
+        ).train()
         self.encoder = encoder_of(backbone, data)
         if isinstance(self.model, GenerationModel):
             self.model.require_room(self.encoder.max_length, settings["data"]["max_new_tokens"])

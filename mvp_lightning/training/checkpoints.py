@@ -14,6 +14,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from mvp_lightning.atomic import staged
 from mvp_lightning.config.released import upgraded, with_prompt_scale
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.formats.packs import upgrade_method
 from mvp_lightning.model.catalog import modules_needed
 
 FORMAT = 3
@@ -70,6 +71,9 @@ def about(checkpoint: dict[str, Any]) -> dict[str, Any]:
         clock = checkpoint.get("callbacks", {}).pop("Curves", {"seconds": 0.0})
         entry.update(clock, format=FORMAT, is_untrained=False, settings=upgraded(entry["settings"]))
     entry["settings"] = with_prompt_scale(entry["settings"])
+    for model in (entry["settings"]["model"], checkpoint.get("hyper_parameters", {})):
+        if isinstance(model.get("method"), dict):
+            model["method"] = upgrade_method(model["method"], entry["settings"]["data"].get("task"))
     return entry
 
 
@@ -90,4 +94,4 @@ def constructor_arguments(path: Path, given: dict[str, Any]) -> dict[str, Any]:
     used = {"method": {"name": ""}} | {key: value for key, value in arguments.items() if key not in given}
     if absent := modules_named({"model": used, **used}) - sys.modules.keys():
         raise MVPError(f"The checkpoint needs the module '{min(absent)}'. If you trust it, import it first.")
-    return given if "hyper_parameters" in checkpoint else arguments | given
+    return ({"method": arguments["method"]} if "hyper_parameters" in checkpoint else arguments) | given

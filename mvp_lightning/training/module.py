@@ -16,12 +16,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mvp_lightning.backbone.int8 import linear_layers, require_int8
+from mvp_lightning.config.auto import draft_method
 from mvp_lightning.config.options import AUTO, CacheOptions, ModelOptions, values_of
 from mvp_lightning.data.holdout import Learned
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
-from mvp_lightning.model.catalog import build_method, describe, modules_needed
+from mvp_lightning.model.catalog import describe, modules_needed
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.manifest import MANIFEST, pack_folder
@@ -77,15 +78,16 @@ class MVPModule(LightningModule):
         **options: Any,
     ) -> None:
         super().__init__()
+        self._left_open = {key: AUTO for key in method if method[key] == AUTO} if isinstance(method, dict) else {}
         if not isinstance(method, Method):
-            method = build_method({"name": method} if isinstance(method, str) else method)
+            method = draft_method({"name": method} if isinstance(method, str) else method)
         self._assembly, self._optimizer, self._lr_scheduler = Assembly(method.fresh()), optimizer, lr_scheduler
         require_known(self, options, ModelOptions, "model")
         self._plain_arguments = {
             **{"optimizer": describe_factory(optimizer), "lr_scheduler": describe_factory(lr_scheduler)},
             **{"backbone": str(backbone), "cache": values_of(CacheOptions(**cache or {}))},
         }
-        settings = values_of(ModelOptions(**options)) | {"method": describe(method)}
+        settings = values_of(ModelOptions(**options)) | {"method": describe(method) | self._left_open}
         set_hyperparameters(self, settings | self._plain_arguments)
         self.seed = seed_from_environment()
         """Decides the starting weights, the order of the rows, and dropout."""
@@ -361,4 +363,5 @@ class MVPModule(LightningModule):
             set_hyperparameters(self, self._assembly.settings["model"] | self._plain_arguments)
 
     def _model_settings(self) -> dict[str, Any]:
-        return values_of(self.options) | {"method": describe(self.method)}
+        left_open = {} if self._assembly.settings else self._left_open
+        return values_of(self.options) | {"method": describe(self.method) | left_open}

@@ -117,8 +117,6 @@ def _require_same_method(part: Part, method: Method, settings: Settings) -> None
             f"The pack {part.folder} is of the method '{theirs['name']}', and this run of '{ours['name']}'. "
             f"To start from it, use the config that it was trained with, or train it again as '{ours['name']}'."
         )
-    if "pooling" in theirs:  # Earlier releases saved it as it was given.
-        theirs["pooling"] = part.method.text_pooling
     for option, value in theirs.items():
         given = ours.get(option)
         is_open = AUTO in (value, given) or (option == "pooling" and given is None)

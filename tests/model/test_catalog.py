@@ -23,7 +23,7 @@ class Weighted(MVP):
 
 class Fixed(MVP):
     def __init__(self):
-        super().__init__(read_only="auto", start="mask")
+        super().__init__(read_only=True, start="mask")
 
     class Inner(Method):
         pass
@@ -38,7 +38,7 @@ def test_the_papers_recipe_is_described_in_full():
     assert describe(MVP()) == {
         "name": "mvp",
         "lengths": [50, 25],
-        "gate": {"name": "attention", "width": 16, "start_norm": None},
+        "gate": {"name": "attention", "width": 16, "start_norm": 1.0},
         "gamma": 0.01,
         "beta": 0.1,
         "normalised": False,
@@ -46,9 +46,9 @@ def test_the_papers_recipe_is_described_in_full():
         "entry": 0.0,
         "deep": False,
         "start": "tokens",
-        "pooling": "auto",
-        "exits": None,
-        "max_disagreement": None,
+        "pooling": "first",
+        "exits": [],
+        "max_disagreement": 0.01,
     }
 
 
@@ -78,7 +78,7 @@ NORM = {"name": "tests.probes.NormGate", "sharpness": 1.0}
         (NormGate, NORM),
         (partial(NormGate, sharpness=2), NORM | {"sharpness": 2}),
         ("tests.probes.NormGate", NORM),
-        ({"name": "attention", "width": 4}, {"name": "attention", "width": 4, "start_norm": None}),
+        ({"name": "attention", "width": 4}, {"name": "attention", "width": 4, "start_norm": 1.0}),
     ],
 )
 def test_each_way_to_give_a_gate(gate, expected):
@@ -98,6 +98,7 @@ def test_each_way_to_give_a_gate(gate, expected):
         (lambda: Weighted(torch.ones(1)), "option 'weight' holds a Tensor"),
         (lambda: Forwarding([2, 1]), "as a keyword argument"),
         (lambda: MVP(pooling="max"), "pooling must be one of"),
+        (lambda: MVP(pooling="auto"), "pooling must be one of"),
         (lambda: MVP(start="masks"), "start must be one of"),
         (lambda: MVP(read_only="false"), "read_only must be one of"),
     ],
@@ -122,11 +123,3 @@ def test_a_fresh_method_has_the_options_and_no_weights(backbone_dir):
     lengths.append(9)
     fresh = method.fresh()
     assert (type(fresh), fresh.weight, fresh.lengths, list(fresh.parameters())) == (Weighted, 2, [3, 1], [])
-
-
-@pytest.mark.parametrize("method", [MVP(read_only="auto", start="mask"), Weighted(start="mask"), Fixed()])
-def test_a_resolved_auto_is_kept(method):
-    assert method.needs_mask
-    method.read_only, method.pooling = True, "mean"
-    for same in (method, method.fresh(), build_method(describe(method))):
-        assert (same.read_only, same.pooling, same.needs_mask) == (True, "mean", False)

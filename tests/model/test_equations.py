@@ -70,7 +70,7 @@ def test_a_gate_that_starts_at_zero_is_an_average_that_can_learn():
     assert gate.query.grad.all()
 
 
-@pytest.mark.parametrize(("start_norm", "expected"), [(None, 1), (10, 10)])
+@pytest.mark.parametrize(("start_norm", "expected"), [(1, 1), (10, 10)])
 def test_the_gates_query_starts_at_about_the_norm_asked_for(start_norm, expected):
     torch.manual_seed(0)
     assert AttentionGate(6, 2, 4000, start_norm).query.norm().item() == pytest.approx(expected, rel=0.05)

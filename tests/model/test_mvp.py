@@ -49,17 +49,6 @@ def test_only_read_only_prompts_on_an_unchanged_backbone_have_a_frozen_text():
     assert [name for name, cls in METHODS.items() if cls.appends_prompts] == ["mvp", "prompt"]
 
 
-@pytest.mark.parametrize("per_token", [False, True])
-def test_auto_left_unresolved(backbone_dir, per_token):
-    model = task_model(backbone_dir, FAST | {"read_only": not per_token, "pooling": "first"})
-    method = build_method(FAST | {"read_only": "auto", "pooling": None})
-    method.per_token = model.method.per_token = per_token
-    method.attach(model.backbone)
-    method.load_state_dict(model.method.state_dict())
-    assert (method.pooling, method.view, method.frozen_text) == ("auto", model.method.view, not per_token)
-    assert torch.equal(method(model.backbone, BATCH).summary, model.method(model.backbone, BATCH).summary)
-
-
 @pytest.mark.parametrize(("cls", "passes"), [(Sparse, 1), (OwnSteps, 2), (OwnForward, 2)])
 @torch.no_grad()
 def test_a_subclass_shares_the_texts_pass_unless_it_has_its_own(backbone_dir, cls, passes):
