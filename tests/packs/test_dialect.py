@@ -102,7 +102,7 @@ def test_bad_input_is_refused_before_the_backbone_is_loaded(dialect, pack, tmp_p
     for change, message in [
         ({"backbone": described["backbone"] | {"fingerprint": "0"}}, "Learn it on theirs"),
         ({"weights_digest": "0"}, "not the file that was saved"),
-        ({"format": 2}, "cannot be read"),
+        ({"format": 2}, "dialect.json, format"),
     ]:
         file.write_text(json.dumps(described | change))
         with pytest.raises(MVPError, match=message):
