@@ -14,9 +14,9 @@ from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.serve.limits import Limits
 
 log = logging.getLogger(__name__)
-TOKEN = "MVP_SERVE_TOKEN"
+TOKEN_VARIABLE = "MVP_SERVE_TOKEN"
 GRACE_SECONDS = 300
-"""After SIGTERM. Only a client that never finishes its request should meet this."""
+"""How long the requests in flight may take after SIGTERM."""
 
 
 def serve(args: Sequence[str]) -> None:
@@ -25,20 +25,24 @@ def serve(args: Sequence[str]) -> None:
     add_pack_flags(parser)
     parser.add_argument("--host", default="127.0.0.1", help="Default: this machine only.")
     parser.add_argument("--port", type=int, default=8000, help="Default: 8000. With 0, any free one.")
-    parser.add_argument("--token", default=os.environ.get(TOKEN), help=f"Require this bearer token. Default: ${TOKEN}.")
+    parser.add_argument(
+        "--token",
+        default=os.environ.get(TOKEN_VARIABLE),
+        help=f"Require this bearer token. Default: ${TOKEN_VARIABLE}.",
+    )
     for limit in fields(Limits):
         summary = f"{limit.metadata['help']} Default: {limit.default:,}."
         parser.add_argument(f"--{limit.name}", metavar="N", type=positive, default=limit.default, help=summary)
     options = parser.parse_args(args)
     if options.token is not None and not options.token.strip():
-        raise MVPError(f"The token is empty. Give one, or leave out --token and unset {TOKEN}.")
+        raise MVPError(f"The token is empty. Give one, or leave out --token and unset {TOKEN_VARIABLE}.")
     limits, packs = Limits(*(getattr(options, limit.name) for limit in fields(Limits))), named_packs(options)
     require_extra("serve", "fastapi", "uvicorn", "prometheus_client")
     import uvicorn
 
     from mvp_lightning.serve.app import make_app
 
-    with _bound(options.host, options.port) as listener:
+    with _bind(options.host, options.port) as listener:
         app = make_app(load_predictor(packs, options), limits, options.token, options.batch_size)
         listener.listen()
         host, port = listener.getsockname()[:2]
@@ -50,8 +54,8 @@ def serve(args: Sequence[str]) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _bound(host: str, port: int) -> socket.socket:
-    """Before the model loads, so that a port in use shows at once."""
+def _bind(host: str, port: int) -> socket.socket:
+    """Take the port. This is done before the model loads, so that a port in use shows at once."""
     if not 0 <= port < 2**16:
         raise MVPError(f"--port must be from 0 to 65535, not {port}.")
     try:

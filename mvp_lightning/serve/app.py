@@ -1,8 +1,10 @@
-"""The routes."""
+"""The routes of the server's API."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response, Security
+from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,10 +14,9 @@ from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.generating import require_decoding
 from mvp_lightning.packs.outputs import line
-from mvp_lightning.serve.batcher import Batcher, Row
-from mvp_lightning.serve.guard import AsciiJSON, guarded_route, while_connected
+from mvp_lightning.serve.batcher import Batcher, Job
+from mvp_lightning.serve.guard import AsciiJSON, Metrics, guarded_route, while_connected
 from mvp_lightning.serve.limits import Limits
-from mvp_lightning.serve.metrics import Metrics
 from mvp_lightning.serve.page import add_page
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def _decoding_field(name: str) -> Any:
     return Field(None, description=Decoding.__dataclass_fields__[name].metadata["help"])
 
 
-class Query(BaseModel):
+class PredictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"task": "sst2", "inputs": ["A joy."]}]})
 
     inputs: list[Any] = Field(description="Each is a string, a pair of strings, or an object of named fields.")
@@ -43,58 +44,71 @@ class Query(BaseModel):
     seed: int | None = _decoding_field("seed")
 
 
-class Answer(BaseModel):
+class PredictResponse(BaseModel):
     predictions: list[dict[str, Any]] = Field(description="One for each input, shaped like a line of `mvp predict`.")
 
 
 def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, batch_size: int = 32) -> FastAPI:
     metrics = Metrics()
 
-    def answer(rows: list[Row]) -> list[dict[str, Any]]:
-        found: list[dict[str, Any]] = [{} for _ in rows]
-        for least in {row.least for row in rows}:
-            asked = [(at, task) for at, row in enumerate(rows) if row.least == least for task in row.tasks]
-            given, tasks = [rows[at].given for at, _ in asked], [task for _, task in asked]
-            generates = any(predictor._pack(task).generates for task in tasks)
-            predictions = predictor.predict(
-                given, tasks, batch_size, *least, **vars(rows[0].decoding) if generates else {}
-            )
-            for (at, task), prediction in zip(asked, predictions, strict=True):
-                found[at][task] = prediction
+    def predict_batch(jobs: list[Job]) -> list[dict[str, Any]]:
+        """Return each job's predictions, by pack. Jobs that generate all have the same options for decoding."""
+        results: list[dict[str, Any]] = [{} for _ in jobs]
+        by_thresholds = defaultdict(list)
+        for job, result in zip(jobs, results, strict=True):
+            by_thresholds[job.min_confidence, job.min_precision] += [(job.input, task, result) for task in job.tasks]
+        for thresholds, rows in by_thresholds.items():
+            inputs, tasks, targets = map(list, zip(*rows, strict=True))
+            decoding = jobs[0].decoding if any(predictor._pack(task).generates for task in tasks) else AS_TRAINED
+            predictions = predictor.predict(inputs, tasks, batch_size, *thresholds, **vars(decoding))
+            for task, result, prediction in zip(tasks, targets, predictions, strict=True):
+                result[task] = prediction
                 metrics.rows.labels(task).inc()
-        metrics.batches.observe(len(rows))
-        return found
+        metrics.batches.observe(len(jobs))
+        return results
 
-    for_labels, for_texts = Batcher(answer, batch_size), Batcher(answer, batch_size, GENERATING_THREADS)
+    labelling, generating = Batcher(predict_batch, batch_size), Batcher(predict_batch, batch_size, GENERATING_THREADS)
 
-    def queued() -> int:
-        return for_labels.queued + for_texts.queued
+    def queued_rows() -> int:
+        return labelling.queued_rows + generating.queued_rows
 
-    metrics.queued.set_function(queued)
-    app = FastAPI(title="mvp-lightning", version=__version__, default_response_class=AsciiJSON, redoc_url=None)
-    documented = [Security(HTTPBearer(auto_error=False))] * bool(token)
+    metrics.queued.set_function(queued_rows)
+    app = FastAPI(
+        title="mvp-lightning",
+        version=__version__,
+        default_response_class=AsciiJSON,
+        redoc_url=None,
+        # A proxy may serve us under a path that we do not know, so every address that we hand out is relative.
+        docs_url=None,
+        servers=[{"url": "."}],
+        redirect_slashes=False,
+    )
+    documented = [Security(HTTPBearer(auto_error=False))] if token else []
     guarded = APIRouter(route_class=guarded_route(limits, token, metrics), dependencies=documented)
     refusals: dict[int | str, dict[str, Any]] = {
         400: {"description": "The body is not JSON."},
         404: {"description": "There is no such task."},
-        413: {"description": f"Over {limits.max_body_bytes:,} bytes or {limits.most_rows:,} rows."},
+        413: {"description": f"Over {limits.max_body_bytes:,} bytes or {limits.max_request_rows:,} rows."},
         429: {"description": "The queue is full."},
     }
 
-    async def answered(rows: list[Row], request: Request) -> list[dict[str, Any]]:
-        if queued() + len(rows) > limits.max_queue_rows:
-            raise HTTPException(429, f"{queued():,} rows are waiting. Try again soon.", {"Retry-After": "1"})
-        generating = frozenset(task for row in rows for task in row.tasks if predictor._pack(task).generates)
-        work = for_texts(rows, (generating, rows[0].decoding)) if generating else for_labels(rows)
-        return await while_connected(request, work)
+    async def submit(jobs: list[Job], request: Request) -> list[dict[str, Any]]:
+        """Queue one request's jobs, which all go to the same number of packs, and wait for their predictions."""
+        if not jobs:
+            return []
+        rows_per_job, queued = len(jobs[0].tasks), queued_rows()
+        if queued and queued + len(jobs) * rows_per_job > limits.max_queue_rows:
+            raise HTTPException(429, f"{queued:,} rows are waiting. Try again soon.", {"Retry-After": "1"})
+        generators = frozenset(task for job in jobs for task in job.tasks if predictor._pack(task).generates)
+        batcher, group = (generating, (generators, jobs[0].decoding)) if generators else (labelling, None)
+        return await while_connected(request, batcher(jobs, group, rows_per_job))
 
-    @guarded.post("/predict", response_model=Answer, responses=refusals)
-    async def predict(query: Query, request: Request) -> Response:
+    @guarded.post("/predict", response_model=PredictResponse, responses=refusals)
+    async def predict(query: PredictRequest, request: Request) -> Response:
         """Label rows. They share batches with those of other requests."""
-        if len(query.inputs) > limits.most_rows:
-            raise HTTPException(413, f"A request may hold {limits.most_rows:,} rows, not {len(query.inputs):,}.")
-        found = await answered(_rows(predictor, query), request)
-        return AsciiJSON({"predictions": list(map(line, found))})
+        _require_size(len(query.inputs), len(predictor.tasks) if query.task is None else 1, limits.max_request_rows)
+        results = await submit(_jobs(predictor, query), request)
+        return AsciiJSON({"predictions": list(map(line, results))})
 
     @guarded.get("/tasks")
     async def tasks() -> dict[str, list[dict[str, Any]]]:
@@ -105,37 +119,55 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
 
     @guarded.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
-        """In the text format of Prometheus."""
+        """The server's metrics, in the text format of Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return get_swagger_ui_html(openapi_url="openapi.json", title=app.title)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    add_page(app, guarded, predictor, answered)
+    add_page(app, guarded, predictor, submit)
     app.include_router(guarded)
     return app
 
 
-def _rows(predictor: "Predictor", query: Query) -> list[Row]:
-    """Everything that could be wrong with a request is found here, before it meets others."""
+def _require_size(inputs: int, packs: int, max_rows: int) -> None:
+    if inputs * packs <= max_rows:
+        return
+    cure = "Send fewer at once."
+    if packs > 1:
+        cure = f"Each of its {inputs:,} inputs goes to all {packs:,} packs. Name a task, or send fewer at once."
+    raise HTTPException(413, f"A request may hold {max_rows:,} rows, not {inputs * packs:,}. {cure}")
+
+
+def _jobs(predictor: "Predictor", query: PredictRequest) -> list[Job]:
+    """Check all of a request and make its jobs, so that a bad one never joins another's batch."""
     manifests, count = predictor._manifests(), len(query.inputs)
-    named = [query.task] if isinstance(query.task, str) else list(manifests) if query.task is None else query.task
-    if unknown := [repr(name)[:80] for name in named if name not in manifests] or ["at all"] * (not manifests):
-        raise HTTPException(404, f"There is no task {unknown[0]}. The tasks are: {', '.join(manifests)}.")
-    if isinstance(query.task, list) and len(named) != count:
-        raise MVPError(f"There are {count} inputs but {len(named)} task names. Give one name, or one a row.")
-    for name in dict.fromkeys(named):
+    if not manifests:
+        raise HTTPException(404, "No pack is loaded.")
+    if isinstance(query.task, list):
+        names, tasks_by_input = list(dict.fromkeys(query.task)), [[name] for name in query.task]
+    else:
+        names = list(manifests) if query.task is None else [query.task]
+        tasks_by_input = [names] * count
+    for name in names:
+        if name not in manifests:
+            raise HTTPException(404, f"There is no task {name!r:.80}. The tasks are: {', '.join(manifests)}.")
         manifests[name].require_abstention(query.min_precision)
+    if len(tasks_by_input) != count:
+        raise MVPError(f"There are {count} inputs but {len(tasks_by_input)} task names. Give one name, or one a row.")
     decoding = Decoding(**query.model_dump(include=set(vars(AS_TRAINED))))
-    require_decoding([predictor._pack(name) for name in dict.fromkeys(named)], decoding)
-    tasks = [[name] for name in named] if isinstance(query.task, list) else [named] * count
-    rows = []
-    for at, (row, names) in enumerate(zip(query.inputs, tasks, strict=True)):
+    require_decoding([predictor._pack(name) for name in names], decoding)
+    jobs = []
+    for index, (row, tasks) in enumerate(zip(query.inputs, tasks_by_input, strict=True)):
         try:
-            for name in names:
+            for name in tasks:
                 manifests[name].inputs.texts(row)
-            rows.append(Row(row, names, (query.min_confidence, query.min_precision), decoding))
         except MVPError as error:
-            raise MVPError(f"inputs[{at}]: {error}") from error
-    return rows
+            raise MVPError(f"inputs[{index}]: {error}") from error
+        jobs.append(Job(row, tasks, query.min_confidence, query.min_precision, decoding))
+    return jobs

@@ -1,4 +1,4 @@
-"""Gathers the rows of concurrent requests into batches, for worker threads."""
+"""Gathers the rows of concurrent requests into batches, and runs them on worker threads."""
 
 import asyncio
 from collections import deque
@@ -7,105 +7,125 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mvp_lightning.decoding import AS_TRAINED, Decoding
+from mvp_lightning.decoding import AS_TRAINED, Decoding, cancellable
 
-QUIET_SECONDS, MOST_PAUSES = 0.002, 10
+PAUSE_SECONDS, MAX_PAUSES = 0.002, 10
 """A batch that is not full waits while rows keep coming: clients that were just answered are about to ask again."""
 
 
-class Row(NamedTuple):
-    """One input, and all the tasks that are asked of it, which then share a batch."""
+class Job(NamedTuple):
+    """One input and all the packs that it goes to, which then share a batch."""
 
-    given: Any
+    input: Any
     tasks: list[str]
-    least: tuple[float, float] = (0.0, 0.0)
-    """The `min_confidence` and the `min_precision`."""
+    min_confidence: float = 0.0
+    min_precision: float = 0.0
     decoding: Decoding = AS_TRAINED
 
 
 @dataclass(eq=False)
 class _Request:
-    rows: deque[Any]
+    jobs: deque[Any]
     size: int
-    done: asyncio.Future[list[Any]]
+    future: asyncio.Future[list[Any]]
     group: Hashable
-    answers: list[Any] = field(default_factory=list)
+    rows_per_job: int
+    results: list[Any] = field(default_factory=list)
     is_running: bool = False
 
 
+_Batch = list[tuple[_Request, Any]]
+
+
 class Batcher:
-    """Requests take turns, a row each, so that a long one does not hold up the short ones.
+    """Runs `predict` on batches of jobs. Requests take turns, a job each, so a long one does not hold up short ones.
 
     A request has at most one batch running, which leaves any other threads to other requests.
     """
 
-    def __init__(self, answer: Callable[[list[Any]], list[Any]], batch_size: int, threads: int = 1) -> None:
-        self._answer, self._batch_size, self._most_workers = answer, batch_size, threads
+    def __init__(self, predict: Callable[[list[Any]], list[Any]], batch_size: int, threads: int = 1) -> None:
+        self._predict, self._batch_size, self._max_workers = predict, batch_size, threads
         self._waiting: deque[_Request] = deque()
         self._workers: list[asyncio.Task[None]] = []
         self._threads = ThreadPoolExecutor(threads)
 
     @property
-    def queued(self) -> int:
-        """Rows that are not yet in a batch."""
-        return sum(len(request.rows) for request in self._waiting)
+    def queued_rows(self) -> int:
+        """The rows of the jobs that are not yet in a batch."""
+        return sum(len(request.jobs) * request.rows_per_job for request in self._waiting)
 
-    async def __call__(self, rows: Sequence[Any], group: Hashable = None) -> list[Any]:
-        """Only requests of one `group` share a batch. A call that is cancelled or fails drops its waiting rows."""
-        if not rows:
+    async def __call__(self, jobs: Sequence[Any], group: Hashable = None, rows_per_job: int = 1) -> list[Any]:
+        """Return a result for each job. Only requests of one `group` share a batch.
+
+        A call that is cancelled or fails drops its waiting jobs. Once no call waits for a running batch, any
+        generation in it stops at the next token.
+        """
+        if not jobs:
             return []
-        request = _Request(deque(rows), len(rows), asyncio.get_running_loop().create_future(), group)
+        request = _Request(deque(jobs), len(jobs), asyncio.get_running_loop().create_future(), group, rows_per_job)
         self._waiting.append(request)
         self._workers = [worker for worker in self._workers if not worker.done()]
-        if len(self._workers) < self._most_workers:
+        if len(self._workers) < self._max_workers:
             self._workers.append(asyncio.create_task(self._work()))
         try:
-            return await request.done
+            return await request.future
         finally:
             if request in self._waiting:
                 self._waiting.remove(request)
 
     async def _work(self) -> None:
         while self._ready():
-            for _ in range(MOST_PAUSES):
-                if (before := self.queued) >= self._batch_size:
-                    break
-                await asyncio.sleep(QUIET_SECONDS)
-                if self.queued == before:
-                    break
+            await self._wait_for_more_jobs()
             if batch := self._next_batch():
                 await self._run(batch)
             for request, _ in batch:
                 request.is_running = False
 
     def _ready(self) -> list[_Request]:
-        return [request for request in self._waiting if not (request.is_running or request.done.done())]
+        return [request for request in self._waiting if not (request.is_running or request.future.done())]
 
-    def _next_batch(self) -> list[tuple[_Request, Any]]:
-        ready, batch = self._ready(), list[tuple[_Request, Any]]()
+    async def _wait_for_more_jobs(self) -> None:
+        previous = None
+        for _ in range(MAX_PAUSES):
+            queued = sum(len(request.jobs) for request in self._waiting)
+            if queued >= self._batch_size or queued == previous:
+                return
+            previous = queued
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    def _next_batch(self) -> _Batch:
+        ready = self._ready()
         turns = deque(request for request in ready if request.group == ready[0].group)
+        batch: _Batch = []
         while turns and len(batch) < self._batch_size:
-            self._waiting.remove(request := turns.popleft())
-            batch.append((request, request.rows.popleft()))
+            request = turns.popleft()
+            self._waiting.remove(request)
+            batch.append((request, request.jobs.popleft()))
             request.is_running = True
-            if request.rows:
+            if request.jobs:
                 turns.append(request)
                 self._waiting.append(request)
         return batch
 
-    async def _run(self, batch: list[tuple[_Request, Any]]) -> None:
-        """If a batch fails, its rows run alone, so that only the request at fault does."""
+    async def _run(self, batch: _Batch) -> None:
+        """If a batch fails, its jobs run again one by one, so that only the request at fault fails."""
+
+        def predict() -> list[Any]:
+            with cancellable(lambda: all(request.future.done() for request, _ in batch)):
+                return self._predict([job for _, job in batch])
+
         try:
-            rows = [row for _, row in batch]
-            answers = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, rows)
+            results = await asyncio.get_running_loop().run_in_executor(self._threads, predict)
         except Exception as error:
-            for request, row in batch:
-                if len(batch) > 1 and not request.done.done():
-                    await self._run([(request, row)])
-                elif not request.done.done():
-                    request.done.set_exception(error)
+            for request, job in batch:
+                if request.future.done():
+                    continue
+                if len(batch) > 1:
+                    await self._run([(request, job)])
+                else:
+                    request.future.set_exception(error)
             return
-        for (request, _), answer in zip(batch, answers, strict=True):
-            request.answers.append(answer)
-            if len(request.answers) == request.size and not request.done.done():
-                request.done.set_result(request.answers)
+        for (request, _), result in zip(batch, results, strict=True):
+            request.results.append(result)
+            if len(request.results) == request.size and not request.future.done():
+                request.future.set_result(request.results)

@@ -1,4 +1,4 @@
-"""What stands before the routes: the token, the limit on a body's size, clients that leave, the shape of refusals."""
+"""Wraps each request: checks its token and size, notices if its client leaves, words refusals and keeps metrics."""
 
 import asyncio
 import json
@@ -11,21 +11,35 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.exceptions import HTTPException
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.serve.limits import Limits
-from mvp_lightning.serve.metrics import Metrics
 
 T = TypeVar("T")
 CLIENT_LEFT = 499
-"""nginx's status for it. Only `/metrics` shows it."""
+"""nginx's status for a request whose client has disconnected. Only `/metrics` shows it."""
 
 
 class AsciiJSON(JSONResponse):
     def render(self, content: Any) -> bytes:
-        """In ASCII, since a message may quote half an emoji."""
+        """Escape all but ASCII, since a message may quote half an emoji, which UTF-8 cannot encode."""
         return json.dumps(content, allow_nan=False).encode()
+
+
+class Metrics:
+    """The counters and histograms that `/metrics` shows."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        self.requests = Counter("mvp_requests", "Requests to /predict.", ["status"], registry=registry)
+        self.seconds = Histogram("mvp_request_seconds", "Time to answer /predict.", registry=registry)
+        self.rows = Counter("mvp_rows", "Rows answered.", ["task"], registry=registry)
+        self.batches = Histogram(
+            "mvp_batch_rows", "Rows in a batch.", buckets=[2**n for n in range(9)], registry=registry
+        )
+        self.queued = Gauge("mvp_queued_rows", "Rows waiting for a batch.", registry=registry)
 
 
 def guarded_route(limits: Limits, token: str | None, metrics: Metrics) -> type[APIRoute]:
@@ -39,11 +53,11 @@ def guarded_route(limits: Limits, token: str | None, metrics: Metrics) -> type[A
                 start = time.perf_counter()
                 try:
                     _require_token(request, token)
-                    response = await handle(_within(request, limits.max_body_bytes))
+                    response = await handle(_with_size_limit(request, limits.max_body_bytes))
                 except HTTPException as error:
                     response = AsciiJSON({"detail": error.detail}, error.status_code, error.headers)
                 except RequestValidationError as error:
-                    response = AsciiJSON({"detail": _worded(error.errors()[0])}, 422)
+                    response = AsciiJSON({"detail": _validation_message(error.errors()[0])}, 422)
                 except MVPError as error:
                     response = AsciiJSON({"detail": str(error)}, 422)
                 except Exception:
@@ -72,10 +86,10 @@ async def while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
         leaving.cancel()
 
 
-def _worded(fault: dict[str, Any]) -> str:
-    if fault["type"] == "json_invalid" or len(fault["loc"]) == 1:
+def _validation_message(error: dict[str, Any]) -> str:
+    if error["type"] == "json_invalid" or len(error["loc"]) == 1:
         return 'The body must be a JSON object with "inputs", sent as Content-Type: application/json.'
-    return f"{'.'.join(map(str, fault['loc'])):.80}: {fault['msg']}."
+    return f"{'.'.join(map(str, error['loc'])):.80}: {error['msg']}."
 
 
 def _require_token(request: Request, token: str | None) -> None:
@@ -84,16 +98,18 @@ def _require_token(request: Request, token: str | None) -> None:
         raise HTTPException(401, "Send the token as 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"})
 
 
-def _within(request: Request, most: int) -> Request:
+def _with_size_limit(request: Request, max_bytes: int) -> Request:
     """A chunked body states no length, so it is counted as it comes."""
-    too_large, seen = HTTPException(413, f"A request may hold {most:,} bytes. Send fewer rows at once."), 0
-    if int(request.headers.get("content-length", 0)) > most:
+    too_large = HTTPException(413, f"A request may hold {max_bytes:,} bytes. Send fewer rows at once.")
+    received = 0
+    if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
 
     async def receive() -> Any:
-        nonlocal seen
+        nonlocal received
         message = await request.receive()
-        if (seen := seen + len(message.get("body", b""))) > most:
+        received += len(message.get("body", b""))
+        if received > max_bytes:
             raise too_large
         return message
 

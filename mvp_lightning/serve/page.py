@@ -10,7 +10,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from pydantic import BaseModel
 
 from mvp_lightning.errors import MVPError
-from mvp_lightning.serve.batcher import Row
+from mvp_lightning.serve.batcher import Job
 from mvp_lightning.serve.guard import AsciiJSON
 from mvp_lightning.serve.views import answer_view, server_view
 
@@ -30,6 +30,7 @@ _HEADERS = {
 
 
 class Form(BaseModel):
+    version: str
     packs: list[str]
     fields: list[str]
 
@@ -38,7 +39,7 @@ def add_page(
     app: FastAPI,
     guarded: APIRouter,
     predictor: "Predictor",
-    answered: Callable[[list[Row], Request], Awaitable[list[dict[str, Any]]]],
+    submit: Callable[[list[Job], Request], Awaitable[list[dict[str, Any]]]],
 ) -> None:
     for route, (name, media_type) in _FILES.items():
         content = (files(__package__) / "static" / name).read_bytes()
@@ -51,14 +52,14 @@ def add_page(
     @guarded.post("/page/answers", include_in_schema=False)
     async def answers(form: Form, request: Request) -> Response:
         loaded, names = predictor._host.packs, list(dict.fromkeys(form.packs))
-        if not set(names) <= set(loaded):
-            raise HTTPException(404, "The server's packs have changed. Reload the page.")
+        if form.version != server_view(predictor._host)["version"] or not names or not set(names) <= set(loaded):
+            raise HTTPException(409, "The server's packs have changed.")
         texts = {name: loaded[name].inputs.texts(form.fields) for name in names}
         if not all(loaded[name].inputs.has_text(texts[name]) for name in names):
             raise MVPError("There is no text to answer from.")
-        [found] = await answered([Row(form.fields, names)], request)
+        [preds] = await submit([Job(form.fields, names)], request)
         # In a thread, since a view tokenises its text, which would hold up other requests.
-        views = await asyncio.to_thread(lambda: [answer_view(loaded[name], texts[name], found[name]) for name in names])
+        views = await asyncio.to_thread(lambda: [answer_view(loaded[name], texts[name], preds[name]) for name in names])
         return AsciiJSON(views)
 
 

@@ -1,8 +1,11 @@
 """Packs and predictions as the page shows them. The page itself knows no task kind."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import xxhash
 
 from mvp_lightning.data.examples import examples_of
 from mvp_lightning.data.inputs import Inputs
@@ -19,26 +22,32 @@ QUOTED_CHARACTERS = 40
 
 
 def server_view(host: "Host") -> dict[str, Any]:
-    """Packs that take the same fields share a form. A backbone's folder is not the visitor's business."""
+    """Describe the packs, with one form for those that take the same fields. A backbone's folder is not disclosed.
+
+    `version` changes with the description, so the server can tell that an open page shows other packs than it has.
+    """
     forms: dict[str, dict[str, Any]] = {}
     for name, pack in host.packs.items():
         fields = _fields(pack.inputs)
         forms.setdefault(repr(fields), {"fields": fields, "packs": []})["packs"].append(_pack_view(name, pack))
     backbone = host.backbone.config.model_type if Path(host.source.name).is_absolute() else host.source.name
-    return {"backbone": backbone, "depth": host.backbone.depth, "forms": list(forms.values())}
+    view = {"backbone": backbone, "depth": host.backbone.depth, "forms": list(forms.values())}
+    return view | {"version": xxhash.xxh3_64_hexdigest(json.dumps(view).encode())}
 
 
-def answer_view(pack: "Pack", texts: Texts, found: Prediction) -> dict[str, Any]:
+def answer_view(pack: "Pack", texts: Texts, prediction: Prediction) -> dict[str, Any]:
     task = pack.manifest.task_class
-    answer, scores = task.view(found, texts)
+    answer, scores = task.view(prediction, texts)
+    marks = task.marks(prediction)
     return {
         "answer": answer,
         "scores": sorted(scores, key=lambda bar: -bar[1]),
-        "passage": list(_pieces(texts[-1], marks)) if (marks := task.marks(found)) else [],
+        "passage": list(_pieces(texts[-1], marks)) if marks else [],
         "cuts": list(_cuts(pack, texts)),
-        "unfamiliar": bool(found.get("unfamiliar")),
-        "gate": found["gate"],
-        "layers": found.get("layers", pack.model.backbone.depth),
+        "unfamiliar": bool(prediction.get("unfamiliar")),
+        "unreadable": bool(prediction.get("unreadable")),
+        "gate": prediction["gate"],
+        "layers": prediction.get("layers", pack.model.backbone.depth),
     }
 
 
@@ -54,7 +63,7 @@ def _pack_view(name: str, pack: "Pack") -> dict[str, Any]:
 
 
 def _fields(inputs: Inputs) -> list[dict[str, Any]]:
-    """A list after the first input is typed an item on each line. A list of words is typed as a text."""
+    """Describe a form's boxes. One for choices takes an item on each line, but a list of words is typed as a text."""
     return [
         {"caption": caption, "lines": at > 0 and at == inputs.task.list_slot}
         for at, caption in enumerate(_captions(inputs))
@@ -70,7 +79,7 @@ def _captions(inputs: Inputs) -> Sequence[str]:
 
 
 def _pieces(text: str, marks: Sequence[Mark]) -> Iterator[tuple[str, str | None]]:
-    """Cut here, since JavaScript counts an emoji as two characters. What is not marked has no caption."""
+    """Split a text into marked and unmarked pieces here, since JavaScript counts an emoji as two characters."""
     at = 0
     for start, end, caption in marks:
         yield from [(text[at:start], None), (text[start:end], caption)]

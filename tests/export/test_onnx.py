@@ -55,7 +55,7 @@ def test_the_documented_program_gives_the_packs_scores(words, fit, mvp, tmp_path
     pack = fit(*words, "--model.backbone=tiny", "--data.train_rows=8", "--data.eval_rows=2")
     mvp("export", "--pack", pack, "--format=onnx", "--out", tmp_path)
     task = json.loads((tmp_path / "task.json").read_text())
-    texts = [*TEXTS[:3], "a <mask> or </s> is text"]
+    texts = [*TEXTS[:3], "a <mask> or </s> is text", "too long to be read whole " * 9]
     rows = [dict(zip(["text", "text_pair"], [text, "great"][: len(task["fields"])], strict=False)) for text in texts]
     for batch in (rows, rows[:1]):
         expected = [[row["scores"][label] for label in task["labels"]] for row in Predictor.load(pack).predict(batch)]

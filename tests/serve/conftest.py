@@ -1,7 +1,14 @@
+import json
+import re
+import shutil
 import socket
+import subprocess
 import threading
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
+import httpx
 import pytest
 import uvicorn
 
@@ -9,16 +16,28 @@ from mvp_lightning import Predictor
 from mvp_lightning.serve.app import make_app
 from mvp_lightning.serve.limits import Limits
 
+SERVING = Path(__file__).parents[2] / "docs/serving.md"
+NGINX_CONFIG = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {}
+http {
+    access_log off;
+    client_body_temp_path body; proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+    server { listen 127.0.0.1:%d; location / { return 404; } %s }
+}
+"""
+
 
 class LiveServer:
     """The app on loopback in a thread of this process, so that a test can stop it, or hold up its model."""
 
     token = "pässword €"
-    limits = Limits(max_body_bytes=100_000, max_queue_rows=8)
+    limits = Limits(max_body_bytes=100_000, max_queue_rows=16)
 
-    def __init__(self, predictor):
-        self.predictor, self.port, self.rows = predictor, 0, []
-        self.busy, self.free = threading.Event(), threading.Event()
+    def __init__(self, predictor, port=0, token=token):
+        self.predictor, self.port, self.token, self.rows = predictor, port, token, []
+        self.busy, self.free, self.finished = threading.Event(), threading.Event(), threading.Event()
         self.free.set()
         self.predict, predictor.predict = predictor.predict, self._predict
         self.start()
@@ -27,7 +46,20 @@ class LiveServer:
         self.rows += rows
         self.busy.set()
         self.free.wait(60)
-        return self.predict(rows, *args, **options)
+        try:
+            return self.predict(rows, *args, **options)
+        finally:
+            self.finished.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def client(self, url=None):
+        headers = {"Authorization": f"Bearer {self.token}".encode(), "Content-Type": "application/json"}
+        return httpx.Client(base_url=url or self.url, headers=headers, timeout=60, trust_env=False)
 
     def hold(self):
         self.rows.clear(), self.busy.clear(), self.free.clear()
@@ -52,6 +84,16 @@ class LiveServer:
             time.sleep(0.01)
 
 
+@contextmanager
+def leaving_client(port, token, query, path="/predict"):
+    """Sends a request, and disconnects at the end of the block without reading the answer."""
+    body = json.dumps(query)
+    head = f"Authorization: Bearer {token}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(f"POST {path} HTTP/1.1\r\nHost: a\r\n{head}\r\n\r\n{body}".encode())
+        yield
+
+
 @pytest.fixture(scope="session")
 def every_kind(pack, pair_pack, kind_runs, fit):
     flags = ["--data.train_rows=16", "--data.selection_rows=16", "--data.eval_rows=2", "--data.label_words=null"]
@@ -61,8 +103,8 @@ def every_kind(pack, pair_pack, kind_runs, fit):
 
 @pytest.fixture(scope="session")
 def _live(every_kind):
-    yield (server := LiveServer(Predictor.load(every_kind)))
-    server.stop()
+    with LiveServer(Predictor.load(every_kind)) as server:
+        yield server
 
 
 @pytest.fixture
@@ -70,3 +112,23 @@ def live(_live):
     yield _live
     _live.free.set()
     _live.predictor.max_disagreement = None
+
+
+@pytest.fixture(scope="session")
+def proxy_url(_live, tmp_path_factory):
+    """The server's address behind a real nginx on loopback, which has the `location` that the docs give."""
+    if not shutil.which("nginx"):
+        pytest.skip("needs nginx on PATH")
+    location = re.search(r"```nginx\n(.*?)```", SERVING.read_text(), re.S)[1].replace(":8000", f":{_live.port}")
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        port = reserved.getsockname()[1]
+    folder = tmp_path_factory.mktemp("nginx")
+    (folder / "nginx.conf").write_text(NGINX_CONFIG % (port, location))
+    with subprocess.Popen(["nginx", "-e", "stderr", "-p", folder, "-c", "nginx.conf"]) as nginx:
+        try:
+            while not (folder / "nginx.pid").exists():  # It is written once the port is open.
+                assert nginx.poll() is None, "nginx did not start"
+                time.sleep(0.01)
+            yield f"http://127.0.0.1:{port}/models/"
+        finally:
+            nginx.terminate()

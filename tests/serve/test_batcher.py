@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 import httpx
+from fastapi.testclient import TestClient
 
 from mvp_lightning import Predictor
 from mvp_lightning.serve.app import make_app
@@ -36,10 +37,10 @@ def test_a_batch_whose_requests_were_all_cancelled_is_not_run():
         batcher = Batcher(batches.append, 8)
         request = asyncio.create_task(batcher([1, 2]))
         await asyncio.sleep(0)
-        before = batcher.queued
+        before = batcher.queued_rows
         request.cancel()
         await asyncio.gather(*batcher._workers)
-        return before, batcher.queued
+        return before, batcher.queued_rows
 
     assert (asyncio.run(scenario()), batches) == ((2, 0), [])
 
@@ -59,3 +60,31 @@ def test_a_full_queue_refuses_at_once_and_then_drains(pack):
             return refused, await first, await client.post("/predict", json={"inputs": ["a"] * 2})
 
     assert [answer.status_code for answer in asyncio.run(scenario())] == [429, 200, 200]
+
+
+def test_an_input_counts_as_a_row_for_each_pack_that_it_goes_to(pack):
+    client = TestClient(make_app(Predictor.load(dict.fromkeys("abc", pack)), Limits(max_rows=6)))
+    assert client.post("/predict", json={"inputs": ["great"] * 2}).status_code == 200
+    assert client.post("/predict", json={"inputs": ["great"] * 6, "task": "a"}).status_code == 200
+    assert client.post("/predict", json={"inputs": ["great"] * 6, "task": list("abcabc")}).status_code == 200
+    refused = client.post("/predict", json={"inputs": ["great"] * 3})
+    assert refused.status_code == 413
+    assert "not 9. Each of its 3 inputs goes to all 3 packs" in refused.json()["detail"]
+
+
+def test_the_queue_counts_rows_in_the_same_way(pack):
+    predictor, busy, go = Predictor.load(dict.fromkeys("abc", pack)), threading.Event(), threading.Event()
+    predict = predictor.predict
+    predictor.predict = lambda *args, **options: (busy.set(), go.wait(60), predict(*args, **options))[-1]
+    transport = httpx.ASGITransport(make_app(predictor, Limits(max_queue_rows=9), batch_size=1))
+
+    async def scenario():
+        async with httpx.AsyncClient(transport=transport, base_url="http://server") as client:
+            first = asyncio.create_task(client.post("/predict", json={"inputs": ["a"] * 3}))
+            await asyncio.to_thread(busy.wait, 60)
+            metrics = await client.get("/metrics")
+            go.set()
+            await first
+            return metrics.text
+
+    assert "mvp_queued_rows 6.0" in asyncio.run(scenario())

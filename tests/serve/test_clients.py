@@ -1,17 +1,16 @@
-"""Missing texts over HTTP, and clients that leave."""
+"""The API, reached directly and through nginx under a path prefix."""
 
-import json
-import socket
+import re
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
+from tests.serve.conftest import leaving_client
 
-@pytest.fixture
-def client(live):
-    headers = {"Authorization": f"Bearer {live.token}".encode(), "Content-Type": "application/json"}
-    with httpx.Client(base_url=live.url, headers=headers, timeout=60, trust_env=False) as made:
+
+@pytest.fixture(params=["direct", "behind nginx"])
+def client(live, request):
+    with live.client(None if request.param == "direct" else request.getfixturevalue("proxy_url")) as made:
         yield made
 
 
@@ -34,17 +33,34 @@ def test_the_rows_of_a_client_that_left_are_dropped_and_make_room(live, client):
         return {"task": "reviews", "inputs": [text] * live.limits.max_queue_rows}
 
     live.hold()
-    body = json.dumps(query("left"))
-    head = f"Authorization: Bearer {live.token}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-    with socket.create_connection(("127.0.0.1", live.port)) as leaver:
-        leaver.sendall(f"POST /predict HTTP/1.1\r\nHost: a\r\n{head}\r\n\r\n{body}".encode())
+    url = client.base_url.join("predict")
+    with leaving_client(url.port, live.token, query("left"), url.path):
         assert live.busy.wait(60)
         assert client.post("/predict", json=query("stays")).status_code == 429
     live.wait_for_metric(client, "mvp_queued_rows 0.0")
     with ThreadPoolExecutor(1) as thread:
         answer = thread.submit(client.post, "/predict", json=query("stays"))
-        live.wait_for_metric(client, "mvp_queued_rows 8.0")
+        live.wait_for_metric(client, "mvp_queued_rows 16.0")
         live.free.set()
-    assert len(answer.result().json()["predictions"]) == 8
-    assert live.rows == ["left"] * 2 + ["stays"] * 8
+    assert len(answer.result().json()["predictions"]) == 16
+    assert live.rows == ["left"] * 2 + ["stays"] * 16
     assert 'mvp_requests_total{status="499"}' in client.get("/metrics").text
+
+
+def test_refusals_keep_their_status_and_message(client):
+    answers = [
+        client.post("/predict", json={"inputs": ["a"]}, headers={"Authorization": "Bearer other"}),
+        client.post("/predict", json={"task": "other", "inputs": ["a"]}),
+        client.post("/predict", json={"task": "reviews", "inputs": ["a" * 100_000]}),
+    ]
+    assert [(answer.status_code, list(answer.json())) for answer in answers] == [
+        (status, ["detail"]) for status in (401, 404, 413)
+    ]
+
+
+def test_every_address_that_the_server_hands_out_leads_back_to_it(client):
+    docs = client.get("/docs")
+    description = client.get(docs.url.join(re.search(r"url: '(.*?)'", docs.text)[1]))
+    [server] = description.json()["servers"]
+    assert client.get(description.url.join(server["url"]).join("health")).json() == {"status": "ok"}
+    assert "location" not in client.get("/tasks/").headers

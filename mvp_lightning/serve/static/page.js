@@ -2,12 +2,16 @@
 "use strict";
 
 const TIMEOUT_SECONDS = 30;
-const LONGEST_HEADLINE = 80;
+const MAX_HEADLINE_LENGTH = 80;
 const SHOWN_SCORES = 5;
 const SHOWN_LABELS = 8;
+const UNREACHABLE = "The server cannot be reached. Check that it is running, and try again.";
 const REFUSALS = {
   413: "That is more text than this server takes. Shorten it.",
   429: "The server is busy. Try again in a moment.",
+  502: UNREACHABLE, // A proxy answers so for a server that is down.
+  503: UNREACHABLE,
+  504: "Timed out: the server did not answer its proxy in time. Try again.",
 };
 
 const byId = (id) => document.getElementById(id);
@@ -35,6 +39,7 @@ const coloured = (made, index) => styled(made, "hue", 255 + 137.5 * index);
 // ---- The server
 
 class TokenError extends Error {}
+class PacksChangedError extends Error {}
 
 // A header holds bytes, and `fetch` would send "ä" as Latin-1 where the server, like curl, has UTF-8.
 const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
@@ -53,12 +58,13 @@ async function call(route, body, controller = new AbortController()) {
     throw new Error(
       controller.signal.aborted
         ? `Timed out: the server did not answer within ${TIMEOUT_SECONDS} seconds. Try again.`
-        : "The server cannot be reached. Check that it is running, and try again.",
+        : UNREACHABLE,
     );
   } finally {
     clearTimeout(timer);
   }
   if (response.status === 401) throw new TokenError(token ? "That token is wrong." : "This server needs its token.");
+  if (response.status === 409) throw new PacksChangedError("The server's packs have changed. Try again.");
   if (response.status in REFUSALS) throw new Error(REFUSALS[response.status]);
   const failed = `The server failed, with status ${response.status}. Its log may say why.`;
   try {
@@ -79,10 +85,15 @@ function labelList({ labels }) {
   return labels.length > 0 && element("ul.labels", { ariaLabel: "Labels" }, items, more);
 }
 
+function headline(answer) {
+  if (!answer.trim()) return element("p.notice", {}, "The pack wrote nothing for this text.");
+  return element(answer.length > MAX_HEADLINE_LENGTH ? "p.answer.long" : "p.answer", { dir: "auto" }, answer);
+}
+
 function scoreList(scores) {
   const bar = ([caption, share]) => {
     const figure = element("span.figure", {}, percent(share, 1));
-    return styled(element("li", {}, element("span", { dir: "auto" }, caption), figure), "share", share);
+    return styled(element("li", {}, element("span.caption", { dir: "auto" }, caption), figure), "share", share);
   };
   const list = (some) => element("ol.scores", {}, some.map(bar));
   if (scores.length <= SHOWN_SCORES + 1) return scores.length > 0 && list(scores);
@@ -101,7 +112,7 @@ function passage(pieces, labels) {
 
 function cutNotice({ field, read, of, ending }) {
   const amount = `${field}: too long. Only the first ${number(read)} of ${number(of)} characters were read, up to “…`;
-  return element("p.cut", {}, amount, element("bdi", {}, ending), "”.");
+  return element("p.notice", {}, amount, element("bdi", {}, ending), "”.");
 }
 
 const fact = (name, meter, words) => [element("dt", {}, name), element("dd", {}, meter, element("span", {}, words))];
@@ -115,24 +126,26 @@ function layerFact(used, depth) {
 function gateFact(weights, lengths) {
   if (weights.length === 0) return fact("Gate", false, "not needed");
   if (weights.length === 1) return [];
-  const name = (at) => (lengths.length === weights.length ? `${lengths[at]}-token prompt` : `prompt ${at + 1}`);
+  const lengthsDiffer = lengths.length === weights.length && new Set(lengths).size === lengths.length;
+  const name = (at) => (lengthsDiffer ? `${lengths[at]}-token prompt` : `prompt ${at + 1}`);
   const parts = weights.map((weight, at) => coloured(styled(element("i", {}), "share", weight), at));
   const keys = weights.map((weight, at) => coloured(element("span.key", {}, `${name(at)} ${percent(weight, 0)}`), at));
   return fact("Gate", element("span.meter.gate", {}, parts), keys);
 }
 
-function card(pack, id, depth) {
+function card(pack, depth) {
   const body = element("div.body", {});
   const kind = element("p.kind", {}, pack.kind, pack.staged && ", staged");
-  const node = element("article.panel", { id }, element("header", {}, element("h2", { dir: "auto" }, pack.name), kind), body);
+  const node = element("article.panel", {}, element("header", {}, element("h2", { dir: "auto" }, pack.name), kind), body);
   const fill = (...parts) => body.replaceChildren(...parts.flat().filter(Boolean));
   const clear = () => fill(labelList(pack) || element("p.waiting", {}, "The answer will appear here."));
 
   function show(view) {
     fill(
-      element(view.answer.length > LONGEST_HEADLINE ? "p.answer.long" : "p.answer", { dir: "auto" }, view.answer),
+      headline(view.answer),
       view.cuts.map(cutNotice),
-      view.unfamiliar && element("p.cut", {}, "This text is unlike those that the pack was trained on."),
+      view.unreadable && element("p.notice", {}, "The backbone cannot read much of this text, so do not rely on this answer."),
+      view.unfamiliar && element("p.notice", {}, "This text is unlike those that the pack was trained on."),
       passage(view.passage, pack.labels),
       scoreList(view.scores),
       element("dl", {}, layerFact(view.layers, depth), gateFact(view.gate, pack.prompts)),
@@ -142,7 +155,7 @@ function card(pack, id, depth) {
   }
 
   clear();
-  return { node, clear, show };
+  return { pack, node, clear, show };
 }
 
 // ---- A form, and the packs that take its fields
@@ -153,7 +166,7 @@ function lacking({ caption, lines }, value) {
   return filled === 0 && `Enter the ${caption.toLowerCase()}.`;
 }
 
-function section({ fields, packs }, at, depth) {
+function section({ fields, packs }, at, { depth, version }) {
   const boxes = fields.map(({ lines }, place) => {
     const rows = fields.length === 1 || lines ? 6 : 2 + 2 * place;
     return element("textarea", { id: `field-${at}-${place}`, rows, dir: "auto", placeholder: lines ? "One on each line" : "" });
@@ -161,7 +174,7 @@ function section({ fields, packs }, at, depth) {
   const labelled = fields.flatMap(({ caption }, place) => [element("label", { htmlFor: boxes[place].id }, caption), boxes[place]]);
   const [status, problem] = [element("span.status", { role: "status" }), element("p.problem", { role: "alert" })];
   const form = element("form", {}, labelled, element("div.actions", {}, element("button", {}, "Predict"), status), problem);
-  const cards = packs.map((pack, place) => card(pack, `pack-${at}-${place}`, depth));
+  const cards = packs.map((pack) => card(pack, depth));
   const results = element("div.cards", { ariaLive: "polite" }, cards.map(({ node }) => node));
   let pending, answered;
 
@@ -188,20 +201,33 @@ function section({ fields, packs }, at, depth) {
         boxes[gap].focus();
         throw new Error(lacking(fields[gap], values[gap]));
       }
-      const views = await call("page/answers", { packs: packs.map(({ name }) => name), fields: values }, own);
+      const views = await call("page/answers", { version, packs: packs.map(({ name }) => name), fields: values }, own);
       if (pending !== own) return;
+      connected();
       views.forEach((view, place) => cards[place].show(view));
       answered = { values, ms: Math.round(performance.now() - start) };
     } catch (error) {
       if (pending !== own) return;
       problem.textContent = error.message;
       if (error instanceof TokenError) obstruct(error);
+      if (error instanceof PacksChangedError) connect(self);
     }
     [pending, results.style.minHeight] = [undefined, ""];
     report();
   }
 
-  form.addEventListener("input", report);
+  // The card may be a screen or more below its form, and then the form wins.
+  function reveal(card) {
+    for (const other of document.querySelectorAll("article")) other.classList.toggle("chosen", other === card.node);
+    card.node.scrollIntoView();
+    form.scrollIntoView({ block: "nearest" });
+    boxes[0].focus({ preventScroll: true });
+  }
+
+  form.addEventListener("input", () => {
+    problem.textContent = "";
+    report();
+  });
   form.addEventListener("keydown", (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
   });
@@ -209,7 +235,10 @@ function section({ fields, packs }, at, depth) {
     event.preventDefault();
     predict();
   });
-  return element("section", { ariaLabel: fields.map(({ caption }) => caption).join(" and ") }, form, results);
+  const title = fields.map(({ caption }) => caption).join(" and ");
+  const node = element("section", { ariaLabel: title }, form, results);
+  const self = { node, title, boxes, cards, status, typed, predict, reveal };
+  return self;
 }
 
 // ---- The page
@@ -225,33 +254,72 @@ function obstruct(error) {
   }
 }
 
-function build({ backbone, depth, forms }) {
-  const links = forms.flatMap(({ packs }, at) =>
-    packs.map(({ name, kind }, place) =>
-      element("a", { href: `#pack-${at}-${place}` }, element("bdi", {}, name), element("span", {}, kind)),
-    ),
-  );
-  const summary = `${counted(links.length, "pack")} on one backbone of ${counted(depth, "layer")}: `;
-  byId("loaded").replaceChildren(summary, element("b", {}, backbone));
-  byId("index").replaceChildren(...(forms.length > 1 ? links : []));
-  byId("forms").replaceChildren(...forms.map((form, at) => section(form, at, depth)));
-  byId("guide").hidden = false;
+// The server has accepted a request, so any message about the token or the connection is out of date.
+function connected() {
+  byId("connection").hidden = true;
+  for (const problem of document.querySelectorAll(".problem")) problem.textContent = "";
 }
 
-let built; // What is typed stays, unless the packs have changed.
+function link(section, card) {
+  const { name, kind } = card.pack;
+  const made = element("a", { href: `#${section.boxes[0].id}` }, element("bdi", {}, name), element("span", {}, kind));
+  made.addEventListener("click", (event) => {
+    event.preventDefault();
+    section.reveal(card);
+  });
+  return made;
+}
 
-async function connect() {
+// Moves what was typed in the old forms to the new ones, and returns each old form's successor. That is the form with
+// the same fields, or else a free one: of the same pack if there is one. Surplus texts go in its last box.
+function moveTexts(old, sections) {
+  const isSame = (a, b) => a.title === b.title;
+  const sharePack = (a, b) => a.cards.some(({ pack }) => b.cards.some((card) => card.pack.name === pack.name));
+  const [successors, free] = [new Map(), new Set(sections)];
+  for (const matches of [isSame, sharePack, () => true]) {
+    for (const from of old.filter((from) => !successors.has(from) && from.typed().some(Boolean))) {
+      const to = [...free].find((to) => matches(from, to));
+      if (!to) continue;
+      successors.set(from, to);
+      free.delete(to);
+      const texts = from.typed();
+      to.boxes.forEach((box) => (box.value = box === to.boxes.at(-1) ? texts.join("\n") : (texts.shift() ?? "")));
+    }
+  }
+  return successors;
+}
+
+let shown; // The version of the packs on the page, and their sections.
+
+// `sender` is the section whose request found that the packs have changed, if one did.
+function build(server, sender) {
+  const old = shown?.sections ?? [];
+  const sections = server.forms.map((form, at) => section(form, at, server));
+  const links = sections.flatMap((section) => section.cards.map((card) => link(section, card)));
+  const summary = `${counted(links.length, "pack")} on one backbone of ${counted(server.depth, "layer")}: `;
+  byId("loaded").replaceChildren(summary, element("b", {}, server.backbone));
+  byId("index").replaceChildren(...(sections.length > 1 ? links : []));
+  byId("forms").replaceChildren(...sections.map(({ node }) => node));
+  byId("guide").hidden = false;
+  shown = { version: server.version, sections };
+
+  const senderFirst = old.toSorted((a, b) => (b === sender) - (a === sender));
+  const successor = moveTexts(senderFirst, sections).get(sender);
+  (successor ?? sections[0])?.boxes[0].focus({ preventScroll: !successor });
+  if (successor && successor.title === sender.title) successor.predict();
+  else if (successor) successor.status.textContent = "The server's packs have changed. Check the fields.";
+}
+
+async function connect(sender) {
   byId("obstacle").textContent = "";
-  if (!built) byId("loaded").textContent = "Connecting…";
+  if (!shown) byId("loaded").textContent = "Connecting…";
   try {
     const server = await call("page/packs");
-    if (built !== JSON.stringify(server)) build(server);
-    built = JSON.stringify(server);
-    byId("connection").hidden = true;
-    for (const problem of document.querySelectorAll("section .problem")) problem.textContent = "";
-    document.querySelector("textarea")?.focus({ preventScroll: true });
+    connected();
+    if (server.version !== shown?.version) build(server, sender);
+    else if (!sender) document.querySelector("textarea")?.focus({ preventScroll: true });
   } catch (error) {
-    if (!built) byId("loaded").textContent = "";
+    if (!shown) byId("loaded").textContent = "";
     obstruct(error);
   }
 }
