@@ -13,9 +13,9 @@ import pandas as pd
 from lightning.pytorch.utilities.seed import isolate_rng
 from numpy.typing import NDArray
 
-from mvp_lightning.data.texts import SLOTS, is_missing
 from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.files.cells import folded
+from mvp_lightning.files.texts import SLOTS, is_missing
 from mvp_lightning.packs.backbones import Kept
 from mvp_lightning.packs.loading import Host
 from mvp_lightning.packs.predictor import Predictor

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from mvp_lightning.atomic import mark, marked, require_writable
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.store import batches_of, stored
 from mvp_lightning.disk_cache import DiskCache
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import open_table, write_rows
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
 
 ROWS = "text,label\na fine film,up\na dull film,down\n"

@@ -8,7 +8,7 @@ from mvp_lightning.cli.arguments import Parser
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
 from mvp_lightning.files.columns import kind_of, task_columns
 from mvp_lightning.files.summary import summarise
-from mvp_lightning.tasks.catalog import TASKS
+from mvp_lightning.kinds import KINDS
 
 
 def inspect(args: Sequence[str]) -> None:
@@ -16,7 +16,7 @@ def inspect(args: Sequence[str]) -> None:
     parser = Parser("inspect", inspect.__doc__)
     parser.add_argument("input", metavar="FILE", help=SOURCE_HELP)
     add_reading_flags(parser, label=True)
-    parser.add_argument("--task", choices=TASKS, help="The kind of task. Default: by the file's contents.")
+    parser.add_argument("--task", choices=KINDS, help="The kind of task. Default: by the file's contents.")
     options = parser.parse_args(args)
     table = open_input(options)
     kind = options.task or kind_of(table, options.label)

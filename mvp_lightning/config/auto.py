@@ -14,15 +14,15 @@ from mvp_lightning.backbone.sentence_encoder import SentenceEncoder
 from mvp_lightning.config.options import AUTO, DataOptions, Settings, is_open
 from mvp_lightning.data import own_file
 from mvp_lightning.data.holdout import SHARE
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.labels import spoken
-from mvp_lightning.data.texts import SLOTS
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import Table
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.columns import kind_of, task_columns
 from mvp_lightning.files.columns import resolve as named_columns
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
+from mvp_lightning.files.labels import spoken
+from mvp_lightning.files.texts import SLOTS
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
 

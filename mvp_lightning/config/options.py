@@ -11,12 +11,11 @@ from typing import Any, ClassVar, Final, Literal
 
 from mvp_lightning.data.encoders import MESSAGE
 from mvp_lightning.data.examples import MOST_WINDOWS
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.labels import spoken
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
-from mvp_lightning.tasks.catalog import DEFAULT_KIND, TASKS, Kind
-from mvp_lightning.tasks.task import Task
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.labels import spoken
+from mvp_lightning.kinds import DEFAULT_KIND, KINDS, Kind, TaskKind
 
 AUTO: Final = "auto"
 NAMES = "names"
@@ -273,14 +272,14 @@ class DataOptions:
         )
         _require(bool(self.text), "--data.text must name a column.")
         _require(self.sample_seed >= 0, "--data.sample_seed cannot be negative.")
-        _require(is_open(self.task) or self.task in TASKS, f"--data.task must be one of {', '.join(TASKS)}.")
+        _require(is_open(self.task) or self.task in KINDS, f"--data.task must be one of {', '.join(KINDS)}.")
         for name in ("max_length", "batch_size", "micro_batch_size", "train_rows", "eval_rows", "selection_rows"):
             value = getattr(self, name)
             _require(is_open(value) or value >= 1, f"--data.{name} must be at least 1, not {value}.")
 
     @property
-    def task_class(self) -> type[Task]:
-        return TASKS[DEFAULT_KIND if is_open(self.task) else str(self.task)]
+    def task_class(self) -> type[TaskKind]:
+        return KINDS[DEFAULT_KIND if is_open(self.task) else str(self.task)]
 
     @property
     def inputs(self) -> Inputs:

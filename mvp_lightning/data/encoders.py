@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from mvp_lightning.data.template import MASK, Encoder, Slot, parse_template, with_prefix
-from mvp_lightning.data.texts import SLOTS, Texts
+from mvp_lightning.files.texts import SLOTS
+from mvp_lightning.kinds import Texts
 from mvp_lightning.tokens import Tokens
 
 if TYPE_CHECKING:

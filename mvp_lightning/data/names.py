@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from mvp_lightning.data.labels import spoken
+from mvp_lightning.files.labels import spoken
 
 PHRASES = ("The topic is {}.", "This text expresses {}.", "This text is about {}.")
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from datasets import Dataset
 
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.names import are_words, phrases
 from mvp_lightning.data.sources import stamp
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import Table, open_table
 from mvp_lightning.files.columns import task_inputs, trained_targets
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.files.table import listed
 

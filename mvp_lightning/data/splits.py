@@ -18,12 +18,13 @@ from mvp_lightning.data.holdout import Learned, Mask, folds_of, hold_out, hold_o
 from mvp_lightning.data.own_file import LABEL_NAMES, training_rows, validation_rows
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
 from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
-from mvp_lightning.data.texts import PROBED_ROWS, Texts, packed_columns
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.frames import named
 from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.files.table import listed
+from mvp_lightning.files.texts import PROBED_ROWS, packed_columns
+from mvp_lightning.kinds import Texts
 
 if TYPE_CHECKING:
     from mvp_lightning.config.options import DataOptions

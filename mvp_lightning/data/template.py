@@ -6,14 +6,15 @@ from collections.abc import Sequence, Sized
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mvp_lightning.data.texts import SLOTS, Texts
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.texts import SLOTS
+from mvp_lightning.kinds import Texts
 from mvp_lightning.tokens import Tokens
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-    from mvp_lightning.data.inputs import Inputs
+    from mvp_lightning.files.inputs import Inputs
 
 MASK = "<mask>"
 ANSWER_CUE = " Answer:"

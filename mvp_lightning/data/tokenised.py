@@ -11,11 +11,11 @@ import xxhash
 from datasets import Dataset
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.examples import Example, examples_of
-from mvp_lightning.data.labels import LabelIndex, numbered
+from mvp_lightning.data.examples import Example, examples_of, layout_of
 from mvp_lightning.data.splits import Split
 from mvp_lightning.data.store import BATCH_ROWS, stored
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.files.labels import LabelIndex, numbered
 from mvp_lightning.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -51,17 +51,17 @@ class Rows:
 
 
 def tokenise(name: str, split: Split, encoder: Encoder, labels: list[str]) -> Rows:
-    task, index = encoder.inputs.task, LabelIndex(labels)
+    layout, index = layout_of(encoder), LabelIndex(labels)
 
     def batches() -> Iterator[pa.RecordBatch]:
         progress = Progress(f"Tokenising {name}", len(split.table))
         for batch in split.table.iter(BATCH_ROWS):
             cells = (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
             read = list(map(split.read, cells))
-            texts, targets = zip(*(numbered(task.kind, *row, index) for row in read), strict=True)
-            examples = map(partial(task.with_target, encoder), examples_of(encoder, texts), targets)
+            texts, targets = zip(*(numbered(encoder.inputs.kind, *row, index) for row in read), strict=True)
+            examples = map(partial(layout.with_target, encoder), examples_of(encoder, texts), targets)
             rows = [
-                (json.dumps(row), row.length, int(task.is_cut(row)), _number(y), _number(source))
+                (json.dumps(row), row.length, int(layout.is_cut(row)), _number(y), _number(source))
                 for row, y, source in zip(examples, targets, read, strict=True)
             ]
             yield pa.record_batch(list(map(list, zip(*rows, strict=True))), _SCHEMA)

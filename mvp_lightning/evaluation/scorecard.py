@@ -14,8 +14,9 @@ from torchmetrics.functional.classification import (
     multiclass_recall,
 )
 
-from mvp_lightning.data.texts import SLOTS, Texts
 from mvp_lightning.files import write_rows
+from mvp_lightning.files.texts import SLOTS
+from mvp_lightning.kinds import Texts
 from mvp_lightning.tasks.intervals import expected_warnings, interval, on_this_rank, share_interval
 from mvp_lightning.tasks.task import Task
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from mvp_lightning.tasks.catalog import METRICS
+from mvp_lightning.kinds import METRICS
 
 MOST_CLASSES_SHOWN = 30
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from mvp_lightning.atomic import require_writable, staged
 from mvp_lightning.errors import MVPError, require_extra
+from mvp_lightning.kinds import KINDS
 from mvp_lightning.packs.places import Found
-from mvp_lightning.tasks.catalog import TASKS
 
 FORMATS = ("folder", "onnx")
 
@@ -35,7 +35,7 @@ def export_packs(
 def _check_onnx(packs: Mapping[str, Found]) -> None:
     if len(packs) > 1:
         raise MVPError("An ONNX model holds one pack. Export each on its own, or use --format folder.")
-    [(_, manifest)], kinds = packs.values(), sorted(kind for kind, task in TASKS.items() if task.onnx_output)
+    [(_, manifest)], kinds = packs.values(), sorted(kind for kind, task in KINDS.items() if task.onnx_output)
     if manifest.task not in kinds:
         raise MVPError(f"ONNX export is for {', '.join(kinds)}, not for {manifest.task}. Use --format folder.")
     if (manifest.windows or 1) > 1:

@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.texts import SLOTS
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import roles
 from mvp_lightning.files.cells import folded, loose_name
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.readers import READERS
 from mvp_lightning.files.table import Table, listed
-from mvp_lightning.tasks.catalog import DEFAULT_KIND, TASKS, Kind
+from mvp_lightning.files.texts import SLOTS
+from mvp_lightning.kinds import DEFAULT_KIND, KINDS, Kind
 
 log = logging.getLogger(__name__)
 Named = str | int | Sequence[str | int] | None
@@ -33,7 +34,7 @@ class Columns:
 
 def kind_of(table: Table, label: Named = None) -> Kind:
     labels = resolve(table, label) or roles.named_labels(table)
-    return next((kind for kind in reversed(TASKS) if TASKS[kind].recognises(table, labels)), DEFAULT_KIND)
+    return next((kind for kind in reversed(KINDS) if READERS[kind].recognises(table, labels)), DEFAULT_KIND)
 
 
 def task_columns(
@@ -59,21 +60,21 @@ def task_columns(
 def _chosen(
     table: Table, kind: Kind, text: Named, text_pair: Named, label: Named, flags: str, needs_label: bool
 ) -> Columns:
-    task, labels = TASKS[kind], resolve(table, label)
-    usual_first, usual_second = task.input_columns(table)
+    task, labels = KINDS[kind], resolve(table, label)
+    usual_first, usual_second = READERS[kind].input_columns(table)
     first, second = resolve(table, text) or usual_first, resolve(table, text_pair) or usual_second
-    if not second and (required := task.required_slot()):
-        raise _unsettled(table, required, [], f"{flags}text_pair", taken=first + labels)
+    if not second and len(task.slots) > 1:
+        raise _unsettled(table, task.slots[1], [], f"{flags}text_pair", taken=first + labels)
     if both := [column for column in labels if column in first + second]:
         raise MVPError(f"The column {both[0]!r} cannot be both text and label. Change {flags}label.")
     if not labels:
-        labels = task.target_columns(table, first + second, has_text=bool(first))
+        labels = READERS[kind].target_columns(table, first + second, has_text=bool(first))
         if len(labels) > 1 or (needs_label and not labels):
-            texts = first + second or task.text_columns(table, [])[:1]
+            texts = first + second or READERS[kind].text_columns(table, [])[:1]
             raise _no_label(table, labels, texts, f"{flags}label")
         labels = [column for column in labels if needs_label or table.values(column)]
     if not first:
-        found = task.text_columns(table, second + labels)
+        found = READERS[kind].text_columns(table, second + labels)
         most = 1 if second or task.slots else 2
         if not 1 <= len(found) <= most or (len(found) == 2 and not roles.is_pair(table, *found)):
             pair = "" if task.slots else f" (and {flags}text_pair for a pair)"
@@ -100,7 +101,7 @@ def task_inputs(
     slots = len(trained.fields)
     cure = "--text" + " and --text_pair" * (slots - 1)
     if not (text or text_pair) and (own := own_inputs(table, trained)):
-        inputs = replace(own, fields=trained.task.completed_fields(table, own.fields))
+        inputs = replace(own, fields=trained.reader.completed_fields(table, own.fields))
     elif trained.task.slots:
         inputs = _chosen(table, trained.kind, text, text_pair, None, "--", needs_label=False).inputs
     elif text or text_pair:
@@ -109,7 +110,7 @@ def task_inputs(
             raise MVPError(f"This task reads {'a pair of texts' if slots == 2 else 'one text'}. Pass just {cure}.")
     else:
         taken = [matching(table, name) or "" for name in labels if not _POSITION.fullmatch(name)]
-        found = trained.task.text_columns(table, taken) if len(table.columns) > 1 else table.columns
+        found = trained.reader.text_columns(table, taken) if len(table.columns) > 1 else table.columns
         found = found if len(found) == slots else roles.prose_columns(table, taken)
         missing = [name for name in trained.columns if not matching(table, name)]
         # With one of the trained columns in the file, the order of the others would be a guess.
@@ -138,7 +139,7 @@ def trained_targets(
     table: Table, kind: Kind, trained: str, labels: Sequence[str], inputs: Inputs, label: Named = None
 ) -> list[str]:
     """This table's target columns for a pack with these `labels`, whose targets were in the column `trained`."""
-    task = TASKS[kind]
+    task = KINDS[kind]
     if found := resolve(table, label):
         if len(found) > 1 and not task.multi_label:
             raise MVPError("A pack is scored on one label column. Name one with --label.")
@@ -147,7 +148,7 @@ def trained_targets(
     else:
         # A column of classes shows by its contents, which are surer than its position.
         own = None if task.single_label and _POSITION.fullmatch(trained) else matching(table, trained)
-        found = [own] if own else task.target_columns(table, inputs.columns, has_text=True)
+        found = [own] if own else READERS[kind].target_columns(table, inputs.columns, has_text=True)
         names = set(map(folded, labels))
         found = [column for column in found if set(map(folded, table.values(column))) <= names] or found
         if len(found) != 1:

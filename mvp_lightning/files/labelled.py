@@ -9,15 +9,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.labels import LabelIndex, read_target
-from mvp_lightning.data.texts import Texts, unpacked
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import NUMBER, cell_text, folded, marks_of, undefused
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.labels import LabelIndex, read_target
 from mvp_lightning.files.leaks import leaking_columns
+from mvp_lightning.files.readers import Name
 from mvp_lightning.files.roles import vector_width
 from mvp_lightning.files.table import Table, Tally, listed
-from mvp_lightning.tasks.task_format import Name
+from mvp_lightning.files.texts import unpacked
+from mvp_lightning.kinds import Texts
 
 log = logging.getLogger(__name__)
 MAX_CLASSES = 1_000
@@ -54,7 +55,7 @@ class TargetRows:
         self._names = {key: key if known else spelling for key, spelling in commonest.items()}
         counts = {name: occurrences[key] for key, name in self._names.items()}
         names = (
-            known or self._positions or (columns if len(columns) > 1 else sorted(counts, key=inputs.task.label_order))
+            known or self._positions or (columns if len(columns) > 1 else sorted(counts, key=inputs.reader.label_order))
         )
         self.counts = {name: counts.get(name, 0) for name in names}
         """How often each label occurs: in the order of `known` or of the columns, or else sorted."""
@@ -145,7 +146,7 @@ class TargetRows:
 
     def _noted_key(self, label: Any) -> str:
         if (spelling := cell_text(label)) not in self._keys:
-            key = self._known_name(spelling) if self._known else folded(self.inputs.task.new_label(label))
+            key = self._known_name(spelling) if self._known else folded(self.inputs.reader.new_label(label))
             self._keys[spelling] = key
         self._spellings[self._keys[spelling]][spelling] += 1
         return self._keys[spelling]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from mvp_lightning.data.texts import unpacked
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import cell_text, folded, loose_name
 from mvp_lightning.files.decoding import TextFile
 from mvp_lightning.files.delimited import plain_lines
 from mvp_lightning.files.table import Row, Table
+from mvp_lightning.files.texts import unpacked
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _BESIDE_TEXT = re.compile(r"^__label__[^\s,;|]+ |[^\s,;|] +__label__\S+\s*$")

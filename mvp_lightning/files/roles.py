@@ -7,9 +7,9 @@ from functools import lru_cache
 from statistics import fmean, mode
 from typing import Any
 
-from mvp_lightning.data.texts import unpacked
 from mvp_lightning.files.cells import NUMBER, SPLIT_NAME, folded, marks_of
 from mvp_lightning.files.table import Table
+from mvp_lightning.files.texts import unpacked
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 PAIR_NAMES = ("text_pair", "text2", "text_2", "text_b", "hypothesis")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.texts import SLOTS
 from mvp_lightning.files.columns import Columns
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows, row_texts
 from mvp_lightning.files.table import Table
+from mvp_lightning.files.texts import SLOTS
 
 
 def summarise(table: Table, columns: Columns) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from mvp_lightning.atomic import is_private
-from mvp_lightning.data.texts import packed_columns
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import cell_text
+from mvp_lightning.files.texts import packed_columns
 
 MAX_FIELD = 1_000_000
 MAX_COLUMNS = 2_000

@@ -18,10 +18,10 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower, lower_pass
 from mvp_lightning.backbone.passes import run
 from mvp_lightning.backbone.precision import best_precision, lower_frozen_weights
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
-from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.dialect import DialectEdits, write_dialect
 from mvp_lightning.packs.loading import find_device

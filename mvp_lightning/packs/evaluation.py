@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning import atomic
-from mvp_lightning.data.labels import LabelIndex, numbered
-from mvp_lightning.data.texts import Texts
+from mvp_lightning.data.examples import layout_of
 from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.samples import Samples
 from mvp_lightning.evaluation.scorecard import Scorecard
+from mvp_lightning.files.labels import LabelIndex, numbered
+from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.pack import Pack
@@ -42,7 +43,9 @@ class Evaluation:
             read = ((line, pack.inputs.texts(row), label) for line, row, label in chunk)
             kept = [(line, *numbered(task.kind, texts, y, index)) for line, texts, y in read if task.has_text(texts)]
             examples = zip(pack.examples([texts for _, texts, _ in kept]), kept, strict=True)
-            questions = [Question(pack, task.with_target(pack.encoder, row, y)) for row, (*_, y) in examples]
+            questions = [
+                Question(pack, layout_of(pack.encoder).with_target(pack.encoder, row, y)) for row, (*_, y) in examples
+            ]
             for share in answer(questions):
                 self._add(share, [kept[place][:2] for place in share.places])
             count, skipped = count + len(kept), skipped + len(chunk) - len(kept)

@@ -9,15 +9,14 @@ from pydantic import BaseModel, Field, ValidationError
 
 from mvp_lightning.data.encoders import encoder_of
 from mvp_lightning.data.examples import MOST_WINDOWS
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.decoding import AS_TRAINED, MOST_BEAMS, MOST_NEW_TOKENS, Decoding
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.formats import FORMAT
 from mvp_lightning.formats.packs import upgrade_pack
-from mvp_lightning.tasks.catalog import TASKS, Kind
+from mvp_lightning.kinds import KINDS, Kind, TaskKind
 from mvp_lightning.tasks.precision import MOST_PRECISION, Steps
-from mvp_lightning.tasks.task import Task
 
 if TYPE_CHECKING:
     from mvp_lightning.backbone.backbone import Backbone
@@ -74,8 +73,8 @@ class Manifest(BaseModel):
     weights_digest: str = ""
 
     @property
-    def task_class(self) -> type[Task]:
-        return TASKS[self.task]
+    def task_class(self) -> type[TaskKind]:
+        return KINDS[self.task]
 
     @property
     def exits(self) -> bool:

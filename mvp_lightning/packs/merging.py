@@ -11,10 +11,10 @@ import torch
 from mvp_lightning.atomic import require_writable
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.labels import LabelIndex, numbered
 from mvp_lightning.data.template import parse_template
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
+from mvp_lightning.files.labels import LabelIndex, numbered
 from mvp_lightning.files.table import listed
 from mvp_lightning.model.catalog import import_plugins
 from mvp_lightning.packs.backbones import backbone_of

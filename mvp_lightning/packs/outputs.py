@@ -8,9 +8,9 @@ from typing import Any
 from mvp_lightning.files import Table, write_rows
 from mvp_lightning.files.cells import distinct_names
 from mvp_lightning.files.writing import JSON_LINES, arrow_type, column_types
+from mvp_lightning.kinds import Cell
 from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.places import Found
-from mvp_lightning.tasks.task_format import Cell
 
 Predictions = dict[str, dict[str, Any]]
 """By pack."""

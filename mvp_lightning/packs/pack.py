@@ -10,9 +10,9 @@ import yaml
 from mvp_lightning.atomic import staged
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example, examples_of
-from mvp_lightning.data.texts import Texts
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.kinds import Texts
 from mvp_lightning.model.catalog import build_method, modules_needed
 from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.cuts import counting_cuts

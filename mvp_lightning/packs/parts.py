@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from mvp_lightning.data.labels import spoken
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import distinct_names, folded
+from mvp_lightning.files.labels import spoken
+from mvp_lightning.kinds import TaskKind
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.manifest import MANIFEST, MOST_MEMBERS, Manifest, Member, damaged
@@ -57,7 +58,7 @@ class Part:
         loose = {folded(name): row for name, row in exact.items()}
         return [exact.get(name, loose.get(folded(name))) for name in labels]
 
-    def as_member(self, task: type[Task], labels: Sequence[str], words: Sequence[str] | None) -> Member:
+    def as_member(self, task: type[TaskKind], labels: Sequence[str], words: Sequence[str] | None) -> Member:
         """For another task, which has these label words or none. The head goes on reading what it read, if it can."""
         method, own = self.member.method.copy(), self.member.label_words
         if method.get("exits"):

@@ -9,6 +9,7 @@ from typing import Any
 
 from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
+from mvp_lightning.kinds import Prediction
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.generating import generate, require_decoding
@@ -19,7 +20,6 @@ from mvp_lightning.packs.pack import Pack
 from mvp_lightning.packs.picking import pick
 from mvp_lightning.packs.places import Place
 from mvp_lightning.packs.stages import Share, answer_in_stages
-from mvp_lightning.tasks.task_format import Prediction
 
 _MISSING = object()
 

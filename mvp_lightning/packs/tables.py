@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import Named, own_inputs, task_inputs
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import row_texts
 from mvp_lightning.files.table import Table, Tally
 from mvp_lightning.packs.outputs import Answers, no_prediction

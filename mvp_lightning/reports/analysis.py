@@ -7,13 +7,13 @@ from typing import Any
 
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
+from mvp_lightning.kinds import KINDS
 from mvp_lightning.packs.loading import Host
 from mvp_lightning.packs.manifest import read_manifest
 from mvp_lightning.reports import depths, gates, plots
 from mvp_lightning.reports.data_settings import data_options
 from mvp_lightning.reports.rows import Rows, split_rows
 from mvp_lightning.reports.tables import Table, figure
-from mvp_lightning.tasks.catalog import TASKS
 
 
 class GateAnalysis:
@@ -22,7 +22,7 @@ class GateAnalysis:
     def __init__(self, folder: Path, backbone: str | None = None, plugins: Sequence[str] = ()) -> None:
         self.folder, self.backbone, self.plugins = folder, backbone, plugins
         self.manifest = read_manifest(folder)
-        if not TASKS[self.manifest.task].single_label:
+        if not KINDS[self.manifest.task].single_label:
             raise MVPError(
                 f"`mvp analyze` is for tasks with one label a row, and the pack {folder} is for {self.manifest.task}."
             )

@@ -12,10 +12,10 @@ from mvp_lightning.config.auto import resolve
 from mvp_lightning.config.comparing import result_settings
 from mvp_lightning.config.parser import parse
 from mvp_lightning.config.stacking import Stack
+from mvp_lightning.kinds import METRICS
 from mvp_lightning.reports.paper import Layout, Row
 from mvp_lightning.runs.records import Record
 from mvp_lightning.sweeps.tuning import Winners
-from mvp_lightning.tasks.catalog import METRICS
 
 
 def scale(metric: str) -> int:

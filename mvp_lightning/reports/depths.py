@@ -10,8 +10,8 @@ import torch
 from matplotlib.figure import Figure
 
 from mvp_lightning import atomic
-from mvp_lightning.data.labels import LabelIndex
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.labels import LabelIndex
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.pack import Pack

@@ -10,9 +10,9 @@ from readability import FleschReadingEase
 from readability.langdata import LANGDATA
 from torch import Tensor
 
-from mvp_lightning.data.labels import LabelIndex
-from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.labels import LabelIndex
+from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.pack import Pack

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mvp_lightning.config.options import DataOptions
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.splits import VALIDATION, benchmark_split, splits_of
-from mvp_lightning.data.texts import Texts
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import task_inputs, trained_targets
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows, row_texts
 from mvp_lightning.files.table import Table
+from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.manifest import Manifest
 
 Rows = Iterator[tuple[Texts, Any]]

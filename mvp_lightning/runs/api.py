@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mvp_lightning.data.texts import unpacked
+from mvp_lightning.files.texts import unpacked
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.runs import fitting
 

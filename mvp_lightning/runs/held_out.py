@@ -13,10 +13,10 @@ from mvp_lightning.data.batching import Indices
 from mvp_lightning.data.holdout import Learned
 from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.data.splits import VALIDATION, Split, unseen_rows
-from mvp_lightning.data.texts import Texts
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.scorecard import Scorecard
+from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.learned import write_record
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.tasks.exits import for_decoding

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import xxhash
 
-from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.labels import spoken
-from mvp_lightning.data.texts import SLOTS, Texts
+from mvp_lightning.data.examples import examples_of, layout_of
 from mvp_lightning.files.cells import folded
-from mvp_lightning.tasks.task_format import Mark, Prediction
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.labels import spoken
+from mvp_lightning.files.texts import SLOTS
+from mvp_lightning.kinds import Mark, Prediction, Texts
 
 if TYPE_CHECKING:
     from mvp_lightning.packs.loading import Host
@@ -92,7 +92,7 @@ def _cuts(pack: "Pack", texts: Texts) -> Iterator[dict[str, Any]]:
     if not example.cut:
         return
     fields = _fields(pack.inputs)
-    for at, read in enumerate(pack.inputs.task.characters_read(pack.encoder, example, texts)):
+    for at, read in enumerate(layout_of(pack.encoder).characters_read(pack.encoder, example, texts)):
         if read < len(texts[at]):
             field = fields[min(at, len(fields) - 1)]
             yield {

@@ -1,1 +1,1 @@
-"""Task kinds, one in each file. Only `task_model.py` and `metrics.py` import torch: see `lazy.py`."""
+"""The task kinds' heads, losses and metrics, one kind in each file."""

@@ -1,20 +1,23 @@
 """One label a row, out of a fixed list."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+import torchmetrics
+from torch import Tensor
+
+from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example
-from mvp_lightning.data.texts import Texts
-from mvp_lightning.errors import MVPError
-from mvp_lightning.files.cells import folded
-from mvp_lightning.tasks.lazy import Backbone, Branches, Tensor, equations, metrics, torchmetrics
+from mvp_lightning.kinds import ClassificationKind, Prediction
+from mvp_lightning.model import equations
+from mvp_lightning.model.method import Branches
+from mvp_lightning.tasks import metrics
+from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.tasks.task import MetricSpec, Task
-from mvp_lightning.tasks.task_format import Bars, Cell, Name, Prediction
 
 
-def multiclass(metric: str, classes: int, **options: Any) -> "torchmetrics.Metric":
+def multiclass(metric: str, classes: int, **options: Any) -> torchmetrics.Metric:
     return getattr(torchmetrics, metric)("multiclass", num_classes=classes, validate_args=False, **options)
 
 
@@ -24,33 +27,15 @@ def _label_f1(label: int, found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor
     return 2 * (found & wanted).sum(), found.sum() + wanted.sum()
 
 
-class Classification(Task):
+class Classification(Task, ClassificationKind):
     """Its outputs are log-probabilities, `(batch, classes)`."""
 
-    kind = "classification"
-    single_label = stops_early = has_scores = pools_windows = True
-    empty_prediction: ClassVar = {"label": None, "scores": {}}
-    onnx_output = "scores"
-    usual_metrics = ("accuracy",)
-    own_file_metrics = ("accuracy", "f1_macro")
     known_metrics: ClassVar = {
         "accuracy": MetricSpec(lambda classes: multiclass("Accuracy", classes, average="micro"), counts_rows=True),
         "f1": MetricSpec(lambda classes: metrics.Ratio(partial(_label_f1, classes - 1))),
         "f1_macro": MetricSpec(lambda classes: multiclass("F1Score", classes, average="macro")),
         "matthews": MetricSpec(lambda classes: multiclass("MatthewsCorrCoef", classes), is_share=False),
     }
-
-    @staticmethod
-    def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, str]:
-        if isinstance(cell, list | dict):
-            raise MVPError(f"{cell!r:.60} is not one label. Give each row one.")
-        return texts, name(cell)
-
-    @staticmethod
-    def label_order(name: str) -> tuple[float, str]:
-        """Numbers by their value, and then words whatever their case."""
-        key = folded(name)
-        return (int(key), "") if key.removeprefix("-").isdecimal() and len(key) < 20 else (math.inf, key)
 
     def each_branch(self, backbone: Backbone, branches: Branches) -> Tensor:
         """`(batch, K, classes)`."""
@@ -73,8 +58,6 @@ class Classification(Task):
     exported = probabilities
 
     def calibrate(self, outputs: Tensor, wanted: Tensor, has_exits: bool) -> None:
-        from mvp_lightning.tasks.calibration import best_temperature
-
         self.temperature = best_temperature(outputs, wanted)
 
     def named(self, wanted: Tensor) -> list[list[str]]:
@@ -86,24 +69,3 @@ class Classification(Task):
             {"label": max(row, key=row.__getitem__) if max(row.values()) >= min_confidence else None, "scores": row}
             for row in rows
         ]
-
-    @staticmethod
-    def answered(found: Prediction) -> list[str]:
-        return [] if found["label"] is None else [found["label"]]
-
-    @staticmethod
-    def answer_of(labels: list[str]) -> Prediction:
-        return {"label": labels[0] if labels else None}
-
-    @staticmethod
-    def output_cells(found: Prediction, labels: Sequence[str]) -> list[Cell]:
-        confidence = ("confidence", float, max(found["scores"].values(), default=None))
-        return [("prediction", str, found["label"]), confidence, *score_cells(found, labels)]
-
-    @staticmethod
-    def view(found: Prediction, texts: Texts) -> tuple[str, Bars]:
-        return found["label"], list(found["scores"].items())
-
-
-def score_cells(found: Prediction, labels: Sequence[str]) -> list[Cell]:
-    return [(f"score_{label}", float, found["scores"].get(label)) for label in labels]

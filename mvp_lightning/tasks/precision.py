@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from mvp_lightning.tasks.task_format import Prediction, TaskFormat
+from mvp_lightning.kinds import Prediction, TaskKind
 
 Steps = dict[str, dict[int, float]]
 """For each label: precisions in percent, each with the lowest score that reached it on held-out rows."""
@@ -13,7 +13,7 @@ MOST_PRECISION = 0.99
 _DIGITS = 10**6
 
 
-def precision_steps(task: TaskFormat, predictions: Iterable[Prediction], right: Iterable[Collection[str]]) -> Steps:
+def precision_steps(task: TaskKind, predictions: Iterable[Prediction], right: Iterable[Collection[str]]) -> Steps:
     """One more wrong answer is counted than was seen, which offsets the luck in choosing the lowest score."""
     answers: dict[str, list[tuple[float, bool]]] = {}
     for prediction, labels in zip(predictions, right, strict=True):
@@ -33,7 +33,7 @@ def _steps(answers: list[tuple[float, bool]]) -> dict[int, float]:
     return steps
 
 
-def at_precision(task: TaskFormat, prediction: Prediction, steps: Steps, precision: float) -> Prediction:
+def at_precision(task: TaskKind, prediction: Prediction, steps: Steps, precision: float) -> Prediction:
     """Without the labels whose score is too low. A label that never reached the precision is never given."""
 
     def is_sure(label: str) -> bool:

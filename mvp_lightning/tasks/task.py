@@ -1,23 +1,21 @@
-"""What every task kind is: a format, a head on each branch, a way to mix the results, a loss, metrics, a decoding."""
+"""What every task kind is: a head on each branch, a way to mix the results, a loss, metrics, a decoding."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import torch
+import torch.nn.functional as F
+import torchmetrics
+from torch import Tensor
+
+from mvp_lightning.backbone import ragged
+from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example
 from mvp_lightning.errors import MVPError
-from mvp_lightning.tasks.lazy import (
-    Backbone,
-    Branches,
-    F,
-    Module,
-    Tensor,
-    equations,
-    metrics,
-    ragged,
-    torch,
-    torchmetrics,
-)
-from mvp_lightning.tasks.task_format import Prediction, TaskFormat
+from mvp_lightning.kinds import Prediction, TaskKind
+from mvp_lightning.model import equations
+from mvp_lightning.model.method import Branches
+from mvp_lightning.tasks import metrics
 from mvp_lightning.tokens import Tokens
 
 HEAD_STD = 0.02
@@ -28,29 +26,18 @@ NEVER = -1e4
 
 
 class MetricSpec(NamedTuple):
-    make: Callable[[int], "torchmetrics.Metric"]
+    make: Callable[[int], torchmetrics.Metric]
     """From the number of labels."""
-    lower_is_better: bool = False
     is_share: bool = True
     """Whether it runs from 0 to 1, and so can be shown as a percentage."""
     counts_rows: bool = False
     """Whether it is the share of the rows that are right."""
 
 
-class Task(TaskFormat, Module):
+class Task(torch.nn.Module, TaskKind):
     """A linear head, shared by the branches. With label words it reads the answer, and without them the summary."""
 
-    per_token: ClassVar[bool] = False
     known_metrics: ClassVar[Mapping[str, MetricSpec]]
-    stops_early: ClassVar[bool] = False
-    """True if the kind has `from_logits`, so that a row can be answered at an exit."""
-    usual_metrics: ClassVar[Sequence[str]]
-    own_file_metrics: ClassVar[Sequence[str]] = ()
-    """In their place on a user's file, where those differ."""
-    hub_tag: ClassVar[str] = "text-classification"
-    """The `pipeline_tag` of a pack's model card."""
-    onnx_output: ClassVar[str | None] = None
-    """The name that `exported` has in an ONNX model. `None` if the kind cannot be exported."""
 
     def __init__(
         self,
@@ -72,23 +59,8 @@ class Task(TaskFormat, Module):
         self.head = torch.nn.Linear(dim, self.width())
 
     @property
-    def device(self) -> "torch.device":
+    def device(self) -> torch.device:
         return self.head.weight.device
-
-    @classmethod
-    def check(cls, labels: Sequence[str], label_words: Sequence[str] | None, metrics: Sequence[str] | None) -> None:
-        if cls.has_labels and not len(labels) == len(set(labels)) > 1:
-            raise MVPError("--data.labels must list two or more different names.")
-        if unknown := [name for name in metrics or () if name not in cls.known_metrics]:
-            raise MVPError(f"A {cls.kind} task has no metric '{unknown[0]}', only: {', '.join(cls.known_metrics)}.")
-        if label_words is not None and cls.per_token:
-            raise MVPError(f"A {cls.kind} task has no label words. Set --data.label_words null.")
-        meanings = labels if cls.has_labels else ["a low score", "a high score"]
-        if label_words is not None and (len(label_words) != len(meanings) or not all(map(str.strip, label_words))):
-            raise MVPError(
-                f"--data.label_words must be a list with a word for each of {', '.join(meanings)}, "
-                f"not {label_words!r}. Put quotes round words such as 'Yes', which YAML reads as true."
-            )
 
     def width(self) -> int:
         """The head's number of outputs."""
@@ -167,11 +139,11 @@ class Task(TaskFormat, Module):
     def send(self, tensor: Tensor) -> Tensor:
         return ragged.send(tensor, self.device)
 
-    def metrics(self) -> "torchmetrics.MetricCollection":
+    def metrics(self) -> torchmetrics.MetricCollection:
         made = {name: self.known_metrics[name].make(len(self.labels)) for name in self.metric_names}
         return metrics.Fp32Metrics(made)
 
-    def scores(self, metrics: "torchmetrics.MetricCollection") -> dict[str, float]:
+    def scores(self, metrics: torchmetrics.MetricCollection) -> dict[str, float]:
         """In order: the first chooses the best epoch. A correlation that is not defined counts as 0."""
         values = metrics.compute()
         return {name: float(values[name].nan_to_num()) for name in self.metric_names}

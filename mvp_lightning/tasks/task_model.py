@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.ragged import Ragged
 from mvp_lightning.data.examples import Example
+from mvp_lightning.kinds import Prediction
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.text_pass import mean_states
 from mvp_lightning.tasks.exits import Exits, confidence, first_sure, for_decoding
 from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.tasks.precision import Steps, at_precision
 from mvp_lightning.tasks.task import Task
-from mvp_lightning.tasks.task_format import Prediction
 from mvp_lightning.tokens import Tokens
 
 

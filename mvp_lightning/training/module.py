@@ -21,6 +21,7 @@ from mvp_lightning.config.options import AUTO, CacheOptions, ModelOptions, value
 from mvp_lightning.data.holdout import Learned
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
+from mvp_lightning.kinds import Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import describe, modules_needed
 from mvp_lightning.model.method import Method
@@ -28,7 +29,6 @@ from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.manifest import MANIFEST, pack_folder
 from mvp_lightning.packs.places import from_argument
 from mvp_lightning.tasks.generation_model import GenerationModel
-from mvp_lightning.tasks.task import Prediction
 from mvp_lightning.tasks.task_model import Output, TaskModel
 from mvp_lightning.training import checkpoints
 from mvp_lightning.training.assembly import Assembly, seed_from_environment, seeded

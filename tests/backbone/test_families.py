@@ -6,8 +6,8 @@ from transformers import AutoConfig
 
 from mvp_lightning import MVPError
 from mvp_lightning.backbone.families import FAMILIES
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.together import Job, forward_together
 from mvp_lightning.packs.backbones import BackboneSource

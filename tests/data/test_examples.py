@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.data.examples import examples_of, layout_of
 from mvp_lightning.data.template import Encoder
-from mvp_lightning.tasks.tagging import Words
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.tagged import Words
 from tests.tiny import FILLER
 
 WORDS = st.lists(st.sampled_from(FILLER), min_size=1, max_size=80)
@@ -50,7 +50,7 @@ def test_the_characters_read_are_those_that_the_model_gets(tokenizer, words, oth
     inputs = Inputs.of("a", None if kind == "tagging" else "b", kind)
     texts = (" ".join(other), " ".join(words * 8))[-len(inputs.fields) :]
     [whole] = examples_of(encoder := Encoder(tokenizer, inputs, None, length), [texts])
-    read = inputs.task.characters_read(encoder, whole, texts)
+    read = layout_of(encoder).characters_read(encoder, whole, texts)
     [part] = examples_of(encoder, [tuple(text[:end].rstrip() for text, end in zip(texts, read, strict=True))])
     assert (part.sequences, part.cut) == (whole.sequences, False)
     assert (read != list(map(len, texts))) == whole.cut

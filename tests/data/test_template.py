@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer, BertTokenizer
 
 from mvp_lightning import MVPError
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.labels import LabelIndex
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.labels import LabelIndex
 
 ONE, PAIR = Inputs.of("sentence"), Inputs.of("premise", "hypothesis")
 

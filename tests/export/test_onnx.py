@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from mvp_lightning import MVPError, Predictor, learn_dialect
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.export.padded import PaddedModel
 from mvp_lightning.export.to_onnx import padded_inputs
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.model.method import Penalty
 from mvp_lightning.model.mvp import MVP
 from tests.families import SHAPES, write_family

@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
 
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import open_table
 from mvp_lightning.files.columns import kind_of, task_columns, task_inputs, trained_targets
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
 
 ROWS = range(40)

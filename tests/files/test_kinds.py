@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvp_lightning import MVPError
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.files import open_table
 from mvp_lightning.files.columns import kind_of, task_columns, task_inputs, trained_targets
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
 
 CONTEXT = "Ada met Bo. Then Ada left."

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import Table
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import MAX_CLASSES, TargetRows
 
 

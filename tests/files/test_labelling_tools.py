@@ -12,7 +12,8 @@ from mvp_lightning import MVPError
 from mvp_lightning.files import open_table
 from mvp_lightning.files.columns import kind_of, task_columns
 from mvp_lightning.files.labelled import TargetRows
-from mvp_lightning.tasks.tagging import Tagging, spans_of, word_spans
+from mvp_lightning.files.readers import TaggingReader
+from mvp_lightning.files.tagged import spans_of, word_spans
 
 A, B, C = "Ada left early", "Nobody came at all", "It rained all day"
 TAGGED = ("tagging", [(A, ["B-PER", "O", "O"]), (B, ["O"] * 4)])
@@ -193,7 +194,7 @@ def test_probabilities_are_no_labels():
 
 @pytest.mark.parametrize("word", ["Zoe\u0308lle", "दिल्ली", "مُحَمَّد"])
 def test_a_word_keeps_its_accents_and_vowel_signs(word):
-    assert Tagging.read_target((f"{word} left",), [[0, len(word), "A"]], str)[1] == ["B-A", "O"]
+    assert TaggingReader.read_target((f"{word} left",), [[0, len(word), "A"]], str)[1] == ["B-A", "O"]
 
 
 @pytest.mark.parametrize(("total", "rows"), [(7.5, 3), (4.5, 4)])
@@ -211,13 +212,13 @@ def test_lists_of_label_numbers_are_no_vectors():
 def test_no_entity_is_lost_where_they_touch(text, edges):
     edges = sorted(edges)
     spans = [[a, b, f"E{a}"] for a, b in pairwise(edges) if text[a:b].strip()]
-    (words,), tags = Tagging.read_target((text,), spans, str)
+    (words,), tags = TaggingReader.read_target((text,), spans, str)
     assert [kind for *_, kind in spans_of(tags)] == [kind for *_, kind in spans]
     assert len(word_spans(words)) == len(tags) and words.replace(" ", "") == text.replace(" ", "")
 
 
 def test_only_a_shared_word_is_split():
     spans = [[0, 3, "A"], [4, 6, "B"], [7, 9, "C"]]
-    assert Tagging.read_target(("Ada-Bo Cy-Di",), spans, str) == (("Ada - Bo Cy-Di",), ["B-A", "O", "B-B", "B-C"])
+    assert TaggingReader.read_target(("Ada-Bo Cy-Di",), spans, str) == (("Ada - Bo Cy-Di",), ["B-A", "O", "B-B", "B-C"])
     with pytest.raises(MVPError, match="overlaps another"):
-        Tagging.read_target(("Ada-Bo",), [[0, 6, "A"], [4, 6, "B"]], str)
+        TaggingReader.read_target(("Ada-Bo",), [[0, 6, "A"], [4, 6, "B"]], str)

@@ -6,8 +6,8 @@ import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer, BertConfig, BertForMaskedLM
 
-from mvp_lightning.data.inputs import Inputs
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.model import equations
 from mvp_lightning.model.global_batch import GlobalBatch
 from mvp_lightning.tokens import Tokens

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvp_lightning import MVPError, Predictor
-from mvp_lightning.data.inputs import Inputs
+from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.packs.outputs import no_prediction
 from tests.tiny import largest_gap
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from mvp_lightning import MVPError, Predictor, configs
 from mvp_lightning.data.examples import Example
+from mvp_lightning.files.tagged import spans_of
 from mvp_lightning.tasks.catalog import TASKS
-from mvp_lightning.tasks.tagging import entity_counts, spans_of
+from mvp_lightning.tasks.tagging import entity_counts
 from tests.tiny import largest_gap, results
 
 LEARNT = {  # The metric, and a score that guessing does not reach.

@@ -8,12 +8,14 @@ import pytest
 import torch
 
 from mvp_lightning.data.examples import examples_of
-from mvp_lightning.data.inputs import Inputs
-from mvp_lightning.data.labels import LabelIndex, numbered
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.labels import LabelIndex, numbered
+from mvp_lightning.files.readers import READERS
+from mvp_lightning.kinds import KINDS, METRICS
 from mvp_lightning.model.mvp import MVP
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.tasks.catalog import METRICS, TASKS
+from mvp_lightning.tasks.catalog import TASKS
 from mvp_lightning.tasks.tagging import entity_counts
 from mvp_lightning.tasks.task_model import TaskModel
 
@@ -62,10 +64,11 @@ def test_metrics_keep_their_precision_in_a_model_that_is_cast():
     assert task.scores(metrics) == {"f1": pytest.approx(2000 / 2001)}
 
 
-def test_metrics_of_one_name_agree():
+def test_every_kind_has_a_reader_and_a_task_that_computes_its_metrics():
+    assert list(KINDS) == list(READERS) == list(TASKS)
     for task in TASKS.values():
-        for name, metric in task.known_metrics.items():
-            assert (metric.lower_is_better, metric.is_share) == (METRICS[name].lower_is_better, METRICS[name].is_share)
+        shares = {name: METRICS[name].is_share for name in (*task.usual_metrics, *task.other_metrics)}
+        assert {name: metric.is_share for name, metric in task.known_metrics.items()} == shares
 
 
 def test_a_task_and_its_metrics_reach_a_spawned_process():

@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_leaves
 
 from mvp_lightning import configs, from_config
 from mvp_lightning.disk_cache import DiskCache
+from mvp_lightning.kinds import DEFAULT_KIND
 from mvp_lightning.model.catalog import METHODS
-from mvp_lightning.tasks.catalog import DEFAULT_KIND, TASKS
+from mvp_lightning.tasks.catalog import TASKS
 from mvp_lightning.training.callbacks.last_checkpoint import AGREE_STEPS, Interrupted, LastCheckpoint
 
 aten = torch.ops.aten

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mvp_lightning.data.texts import SLOTS, Texts, is_missing, joined, unpacked
 from mvp_lightning.errors import MVPError
-from mvp_lightning.tasks.catalog import DEFAULT_KIND, TASKS, Kind
-from mvp_lightning.tasks.task import Task
+from mvp_lightning.files.readers import READERS, Reader
+from mvp_lightning.files.texts import SLOTS, is_missing, joined, unpacked
+from mvp_lightning.kinds import DEFAULT_KIND, KINDS, Kind, TaskKind, Texts
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,12 @@ class Inputs:
         return cls([list(map(str, slot)) for slot in slots], kind)
 
     @property
-    def task(self) -> type[Task]:
-        return TASKS[self.kind]
+    def task(self) -> type[TaskKind]:
+        return KINDS[self.kind]
+
+    @property
+    def reader(self) -> type[Reader]:
+        return READERS[self.kind]
 
     @property
     def columns(self) -> list[str]:
@@ -60,11 +64,11 @@ class Inputs:
             ]
         else:
             parts = row if isinstance(row, tuple | list) else [row]
-            slots = self.task.slot_cells(["" if is_missing(part) else part for part in parts]) or []
+            slots = self.reader.slot_cells(["" if is_missing(part) else part for part in parts]) or []
         if len(slots) != len(self.fields):
-            wanted = self.task.row_description or ("a string" if len(self.fields) == 1 else "a pair of strings")
+            wanted = self.reader.row_description or ("a string" if len(self.fields) == 1 else "a pair of strings")
             raise MVPError(f"This task takes {wanted} or the fields {', '.join(self.columns)}, not {row!r:.60}.")
-        readers = self.task.slots.values() or [joined] * len(slots)
+        readers = self.reader.slot_readers or [joined] * len(slots)
         return tuple(text for read, cells in zip(readers, slots, strict=True) for text in read(cells))
 
     def has_text(self, texts: Texts) -> bool:

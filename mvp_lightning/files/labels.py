@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from mvp_lightning.data.texts import Texts, unpacked
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import cell_text
-from mvp_lightning.tasks.catalog import TASKS, Kind
-from mvp_lightning.tasks.task_format import Name
+from mvp_lightning.files.readers import READERS, Name
+from mvp_lightning.files.texts import unpacked
+from mvp_lightning.kinds import KINDS, Kind, Texts
 
 
 class LabelIndex:
@@ -47,7 +47,7 @@ def read_target(kind: Kind, texts: Texts, cell: Any, name: Name) -> tuple[Texts,
     if not isinstance(cell, str):
         cell = unpacked(cell)
     is_blank = cell is None or (isinstance(cell, str | float) and not cell_text(cell).strip())
-    return (texts, None) if is_blank else TASKS[kind].read_target(texts, cell, name)
+    return (texts, None) if is_blank else READERS[kind].read_target(texts, cell, name)
 
 
 def numbered(kind: Kind, texts: Texts, cell: Any, index: LabelIndex) -> tuple[Texts, Any]:
@@ -55,6 +55,6 @@ def numbered(kind: Kind, texts: Texts, cell: Any, index: LabelIndex) -> tuple[Te
     texts, target = read_target(kind, texts, cell, index.name)
     if target is None:
         raise index.refusal("A row has no label") if index.names else MVPError("A row has no label.")
-    if TASKS[kind].single_label:
+    if KINDS[kind].single_label:
         return texts, index(target)
-    return texts, list(map(index, target)) if TASKS[kind].has_labels else target
+    return texts, list(map(index, target)) if KINDS[kind].has_labels else target

@@ -8,13 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from mvp_lightning.errors import MVPError
+from mvp_lightning.kinds import Texts
 
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" """, re.VERBOSE)
 _ARRAY = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*)+\]", re.VERBOSE)
 """NumPy writes no commas, and Python would join such strings into one."""
 SLOTS = ("text", "text_pair")
-Texts = tuple[str, ...]
-"""One text, a pair, or a text and its choices."""
 PROBED_ROWS = 200
 
 
