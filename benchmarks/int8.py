@@ -13,7 +13,7 @@ from benchmarks.turns import table
 from benchmarks.workload import trained
 from mvp_lightning import Predictor
 from mvp_lightning.data.sources import Source, sample_order
-from mvp_lightning.reports.data_settings import data_options
+from mvp_lightning.runs.records import data_options
 
 PRECISIONS = ("fp32", "int8")
 

@@ -17,7 +17,7 @@ from benchmarks.workload import BATCH, DEVICE, Setup, best_seconds, trained
 from mvp_lightning import Predictor, from_config
 from mvp_lightning.backbone import onednn
 from mvp_lightning.backbone.int8 import has_int8
-from mvp_lightning.reports.data_settings import data_options
+from mvp_lightning.runs.records import data_options
 
 BENCHMARKS = {"ag_news": (4000, 1), "sst2": (8000, 3)}
 """With their training rows, and how many samples of those. SST-2 has few rows to score, so one pack says little."""

@@ -19,7 +19,7 @@ from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.batching import sorted_batches
 from mvp_lightning.data.sources import Source, sample_order
 from mvp_lightning.files.inputs import Inputs
-from mvp_lightning.reports.data_settings import data_options
+from mvp_lightning.runs.records import data_options
 from mvp_lightning.runs.run_dir import RunDir
 
 POOL, BATCH = 4096, 16

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 DPI = 130
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    """Letters that the usual font lacks come from any installed font that has them."""
+def save_figure(figure: Figure, path: Path, *copies: Path) -> None:
+    """Saves it at each path, as PNG or PDF by the suffix. Letters that the usual font lacks come from any other."""
     texts = figure.findobj(Text)
     letters = {letter for text in texts for letter in text.get_text() if letter.isprintable()}
     missing = _lacking(font_manager.findfont(font_manager.FontProperties()), letters)
@@ -37,9 +37,12 @@ def save_figure(figure: Figure, path: Path) -> None:
         log.warning("%s shows boxes, since no installed font has %r. %s.", path, "".join(sorted(missing)[:10]), cure)
     elif matplotlib.__version_info__ < (3, 11) and {"R", "AL"} & set(map(unicodedata.bidirectional, letters)):
         log.warning("%s shows Arabic and Hebrew from left to right. matplotlib 3.11 or later draws them rightly.", path)
-    with staged(path) as draft, warnings.catch_warnings():
+    # Publishers refuse the Type 3 fonts that matplotlib puts in a PDF by default.
+    with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does not support")
-        figure.savefig(draft, format="png", dpi=DPI)
+        for target in (path, *copies):
+            with staged(target) as draft:
+                figure.savefig(draft, format=target.suffix.removeprefix("."), dpi=DPI)
 
 
 def _lacking(file: str, letters: set[str]) -> set[str]:

@@ -6,7 +6,7 @@ from mvp_lightning.cli.arguments import Parser, user_path
 
 
 def report(args: Sequence[str]) -> None:
-    """Compare finished runs, and draw the paper's tables and figures, in Markdown, CSV, LaTeX and PNG."""
+    """Compare finished runs, and draw the paper's tables and figures, in Markdown, CSV, LaTeX, PNG and PDF."""
     parser = Parser("report", report.__doc__)
     parser.add_argument(
         "source", nargs="+", type=user_path, help="Folders of runs, files from --keep, or ENTITY/PROJECT/SWEEP_ID."
@@ -17,10 +17,18 @@ def report(args: Sequence[str]) -> None:
         metavar="ROW",
         help="Give each row's difference from this one, with an interval. Such as lora, or 'fast lr=0.01'.",
     )
+    parser.add_argument(
+        "--name",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("ROW", "NAME"),
+        help="Name a row, as in --name 'fast lr=0.01' Ours. Named rows come first. Default: the name of its runs.",
+    )
     parser.add_argument("--keep", type=user_path, help="A .jsonl file to add the runs' settings and results to.")
     parser.add_argument("--analyze", action="store_true", help="Run the gate analysis that Table 7 still lacks.")
     options = parser.parse_args(args)
 
     from mvp_lightning.reports.report import write_report
 
-    print(write_report(options.source, options.out, options.keep, options.analyze, options.baseline))
+    print(write_report(options.source, options.out, options.keep, options.analyze, options.baseline, options.name))

@@ -10,8 +10,8 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import KINDS
 from mvp_lightning.packs.loading import Host
 from mvp_lightning.packs.manifest import read_manifest
+from mvp_lightning.plotting import save_figure
 from mvp_lightning.reports import depths, gates, plots
-from mvp_lightning.reports.data_settings import data_options
 from mvp_lightning.reports.rows import Rows, split_rows
 from mvp_lightning.reports.tables import Table, figure
 
@@ -32,7 +32,7 @@ class GateAnalysis:
         config = self.folder.parent / "config.yaml"
         if not benchmark and not config.is_file():
             raise MVPError(f"{self.folder} is not inside a run directory. Name the rows with --input or --benchmark.")
-        return split_rows(data_options(benchmark or config), split, rows)
+        return split_rows(benchmark or config, split, rows)
 
     def write(self, rows: Rows, out: Path | None = None) -> tuple[str, Path]:
         """Returns the table in Markdown, and its folder."""
@@ -49,7 +49,7 @@ class GateAnalysis:
         atomic.write_json(out / gates.ANALYSIS, analysis)
         tables = [_packs_table(analysis), _table(analysis)] if "packs" in analysis else [_table(analysis)]
         atomic.write_text(out / "analysis.md", text := "\n".join(table.markdown() for table in tables))
-        plots.gate_weights({self.manifest.name: analysis}, out / "gate.png")
+        save_figure(plots.gate_weights({self.manifest.name: analysis}), out / "gate.png")
         return text, out
 
 

@@ -1,5 +1,6 @@
-"""A paired bootstrap of the difference between two cells' scores."""
+"""A paired bootstrap of the difference between the scores of two sets of runs."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mvp_lightning.errors import MVPError
-from mvp_lightning.reports.cells import Cell, scale
+from mvp_lightning.reports.runs import scale
 from mvp_lightning.runs.answers import read_answers
 from mvp_lightning.runs.records import Record
 from mvp_lightning.runs.run_dir import RunDir
@@ -18,9 +19,9 @@ RESAMPLES = 1000
 NO_ANSWERS, OTHER_ROWS = "no answers", "other rows"
 
 
-def obstacle(ours: Cell, theirs: Cell, split: str) -> str | None:
-    """Why their difference can have no interval."""
-    runs = [*ours.runs, *theirs.runs]
+def obstacle(ours: Sequence[Record], theirs: Sequence[Record], split: str) -> str | None:
+    """The reason why the difference between these runs can have no interval, if there is one."""
+    runs = [*ours, *theirs]
     if len({run.results["metrics"][split]["rows"] for run in runs}) > 1:
         return OTHER_ROWS
     if len({run.results["splits"][split].get("source") for run in runs} - {None}) > 1:
@@ -29,16 +30,18 @@ def obstacle(ours: Cell, theirs: Cell, split: str) -> str | None:
 
 
 class Bootstrap:
-    """Scores each run once on the resamples, however many cells it is compared with."""
+    """Scores each run once on the resamples, however many others it is compared with."""
 
     def __init__(self) -> None:
         self._scores = cache(_resampled_scores)
 
-    def interval(self, ours: Cell, theirs: Cell, split: str, metric: str) -> tuple[float, float]:
+    def interval(
+        self, ours: Sequence[Record], theirs: Sequence[Record], split: str, metric: str
+    ) -> tuple[float, float]:
         """Percentiles of ours less theirs. Both get the same rows in a resample, and each draws its own seeds."""
         generator, means = np.random.default_rng(0), []
-        for cell in (ours, theirs):
-            scores = np.stack([self._of(run, split, metric) for run in sorted(cell.runs, key=lambda run: run.seed)])
+        for runs in (ours, theirs):
+            scores = np.stack([self._of(run, split, metric) for run in sorted(runs, key=lambda run: run.seed)])
             means.append(np.take_along_axis(scores, generator.integers(len(scores), size=scores.shape), 0).mean(0))
         low, high = scale(metric) * np.quantile(means[0] - means[1], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
         return float(low), float(high)

@@ -1,24 +1,28 @@
 """The paper's own figures (Chen, Held and Yang, "Mixture of Virtual Prompts"), and the rows of its tables."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
 
 BENCHMARKS = {"mnli": "MNLI", "qnli": "QNLI", "sst2": "SST-2", "ag_news": "AG News", "yahoo_answers": "Yahoo!"}
 FIVE, NLU, CASES = list(BENCHMARKS), ["mnli", "qnli", "sst2"], ["mnli", "sst2", "ag_news"]
 LENGTHS = (5, 10, 50, 100, 120)
+GLUE_TASKS = {
+    **{"cola": "CoLA", "sst2": "SST-2", "mrpc": "MRPC", "stsb": "STS-B", "qqp": "QQP"},
+    **{"mnli": "MNLI", "qnli": "QNLI", "rte": "RTE", "wnli": "WNLI"},
+}
 
 
 class Row(NamedTuple):
     label: str
-    flags: str
-    """Those of `mvp fit` that make this row's method."""
+    method: str
+    """The name of its recipe."""
+    settings: Mapping[str, Any] = {}
+    """What it sets on top of that recipe, by dotted key."""
     figures: tuple[float, ...] = ()
     """The paper's accuracy on each of the table's benchmarks."""
     share: str = ""
     """The share of parameters that the paper states."""
-    start: str = "pretrained"
-    """In Table 4: `standard` continues from a run on standard English, `untrained` only scores that run."""
-    released: str = ""
-    """Further flags, which make the method as an earlier release had it."""
 
 
 class Layout(NamedTuple):
@@ -27,37 +31,59 @@ class Layout(NamedTuple):
     benchmarks: list[str]
     rows: list[Row]
     note: str = ""
-    dialect: bool = False
+    dialect: str = ""
+    row_title: str = "Method"
+
+    def data_of(self, benchmark: str) -> str:
+        """The name that the runs of this column give as their benchmark."""
+        return f"{benchmark}_{self.dialect}" if self.dialect else benchmark
 
 
-def _method(name: str) -> str:
-    return f"--config=method/{name}"
+def splits_of(benchmark: str) -> dict[str, str]:
+    """The splits that the tables show for a benchmark, each with its column's title."""
+    if benchmark == "mnli":
+        return {"validation_matched": "MNLI-m", "validation_mismatched": "MNLI-mm"}
+    return {"validation" if benchmark in GLUE_TASKS else "test": BENCHMARKS[benchmark]}
 
 
-def _lengths(*lengths: int) -> str:
-    return f"--model.method.lengths=[{','.join(map(str, lengths))}]"
+@cache
+def distinguishing_keys(method: str) -> set[str]:
+    """The settings that make one row of this method rather than another. A rate or a number of epochs does not."""
+    keys = {key for layout in LAYOUTS for row in layout.rows if row.method == method for key in row.settings}
+    return (keys | {"model.start_from_head"}) - {"model.lr", "trainer.max_epochs", "model.backbone"}
+
+
+def _lengths(*lengths: int) -> dict[str, Any]:
+    return {"model.method.lengths": list(lengths)}
 
 
 _FULL, _MVP, _100 = (87.6, 92.8, 94.8, 87.2, 76.8), (83.8, 90.4, 94.0, 84.9, 75.4), (82.1, 89.6, 93.4, 84.5, 74.4)
-_NO_GAMMA, _NO_BETA, _NORMALISED = "--model.method.gamma=0", "--model.method.beta=0", "--model.method.normalised=true"
+_NO_GAMMA, _NO_BETA, _NORMALISED = (
+    {"model.method.gamma": 0},
+    {"model.method.beta": 0},
+    {"model.method.normalised": True},
+)
+_SMALL_ADAPTER, _SMALL_PREFIX = {"model.method.width": 2, "model.lr": 2e-3}, {"model.method.length": 2}
+_ON_STANDARD = {"model.start_from_head": True, "model.backbone": "fine-tuned"}
+_UNTRAINED = _ON_STANDARD | {"model.lr": 0, "trainer.max_epochs": 0}
 
 TABLE_3 = Layout(
     "table3",
     "Table 3. Accuracy on the five benchmarks",
     FIVE,
     [
-        Row("Full fine-tuning", _method("full"), _FULL, "100%"),
-        Row("Classifier only", _method("classifier"), (55.4, 71.9, 83.6, 78.5, 67.6), "0.01%"),
-        Row("Adapter", _method("adapter"), (85.2, 91.6, 94.2, 86.3, 75.6), "4.00%"),
-        Row("Adapter, small", _method("adapter_small"), (82.8, 88.2, 92.0, 83.4, 73.6), "0.08%"),
-        Row("Prefix", _method("prefix"), _100, "0.06%"),
-        Row("Prefix, small", _method("prefix_small"), (82.0, 89.0, 93.3, 83.7, 74.5), "0.03%"),
-        Row("One prompt of 100", _lengths(100)),
-        Row("One prompt of 50", _lengths(50)),
-        Row("MVP", _method("mvp"), _MVP, "0.03%"),
-        Row("MVP, fast recipe", _method("fast"), released=_lengths(4, 2)),
-        Row("LoRA", _method("lora")),
-        Row("Written prompt, no training", _method("zero_shot")),
+        Row("Full fine-tuning", "full", {}, _FULL, "100%"),
+        Row("Classifier only", "classifier", {}, (55.4, 71.9, 83.6, 78.5, 67.6), "0.01%"),
+        Row("Adapter", "adapter", {}, (85.2, 91.6, 94.2, 86.3, 75.6), "4.00%"),
+        Row("Adapter, small", "adapter", _SMALL_ADAPTER, (82.8, 88.2, 92.0, 83.4, 73.6), "0.08%"),
+        Row("Prefix", "prefix", {}, _100, "0.06%"),
+        Row("Prefix, small", "prefix", _SMALL_PREFIX, (82.0, 89.0, 93.3, 83.7, 74.5), "0.03%"),
+        Row("One prompt of 100", "mvp", _lengths(100)),
+        Row("One prompt of 50", "mvp", _lengths(50)),
+        Row("MVP", "mvp", {}, _MVP, "0.03%"),
+        Row("MVP, fast recipe", "fast"),
+        Row("LoRA", "lora"),
+        Row("Written prompt, no training", "zero_shot"),
     ],
     "The paper's first Prefix row equals its single prompt of 100 in Table 6, so both readings are shown. "
     "The fast recipe is not the paper's method.",
@@ -66,8 +92,9 @@ FIGURE_2 = Layout(
     "figure2",
     "Figure 2. One prompt, by its length",
     FIVE,
-    [Row(str(length), _lengths(length)) for length in LENGTHS],
+    [Row(str(length), "mvp", _lengths(length)) for length in LENGTHS],
     "The paper gives these as a plot only.",
+    row_title="Length",
 )
 LAYOUTS = [
     TABLE_3,
@@ -76,25 +103,25 @@ LAYOUTS = [
         "Table 4. Dialect adaptation",
         NLU,
         [
-            Row("RoBERTa-AAE", _method("full"), (83.5, 91.8, 93.0)),
-            Row("RoBERTa-SAE", _method("classifier"), (82.8, 91.4, 92.4), start="untrained"),
-            Row("Adapter", _method("adapter"), (83.3, 91.3, 93.3), start="standard"),
-            Row("Prefix", _method("prefix"), (81.5, 86.2, 93.1), start="standard"),
-            Row("MVP", _method("mvp"), (83.8, 89.6, 93.7), start="standard"),
+            Row("RoBERTa-AAE", "full", {}, (83.5, 91.8, 93.0)),
+            Row("RoBERTa-SAE", "classifier", _UNTRAINED, (82.8, 91.4, 92.4)),
+            Row("Adapter", "adapter", _ON_STANDARD, (83.3, 91.3, 93.3)),
+            Row("Prefix", "prefix", _ON_STANDARD, (81.5, 86.2, 93.1)),
+            Row("MVP", "mvp", _ON_STANDARD, (83.8, 89.6, 93.7)),
         ],
         "Scored on the dialect's splits. The paper's figures are on the published VALUE data, and ours can be "
         "compared with them only if the runs read that data.",
-        dialect=True,
+        dialect="aave",
     ),
     Layout(
         "table5",
         "Table 5. The number of prompts",
         CASES,
         [
-            Row("K = 1", _lengths(50), (82.02, 92.89, 83.72)),
-            Row("K = 2", _lengths(50, 25), (83.84, 94.04, 84.93)),
-            Row("K = 3", _lengths(50, 25, 16), (83.24, 93.69, 84.63)),
-            Row("K = 4", _lengths(50, 25, 16, 12), (81.52, 93.12, 84.25)),
+            Row("K = 1", "mvp", _lengths(50), (82.02, 92.89, 83.72)),
+            Row("K = 2", "mvp", _lengths(50, 25), (83.84, 94.04, 84.93)),
+            Row("K = 3", "mvp", _lengths(50, 25, 16), (83.24, 93.69, 84.63)),
+            Row("K = 4", "mvp", _lengths(50, 25, 16, 12), (81.52, 93.12, 84.25)),
         ],
     ),
     Layout(
@@ -102,10 +129,10 @@ LAYOUTS = [
         "Table 6. Equal and different lengths",
         FIVE,
         [
-            Row("Full fine-tuning", _method("full"), _FULL),
-            Row("{100}", _lengths(100), _100),
-            Row("{50, 50}", _lengths(50, 50), (82.1, 89.4, 93.5, 84.3, 74.6)),
-            Row("{50, 25}", _lengths(50, 25), _MVP),
+            Row("Full fine-tuning", "full", {}, _FULL),
+            Row("{100}", "mvp", _lengths(100), _100),
+            Row("{50, 50}", "mvp", _lengths(50, 50), (82.1, 89.4, 93.5, 84.3, 74.6)),
+            Row("{50, 25}", "mvp", _lengths(50, 25), _MVP),
         ],
     ),
     FIGURE_2,
@@ -114,19 +141,37 @@ LAYOUTS = [
         "The regularisers and the gate (not in the paper)",
         CASES,
         [
-            Row("As written", _method("mvp")),
-            Row("No similarity loss", _NO_GAMMA),
-            Row("No importance loss", _NO_BETA),
-            Row("Neither", f"{_NO_GAMMA} {_NO_BETA}"),
-            Row("Normalised", _NORMALISED),
-            Row("Normalised, no similarity loss", f"{_NORMALISED} {_NO_GAMMA}"),
-            Row("Normalised, no importance loss", f"{_NORMALISED} {_NO_BETA}"),
-            Row("A plain average for the gate", "--model.method.gate=average"),
+            Row("As written", "mvp"),
+            Row("No similarity loss", "mvp", _NO_GAMMA),
+            Row("No importance loss", "mvp", _NO_BETA),
+            Row("Neither", "mvp", _NO_GAMMA | _NO_BETA),
+            Row("Normalised", "mvp", _NORMALISED),
+            Row("Normalised, no similarity loss", "mvp", _NORMALISED | _NO_GAMMA),
+            Row("Normalised, no importance loss", "mvp", _NORMALISED | _NO_BETA),
+            Row("A plain average for the gate", "mvp", {"model.method.gate.name": "average"}),
         ],
     ),
 ]
+GLUE = Layout(
+    "glue",
+    "GLUE",
+    list(GLUE_TASKS),
+    [
+        Row("Full fine-tuning", "full"),
+        Row("Classifier only", "classifier"),
+        Row("Adapter", "adapter"),
+        Row("LoRA", "lora"),
+        Row("Written prompt, no training", "zero_shot"),
+        Row("MVP", "mvp"),
+        Row("MVP, fast recipe", "fast"),
+    ],
+    "Validation splits. CoLA: Matthews correlation. MRPC and QQP: F1 / accuracy. STS-B: Pearson / Spearman. "
+    "MNLI: matched / mismatched accuracy. The others: accuracy. The average takes each task's mean first. "
+    "± is the sample standard deviation over seeds.",
+)
+EVERY_BENCHMARK = {layout.data_of(benchmark) for layout in [*LAYOUTS, GLUE] for benchmark in layout.benchmarks}
 
-ANALYSED = Layout("table7", "The runs whose gates Table 7 looks into", FIVE, [Row("MVP", _method("mvp"))])
+ANALYSED = Layout("table7", "The runs whose gates Table 7 looks into", FIVE, [Row("MVP", "mvp")])
 # For the prompts of length 50 and 25: sentences, words, Flesch score.
 TABLE_7 = {
     "mnli": [(6788, 39.41, 62.18), (3044, 32.51, 67.43)],

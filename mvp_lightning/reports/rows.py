@@ -1,9 +1,9 @@
 """The rows that a gate is analysed on."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.splits import VALIDATION, benchmark_split, splits_of
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import task_inputs, trained_targets
@@ -12,14 +12,16 @@ from mvp_lightning.files.labelled import TargetRows, row_texts
 from mvp_lightning.files.table import Table
 from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.manifest import Manifest
+from mvp_lightning.runs.records import data_options
 
 Rows = Iterator[tuple[Texts, Any]]
 """Each row's texts, and its label or `None`."""
 Columns = Sequence[str] | None
 
 
-def split_rows(options: DataOptions, split: str | None = None, rows: int | None = None) -> Rows:
-    """By default the last reported split, and the rows of it that a run with these options scores."""
+def split_rows(config: str | Path, split: str | None = None, rows: int | None = None) -> Rows:
+    """The rows that a run's `config.yaml`, or a benchmark, scores: by default, of the last split that it reports."""
+    options = data_options(config)
     if options.train:
         if (whole := splits_of(options).reported.get(VALIDATION)) is None:
             raise MVPError("The run held out no rows. Name a file with --input.")

@@ -3,15 +3,19 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+from matplotlib.figure import Figure
 from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 from mvp_lightning.files.writing import defused
 
 # tabulate leaves these as they are. A [ or * that begins a row would be read as an option of the \\ before it.
 _MORE_LATEX_RULES = {"±": r"$\pm$", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_NUMBER = r"^(Table|Figure) \d+\. "
+"""The start of a title that gives its number in the paper. LaTeX numbers a caption itself."""
 
 
 def _one_line(text: str) -> str:
@@ -21,6 +25,10 @@ def _one_line(text: str) -> str:
 def markdown_text(text: str) -> str:
     """Text that stays text, whatever a user has put in a name."""
     return re.sub(r"([\\`*\[\]<>|&]|(?<!\w)_|_(?!\w))", r"\\\1", _one_line(text))
+
+
+def _latex_text(text: str) -> str:
+    return _one_line(text).translate(str.maketrans(LATEX_ESCAPE_RULES | _MORE_LATEX_RULES))
 
 
 def figure(value: float | None) -> str:
@@ -38,29 +46,52 @@ class Table:
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, object]] = field(default_factory=list)
     """For the CSV file, if it is to hold one figure a row, unrounded."""
+    bold: set[tuple[int, int]] = field(default_factory=set)
+    """The row and the column of each cell in bold."""
+    hints: list[str] = field(default_factory=list)
+    """Advice on using `mvp report`, which has no place in a paper's caption."""
+    plots: dict[str, Figure] = field(default_factory=dict)
+    """The pictures that follow the table, by the stems of their files."""
 
     def markdown(self) -> str:
-        body = self._formatted("pipe", markdown_text)
-        return "\n\n".join([f"## {markdown_text(self.title)}", body, *map(markdown_text, self.notes)]) + "\n"
+        title = markdown_text(self.title)
+        notes = map(markdown_text, [*self.notes, *self.hints])
+        images = (f"![{title}]({name}.png)" for name in self.plots)
+        return "\n\n".join([f"## {title}", self._formatted("pipe", markdown_text, "**{}**"), *notes, *images]) + "\n"
+
+    def data(self) -> tuple[list[str], list[list[Any]]]:
+        """The names of the columns and the rows, with one number in each cell where the table has records."""
+        if self.records:
+            return list(self.records[0]), [list(record.values()) for record in self.records]
+        return self.header, self.rows
 
     def csv(self) -> str:
-        rows: list[Iterable[object]] = [self.header, *self.rows]
-        if self.records:
-            rows = [self.records[0], *(record.values() for record in self.records)]
+        header, rows = self.data()
         text = io.StringIO()
-        safe = [[defused(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+        safe = [[defused(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows)]
         csv.writer(text, lineterminator="\n").writerows(safe)
         return text.getvalue()
 
     def latex(self) -> str:
-        """Needs the booktabs and graphicx packages."""
-        body = self._formatted("latex_booktabs", _one_line).translate(str.maketrans(_MORE_LATEX_RULES))
-        caption = _one_line(" ".join([f"{self.title.partition('. ')[2] or self.title}.", *self.notes]))
-        caption = caption.translate(str.maketrans(LATEX_ESCAPE_RULES | _MORE_LATEX_RULES))
-        lines = [r"\begin{table*}", r"\centering", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"]
-        return "\n".join([*lines, f"{body}}}", rf"\caption{{{caption}}}", r"\end{table*}", ""])
+        """The table as a float with the label `tab:NAME`. It needs the booktabs and graphicx packages."""
+        body = self._formatted("latex_raw", _latex_text, r"\textbf{{{}}}")
+        for rule in (r"\toprule", r"\midrule", r"\bottomrule"):  # tabulate's own booktabs style would escape the bold.
+            body = body.replace(r"\hline", rule, 1)
+        caption = " ".join([f"{re.sub(_NUMBER, '', self.title)}.", *self.notes])
+        lines = [
+            r"\begin{table*}",
+            r"\centering",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            body + "}",
+            rf"\caption{{{_latex_text(caption)}}}",
+            rf"\label{{tab:{self.name}}}",
+            r"\end{table*}",
+        ]
+        return "\n".join(lines) + "\n"
 
-    def _formatted(self, style: str, text: Callable[[str], str]) -> str:
-        header, *rows = ([text(cell) for cell in row] for row in (self.header, *self.rows))
+    def _formatted(self, style: str, escape: Callable[[str], str], bold: str) -> str:
+        header, *rows = ([escape(cell) for cell in row] for row in (self.header, *self.rows))
+        for row, column in self.bold:
+            rows[row][column] = bold.format(rows[row][column])
         sides = ["left" if column < self.labels else "right" for column in range(len(header))]
         return tabulate(rows, header, style, colalign=sides, disable_numparse=True)

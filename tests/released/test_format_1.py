@@ -36,7 +36,7 @@ def test_run_directories_are_reported(mvp, tmp_path):
     mvp("report", FILES / "finished", "--out", tmp_path)
     assert {row["Method"]: (row["Accuracy"], row["Selection"]) for row in rows(tmp_path / "runs.csv")} == {
         **dict.fromkeys(["adapter", "classifier", "mvp", "prefix", "prompt"], ("75.0", "50.0")),
-        **dict.fromkeys(["bitfit", "full", "mvp, read-only"], ("25.0", "50.0")),
+        **dict.fromkeys(["bitfit", "full", "fast"], ("25.0", "50.0")),
         "lora": ("12.5", "0.0"),
     }
     assert {row["row"]: float(row["accuracy"]) for row in rows(tmp_path / "table3.csv") if row["accuracy"]} == {

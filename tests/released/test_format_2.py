@@ -41,7 +41,7 @@ def test_run_directories_are_reported(mvp, tmp_path):
     assert {row["Benchmark"]: (row["Accuracy"], row["Other metrics"]) for row in runs} == {
         "codah": ("0.0", ""),
         "go_emotions": ("", "f1_micro 65.6, f1_macro 7.0"),
-        "reviews": ("66.7", "f1_macro 66.7"),
+        "reviews/mood": ("66.7", "f1_macro 66.7"),
         "squad": ("", "f1 61.2, exact_match 45.0"),
         "stsb": ("", "pearson -31.5, spearman -25.9"),
         "wnut_17": ("", "f1 52.4"),

@@ -15,5 +15,5 @@ def cells(path):
 
 
 def page(folder):
-    """Without the spaces that line the columns up."""
-    return re.sub(" +", " ", (folder / "report.md").read_text(encoding="utf-8"))
+    """Without the spaces that line the columns up, and without the marks of bold."""
+    return re.sub(" +", " ", (folder / "report.md").read_text(encoding="utf-8").replace("**", ""))

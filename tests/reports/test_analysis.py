@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from mvp_lightning import MVPError, Predictor
-from mvp_lightning.config.options import DataOptions
 from mvp_lightning.reports.gates import words_and_flesch
 from mvp_lightning.reports.rows import split_rows
 from tests.tiny import reviews, write_split
@@ -45,8 +44,9 @@ def test_analyze_agrees_with_the_predictions(pack, mvp, tmp_path, labelled):
 
 def test_a_benchmarks_numbers_may_be_its_label_names(tmp_path):
     write_split(tmp_path, "validation", [{"text": "a", "label": 1}])
-    options = DataOptions(name="stars", folder=str(tmp_path), text="text", label="label", labels=["1", "2"])
-    assert list(split_rows(options)) == [(("a",), 1)]
+    data = {"name": "stars", "folder": str(tmp_path), "labels": ["1", "2"]}
+    (config := tmp_path / "stars.yaml").write_text(json.dumps({"data": data}))
+    assert list(split_rows(config)) == [(("a",), 1)]
 
 
 def test_analyze_says_when_the_gate_hardly_varies(fit, mvp, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,10 +9,12 @@ import pytest
 import yaml
 
 from mvp_lightning import MVPError, configs
-from mvp_lightning.reports import paper, plots
+from mvp_lightning.reports import paper
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.trials import plan
 from tests.reports.reading import cells, page, rows
+
+pytestmark = pytest.mark.usefixtures("figures")
 
 
 def test_mean_and_deviation_stand_beside_the_papers_figure(add, mvp, tmp_path):
@@ -30,22 +33,49 @@ def test_mean_and_deviation_stand_beside_the_papers_figure(add, mvp, tmp_path):
     assert [(key, row["seeds"]) for key, row in table.items() if row["accuracy"]] == [(("MVP", "SST-2"), "3")]
 
 
-def test_runs_with_other_settings_are_never_averaged(add, mvp, tmp_path):
-    add("old", 0.9)
-    add("new", 0.6, seed=1, model={"lr": 0.5})
+def test_the_papers_tables_show_a_methods_default_and_never_a_newer_variant(add, mvp, tmp_path):
+    add("default", 0.9)
+    add("newer", 0.6, seed=1, model={"lr": 0.5})
     mvp("report", tmp_path)
-    assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "60.0"
-    assert "lr=0.002,validation,90.0" in (tmp_path / "runs.csv").read_text()
+    assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "90.0"
+    assert "lr=0.5,validation,60.0" in (tmp_path / "runs.csv").read_text()
+
+
+def test_a_cell_says_how_it_departs_from_the_default_where_only_a_variant_was_run(add, mvp, tmp_path):
+    add("default", 0.9, method="full")
+    add("far", 0.7, model={"lr": 0.5, "weight_decay": 3})
+    add("near", 0.6, model={"lr": 0.5})
+    add("longer", 0.8, method="lora", model={"warmup": 0.5})
+    add("other_row", 0.1, model={"method": {"name": "mvp", "lengths": [7]}})
+    mvp("report", tmp_path)
+    assert "| MVP | ours | | | | 60.0 (a) |" in page(tmp_path)
+    assert "(a) The default was not run. This has lr=0.5" in page(tmp_path)
+    assert "| LoRA | ours | | | | 80.0 (b) |" in page(tmp_path)
+    assert "(b) The default was not run. This has warmup=0.5." in page(tmp_path)
+    assert re.search("differ from the defaults in .*batch_size=8", page(tmp_path))
+    assert "lr=0.5" in cells(tmp_path / "table3.csv")["MVP", "SST-2"]["departures"]
+
+
+def test_a_table_of_the_paper_appears_only_with_runs_of_its_own(add, mvp, tmp_path):
+    def headings():
+        mvp("report", tmp_path)
+        return re.findall(r"^## ((?:Table|Figure) \d|GLUE|The reg)", page(tmp_path), re.M)
+
+    add("mine", 0.5, method="mine.Own")
+    assert headings() == []
+    add("two", 0.5)
+    add("one", 0.5, model={"method": {"name": "mvp", "lengths": [50]}})
+    assert headings() == ["Table 3"]
+    add("three", 0.5, model={"method": {"name": "mvp", "lengths": [50, 25, 16]}})
+    assert headings() == ["Table 3", "Table 5"]
 
 
 @pytest.mark.parametrize("devices", [("V100", "V100"), ("V100", "H100")])
-def test_times_from_different_hardware_stay_apart(add, mvp, tmp_path, monkeypatch, devices):
+def test_times_from_different_hardware_stay_apart(add, mvp, tmp_path, figures, devices):
     for seed, (device, seconds) in enumerate(zip(devices, [10, 30], strict=True)):
         _, results = add(f"seed{seed}", 0.5 + seed / 4, seed)
         results["hardware"], results["train"]["seconds"] = {"device": device, "ranks": 1, "precision": "32"}, seconds
         (tmp_path / f"seed{seed}/metrics.json").write_text(json.dumps(results))
-    figures = {}
-    monkeypatch.setattr(plots, "save_figure", lambda figure, path: figures.update({path.name: figure}))
     mvp("report", tmp_path)
     points = {axes.get_title(): axes.lines[0].get_xydata().tolist() for axes in figures["time.png"].axes}
     is_mixed = len(set(devices)) > 1
@@ -58,7 +88,7 @@ def test_times_from_different_hardware_stay_apart(add, mvp, tmp_path, monkeypatc
 def test_a_run_from_before_an_option_was_added_keeps_its_place(add, run, mvp, tmp_path):
     method = configs.read_yaml(run / "config.yaml")["model"]["method"]
     del method["pooling"], method["gate"]["start_norm"]
-    add("run", 0.9, model={"method": method})
+    add("run", 0.9, recipe={"model": {"method": method}})
     mvp("report", tmp_path)
     assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "90.0"
 
@@ -85,7 +115,7 @@ def test_a_subclass_is_reported_under_its_own_name_and_never_imported(add, run, 
     monkeypatch.chdir(tmp_path)
     add("ours", 0.5)
     method = configs.read_yaml(run / "config.yaml")["model"]["method"]
-    add("theirs", 0.9, model={"method": method | {"name": "not_imported.Sub"}})
+    add("theirs", 0.9, 0, "not_imported.Sub", recipe={"model": {"method": method | {"name": "not_imported.Sub"}}})
     mvp("report", tmp_path, "--analyze")
     named = {row["Method"]: row["Accuracy"] for row in rows(tmp_path / "runs.csv")}
     assert named == {"mvp": "50.0", "not_imported.Sub": "90.0"}
@@ -95,16 +125,17 @@ def test_a_subclass_is_reported_under_its_own_name_and_never_imported(add, run, 
 
 def test_the_kept_results_draw_their_figures(mvp, tmp_path):
     mvp("report", *(Path(__file__).parents[2] / "results").glob("*.jsonl"), "--out", tmp_path)
-    assert "| MVP, fast recipe | ours | 60.8 | 61.7 | | 90.5 | | | | 0.0338% |" in page(tmp_path)
-    assert "| RoBERTa-SAE | ours | | | | 86.7 |" in page(tmp_path)
-    assert "| SST-2 | ours | 354 | 518 | 18.1 | 16.8 | 51.2 | 49.5 |" in page(tmp_path)
+    text = re.sub(r" \([a-z]\) \|", " |", page(tmp_path))
+    assert "| MVP, fast recipe | ours | 60.8 | 61.7 | | 90.5 | | | | 0.0338% |" in text
+    assert "| RoBERTa-SAE | ours | | | | 86.7 |" in text
+    assert "| SST-2 | ours | 354 | 518 | 18.1 | 16.8 | 51.2 | 49.5 |" in text
     runs = [row for row in rows(tmp_path / "runs.csv") if row["Benchmark"] == "ag_news"]
     assert [row["Accuracy"] for row in runs if row["Split"]] == ["91.6"]
-    assert [row["Selection"] for row in runs if "lengths=[3, 3]" in row["Settings"]] == ["88.6 ± 0.4"]
+    assert [row["Selection"] for row in runs if "lengths=[3,3]" in row["Settings"]] == ["88.6 ± 0.4"]
 
 
 def test_names_stay_text(add, mvp, tmp_path):
-    add("run", 0.5, data={"name": r"=1+1 <b>|\input{x}"})
+    add("run", 0.5, benchmark=r"=1+1 <b>|\input{x}")
     mvp("report", tmp_path)
     assert "'=1+1" in (tmp_path / "runs.csv").read_text()
     assert r"\<b\>\|" in page(tmp_path)
@@ -136,6 +167,7 @@ def test_the_shipped_sweeps_fill_every_cell(run, mvp, tmp_path):
         table = cells(tmp_path / f"{layout.name}.csv")
         shown = [float(table[row.label, "SST-2"]["accuracy"]) for row in layout.rows]
         assert shown == pytest.approx(expected[layout.name], abs=1e-4)
+        assert not any(row["departures"] for row in table.values())
 
 
 def test_the_glue_table_gives_each_tasks_own_metrics(fit, mvp, tmp_path):
@@ -149,12 +181,15 @@ def test_the_glue_table_gives_each_tasks_own_metrics(fit, mvp, tmp_path):
     assert f"| Written prompt, no training | {row} |" in page(tmp_path).replace("\\", "")
 
 
-def test_table_7_comes_from_an_analysis_of_the_run(add, mvp, tmp_path):
+def test_table_7_comes_from_an_analysis_of_the_run(add, mvp, tmp_path, monkeypatch):
+    monkeypatch.undo()  # This one draws its pictures.
     add("run", 0.5)
     mvp("report", tmp_path, "--analyze")
     (ours,) = (row for row in rows(tmp_path / "table7.csv") if (row["Benchmark"], row["Figures"]) == ("SST-2", "ours"))
     assert int(ours["Rows, 50"]) + int(ours["Rows, 25"]) == 37
     assert (tmp_path / "table7.png").read_bytes().startswith(b"\x89PNG")
+    pdf = (tmp_path / "table7.pdf").read_bytes()
+    assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf
 
 
 def test_kept_runs_draw_the_same_report_without_their_folders(add, mvp, tmp_path):
@@ -176,7 +211,7 @@ def test_keeping_adds_each_run_once_and_no_folder_of_this_machine(add, mvp, tmp_
         mvp("report", tmp_path / name, "--keep", tmp_path / "kept.jsonl")
     first, second = map(json.loads, (tmp_path / "kept.jsonl").read_text().splitlines())
     assert first["results"]["metrics"]["validation"]["accuracy"] == 0.5
-    assert second["settings"]["model"]["backbone"] == "full-run"
+    assert second["settings"]["model"]["backbone"] == second["identity"]["overrides"]["model.backbone"] == "full-run"
 
 
 @pytest.mark.parametrize("content", [b'{"text": "a"}', b'{"settings": {}, "results": {}, "finished_at": 1}', b"\xff"])

@@ -23,7 +23,7 @@ def test_markdown_keeps_text_and_figures_as_written():
 
 
 def test_latex_keeps_text_and_figures_as_written():
-    assert lines(TABLE.latex())[3:-1] == [
+    assert lines(TABLE.latex())[3:-2] == [
         r"\begin{tabular}{lr}",
         r"\toprule",
         r"Text & Figure \\",
@@ -34,3 +34,9 @@ def test_latex_keeps_text_and_figures_as_written():
         r"\end{tabular}}",
         r"\caption{Title. 100\% {[}sure{]} \textbar{} \textbackslash{}x}",
     ]
+
+
+def test_a_bold_cell_stays_text_and_the_table_has_a_label():
+    table = Table("mine", "Mine. Really", ["Method", "Score"], [["a", "9% ± 1"]], 1, bold={(0, 1)}, hints=["--flag"])
+    assert {r"a & \textbf{9\% $\pm$ 1} \\", r"\caption{Mine. Really.}", r"\label{tab:mine}"} <= {*lines(table.latex())}
+    assert {"| a | **9% ± 1** |", "--flag"} <= {*lines(table.markdown())}

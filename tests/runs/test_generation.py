@@ -250,7 +250,7 @@ def test_runs_are_compared_by_their_rouge(on, summary_run, mvp, tmp_path):
     written = on("llama", "samsum", "method/zero_shot", "--data.eval_rows=null")
     translated = on("llama", "multi30k", "method/zero_shot", "--data.eval_rows=null")  # The same row of the table.
     mvp("report", summary_run, written, translated, "--baseline", "zero_shot", "--out", tmp_path / "report")
-    report, found = (tmp_path / "report/report.md").read_text(), results(summary_run)
+    report, found = (tmp_path / "report/report.md").read_text().replace("**", ""), results(summary_run)
     assert f" {100 * found['metrics']['validation']['rougeL']:.1f} |" in report
     assert f" {found['selection']['loss']:.4g} |" in report
 
