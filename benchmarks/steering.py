@@ -1,16 +1,20 @@
 """Two richer forms of the steered recipe, which `sweeps/steered_options.yaml` compares with it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from mvp_lightning import MVP, Branches
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.backbone.lower_layers import encode_lower
 from mvp_lightning.backbone.passes import Pass
 from mvp_lightning.backbone.ragged import Ragged, send
 from mvp_lightning.model.gates import AttentionGate
-from mvp_lightning.model.method import layers_from
+from mvp_lightning.model.method import Method, layers_from
+from mvp_lightning.model.plan import Plan
+from mvp_lightning.model.ragged_pass import upper_pass
 from mvp_lightning.model.steered import Edits, Steered
 from mvp_lightning.tokens import Tokens
 
@@ -27,15 +31,8 @@ class PromptsOnTop(MVP):
         self.edits = Edits(backbone, self.bank.layers, self.rank)
         self.gate = AttentionGate(backbone.dim, len(self.lengths), width=2)
 
-    def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
-        steps = super().steps(backbone, batch)
-        try:
-            step = next(steps)
-            while True:
-                states = self.edits(step.layer, step.states) if step.layer in self.bank.layers else step.states
-                step = steps.send((yield step._replace(states=states)))
-        except StopIteration as end:
-            return end.value
+    def plan(self) -> Plan:
+        return replace(super().plan(), edit=self.edits)
 
 
 class GatedEdits(Steered):
@@ -54,16 +51,18 @@ class GatedEdits(Steered):
         for edits in self.mixed:
             edits.initialise(backbone)  # type: ignore[operator]
 
-    @property
-    def frozen_layers(self) -> int:
-        return self.layers.start
+    def plan(self) -> Plan:
+        return replace(Method.plan(self), own_pass=self._gated_pass)
 
-    def upper_steps(self, backbone: Backbone, batch: Sequence[Tokens], states: Tensor) -> Pass[Branches]:
+    def _gated_pass(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
+        states = encode_lower(backbone, batch, self.layers.start)
         rows = Ragged([len(row.ids) for row in batch], backbone.device)
         row_of_token = send(torch.repeat_interleave(rows.lengths), backbone.device)
-        self.weights = len(self.ranks) * self.gate(rows.mean(states)).float().softmax(-1)[row_of_token]
-        return super().upper_steps(backbone, batch, states)
+        weights = len(self.ranks) * self.gate(rows.mean(states)).float().softmax(-1)[row_of_token]
 
-    def edit(self, layer: int, states: Tensor) -> Tensor:
-        changes = torch.stack([edits(layer, states) - states for edits in self.mixed], -1)
-        return states + (changes * self.weights[:, None]).sum(-1)
+        def edit(layer: int, states: Tensor) -> Tensor:
+            changes = torch.stack([edits(layer, states) - states for edits in self.mixed], -1)
+            return states + (changes * weights[:, None]).sum(-1)
+
+        plan = replace(Method.plan(self), entry=self.layers.start, edit=edit, pooling=self.pooling)
+        return upper_pass(backbone, batch, plan, states)

@@ -23,7 +23,7 @@ from mvp_lightning.backbone.passes import run
 from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.data.batching import shuffled_batches, sorted_batches
 from mvp_lightning.model.prompts import PromptBank
-from mvp_lightning.model.read_only import PromptGroup, prompt_pass
+from mvp_lightning.model.ragged_pass import PromptGroup, prompt_pass
 from mvp_lightning.model.text_pass import TextEncoding, TextView
 from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.tasks.exits import MAX_DISAGREEMENT, upper_bound

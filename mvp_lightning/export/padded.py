@@ -1,6 +1,6 @@
 """A pack on padded rows, with no shape that depends on the data: the form that can be traced."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,10 +8,8 @@ from torch import Tensor, nn
 
 from mvp_lightning.backbone.attention import Context, Scoring, fused
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.baselines import Prompt
-from mvp_lightning.model.method import Branches, Method
-from mvp_lightning.model.mvp import MVP
-from mvp_lightning.model.text_pass import blend
+from mvp_lightning.model.plan import Encoded, Plan, Prompts
+from mvp_lightning.model.text_pass import Pooling, blend
 from mvp_lightning.tasks.task_model import Output, TaskModel
 
 
@@ -33,12 +31,12 @@ class _Rows:
 
 
 class PaddedModel(nn.Module):
-    """From rows padded on the right to their scores, or values, and their gate weights."""
+    """The executor for ONNX. It maps rows padded on the right to their scores, or values, and their gate weights."""
 
     def __init__(self, model: TaskModel, mask_id: int | None) -> None:
         super().__init__()
         for method in (member.method for member in model.members):
-            if all(method.overrides(known, "forward", "steps", "upper_steps") for known in (Method, MVP, Prompt)):
+            if method.plan().own_pass:
                 name = type(method).__name__
                 raise MVPError(f"{name} has a forward pass of its own, which cannot be exported to ONNX.")
         self.model, self.mask_id = model, -1 if mask_id is None else mask_id
@@ -52,54 +50,64 @@ class PaddedModel(nn.Module):
         mask_at = summary_at if backbone.family.causal else (input_ids == self.mask_id).long().argmax(1)
         outputs = []
         for member in self.model.members:
-            method = member.method
-            entry = method.bank.layers.start if isinstance(method, MVP) else method.frozen_layers
-            for layer in range(len(entering) - 1, entry):
+            plan = member.method.plan()
+            for layer in range(len(entering) - 1, plan.entry):
                 entering.append(self._layer(layer, entering[-1], rows))
-            upper = self._prompted if isinstance(method, MVP) else self._plain
-            branches = upper(method, entering[entry], rows, summary_at, mask_at)  # type: ignore[arg-type]
+            branches = plan.read(self._encoded(plan, entering[plan.entry], rows, summary_at, mask_at))
             outputs.append(Output(member.task(backbone, branches, branches.log_weights, ()), branches))
         mixed, branches = self.model.joined(outputs)
         return self.model.task.exported(mixed), branches.log_weights.exp()
 
-    def _plain(self, method: Method, text: Tensor, rows: _Rows, summary_at: Tensor, mask_at: Tensor) -> Branches:
-        states = text
-        for layer in range(method.frozen_layers, self.model.backbone.depth):
-            states = method.edit(layer, states.flatten(0, 1)).unflatten(0, states.shape[:2])
-            states = self._layer(layer, states, _Rows(rows.mask, rows.places, method.contexts(layer, text.shape[0])))
-        return Branches.single(_pooled(method, states, text, rows, summary_at), _at(states, mask_at))
+    def _encoded(self, plan: Plan, text: Tensor, rows: _Rows, summary_at: Tensor, mask_at: Tensor) -> Encoded:
+        for layer in range(plan.entry, plan.joins_at):
+            text = self._layer(layer, text, rows, plan)
+        if plan.prompts:
+            texts, prompts = self._with_prompts(plan, plan.prompts, text, rows, mask_at)
+        else:
+            texts, prompts = [text], text[:, :0]
+            for layer in range(plan.entry, self.model.backbone.depth):
+                texts = [self._layer(layer, texts[0], rows, plan)]
+        summaries = [_pooled(plan.pooling, final, text, rows, summary_at) for final in texts]
+        masks = [_at(states, mask_at) for states in ([text] if plan.read_only else texts)]
+        return Encoded(torch.stack(summaries, 1), torch.stack(masks, 1), prompts)
 
-    def _prompted(self, method: MVP, text: Tensor, rows: _Rows, summary_at: Tensor, mask_at: Tensor) -> Branches:
-        """One sequence of the text and all the prompts if they are read-only, and otherwise one for each prompt."""
-        bank, length = method.bank, text.shape[1]
+    def _with_prompts(
+        self, plan: Plan, bank: Prompts, text: Tensor, rows: _Rows, mask_at: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
+        """Return the text's final states in each sequence, and those of the prompts.
+
+        Read-only prompts all follow the text in one sequence. Others have a sequence each.
+        """
+        length = text.shape[1]
         entering, texts, prompts = bank.enter(_at(text, mask_at)), [], []
         prompt_of = torch.tensor([k + 1 for k, size in enumerate(bank.lengths) for _ in range(size)])
         place = torch.tensor([at for size in bank.lengths for at in range(size)])
-        edges = [0, len(place)] if method.read_only else [sum(bank.lengths[:k]) for k in range(len(bank.lengths) + 1)]
+        edges = [0, len(place)] if plan.read_only else [sum(bank.lengths[:k]) for k in range(len(bank.lengths) + 1)]
         for own in map(slice, edges, edges[1:]):
             places = rows.mask.sum(1, keepdim=True) + place[own]
             owner = torch.cat([torch.zeros_like(rows.places[0]), prompt_of[own]])
-            within = ((owner == 0) | (owner[:, None] == owner))[None] if method.read_only else None
+            within = ((owner == 0) | (owner[:, None] == owner))[None] if plan.read_only else None
             joined = _Rows(torch.cat([rows.mask, places >= 0], 1), torch.cat([rows.places, places], 1), (), within)
             states = torch.cat([text, entering[:, own]], 1)
             for layer in bank.layers:
                 if bank.shifts(layer):
                     states = states + torch.cat([torch.zeros_like(text[0]), bank.offset(layer)[own]])
-                states = self._layer(layer, states, joined)
+                states = self._layer(layer, states, joined, plan)
             texts.append(states[:, :length])
             prompts.append(states[:, length:])
-        if isinstance(method, Prompt):
-            answer = prompts[0][:, -1] if self.model.backbone.family.causal else _at(texts[0], mask_at)
-            return Branches.single(_at(texts[0], summary_at) + prompts[0].mean(1), answer)
-        pooled = [_pooled(method, final, text, rows, summary_at) for final in texts]
-        return method.branches(torch.stack(pooled, 1), torch.cat(prompts, 1))
+        return texts, torch.cat(prompts, 1)
 
-    def _layer(self, index: int, states: Tensor, rows: _Rows) -> Tensor:
-        return self.model.backbone.layer(index, states.flatten(0, 1), rows).unflatten(0, states.shape[:2])
+    def _layer(self, index: int, states: Tensor, rows: _Rows, plan: Plan | None = None) -> Tensor:
+        tokens = states.flatten(0, 1)
+        if plan and plan.edit:
+            tokens = plan.edit(index, tokens)
+        if plan and plan.contexts:
+            rows = replace(rows, contexts=plan.contexts(index, states.shape[0]))
+        return self.model.backbone.layer(index, tokens, rows).unflatten(0, states.shape[:2])
 
 
-def _pooled(method: Method, final: Tensor, entering: Tensor, rows: _Rows, summary_at: Tensor) -> Tensor:
-    if (pooling := method.pooling) == "first":
+def _pooled(pooling: Pooling, final: Tensor, entering: Tensor, rows: _Rows, summary_at: Tensor) -> Tensor:
+    if pooling == "first":
         return _at(final, summary_at)
     shares = (rows.mask / rows.mask.sum(1, keepdim=True))[..., None]
     token = torch.zeros_like(summary_at) if pooling == "cls" else rows.mask.sum(1) - 1
@@ -107,5 +115,5 @@ def _pooled(method: Method, final: Tensor, entering: Tensor, rows: _Rows, summar
 
 
 def _at(states: Tensor, places: Tensor) -> Tensor:
-    """One token of each row."""
+    """Return the state of one token of each row."""
     return states.gather(1, places[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]

@@ -9,13 +9,11 @@ from transformers.pytorch_utils import Conv1D
 
 from mvp_lightning.backbone.attention import Context
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.passes import Pass
-from mvp_lightning.backbone.prompted import prompted_pass
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.mvp import MOST_PROMPT_TOKENS, MVP
+from mvp_lightning.model.plan import Encoded
 from mvp_lightning.model.prompts import common_tokens
-from mvp_lightning.tokens import Tokens
 
 
 def _checked(option: str, value: int) -> int:
@@ -155,13 +153,12 @@ class Prompt(MVP):
     def __init__(self, length: int = 50) -> None:
         super().__init__(lengths=[_checked("length", length)])
 
-    @property
-    def has_own_pass(self) -> bool:
-        """Its `steps` only choose what a head reads."""
-        return self.overrides(Prompt, "steps", "forward")
+    def attach(self, backbone: Backbone) -> None:
+        super().attach(backbone)
+        self.causal = backbone.family.causal
 
-    def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
-        first, mask, prompt, text, _ = yield from prompted_pass(backbone, batch, self.bank, self.per_token)
+    def read(self, encoded: Encoded) -> Branches:
         # A decoder's text comes before the prompt, and cannot see it.
-        answer = prompt[:, -1] if backbone.family.causal else mask[:, 0]
-        return Branches.single(first[:, 0] + prompt.mean(1), answer, None if text is None else text[:, 0])
+        answer = encoded.prompts[:, -1] if self.causal else encoded.mask[:, 0]
+        tokens = None if encoded.tokens is None else encoded.tokens[:, 0]
+        return Branches.single(encoded.summary[:, 0] + encoded.prompts.mean(1), answer, tokens)

@@ -19,7 +19,7 @@ def encode(layers: Sequence[Layer], text: Tensor, prompts: Sequence[Tensor], rea
     """Eq. 4: [H; V_i] through the frozen layers, for each prompt. H is one row's `(tokens, dim)`.
 
     A prompt is `(1, length, dim)`. A deep one has more entries, each of which is added before a later layer.
-    This is the definition. `backbone/prompted.py` and `read_only.py` compute it for a batch, and are tested against it.
+    This is the definition. `ragged_pass.py` computes it for a batch, and is tested against it.
     """
     branches, n = [], len(text)
     for prompt in prompts:

@@ -1,5 +1,6 @@
-"""Eq. 4 to 10 where the answer is a text: the gate weighs a row's prompts once, and Eq. 6 mixes each next token.
+"""The executor for generation, which carries out a plan through hooks on the stock model.
 
+The gate weighs a row's prompts once, and Eq. 6 mixes each next token.
 Prompts follow the source. Where they enter at a layer of an encoder-decoder's decoder, they follow its start token.
 Each branch has its own copy of the rows, so a tensor's rows are `(K * batch, ...)`, the first branch's first.
 """
@@ -10,19 +11,21 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+import xxhash
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import LogitsProcessor, LogitsProcessorList, TopPLogitsWarper
 from transformers.modeling_outputs import BaseModelOutput
 
 from mvp_lightning.backbone.adaptation import Adaptation
 from mvp_lightning.backbone.language_model import LanguageModel
+from mvp_lightning.backbone.lower_layers import encode_lower
 from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.backbone.ragged import Ragged, send
 from mvp_lightning.decoding import Decoding, raise_if_cancelled
 from mvp_lightning.model import equations
-from mvp_lightning.model.method import Branches, Method
-from mvp_lightning.model.mvp import MVP
-from mvp_lightning.model.sampling import sampler
+from mvp_lightning.model.plan import Branches, Encoded, Plan
+from mvp_lightning.model.scheduler import TextCache
 from mvp_lightning.tokens import Tokens
 
 
@@ -33,10 +36,14 @@ class Generated(NamedTuple):
 
 
 def log_likelihoods(
-    backbone: LanguageModel, method: Method, sources: Sequence[Tokens], targets: Sequence[list[int]]
+    backbone: LanguageModel,
+    plan: Plan,
+    sources: Sequence[Tokens],
+    targets: Sequence[list[int]],
+    cache: TextCache | None = None,
 ) -> tuple[Tensor, Branches]:
-    """For each row, the mean log-probability of its target's tokens."""
-    branched, device = _Branched(backbone, method, sources), backbone.device
+    """Return, for each row, the mean log-probability of its target's tokens."""
+    branched, device = _Branched(backbone, plan, sources, cache), backbone.device
     wanted = pad_sequence(list(map(torch.tensor, targets)), True, -1).repeat(branched.count, 1)
     ids = torch.cat([branched.opening.ids, wanted[:, :-1].clamp(min=0)], 1)
     mask = F.pad(branched.opening.mask, (0, wanted.shape[1] - 1), value=1)  # No token sees the padding after it.
@@ -57,10 +64,10 @@ def log_likelihoods(
 
 @torch.no_grad()
 def generate(
-    backbone: LanguageModel, method: Method, sources: Sequence[Tokens], decoding: Decoding
+    backbone: LanguageModel, plan: Plan, sources: Sequence[Tokens], decoding: Decoding, cache: TextCache | None = None
 ) -> tuple[list[Generated], Branches]:
-    """All branches get the mixed distribution, so the search takes the same steps in each."""
-    branched, most = _Branched(backbone, method, sources), decoding.max_new_tokens or 0
+    """Write a text for each source. All branches get the mixed distribution, so they take the same steps."""
+    branched, most = _Branched(backbone, plan, sources, cache), decoding.max_new_tokens or 0
     inputs = branched.inputs(branched.opening.ids, branched.opening.mask)
     with branched.applied():
         sequences = backbone.model.generate(
@@ -78,15 +85,41 @@ def generate(
     return texts, branched.branches
 
 
-def has_frozen_encoder(backbone: LanguageModel, method: Method) -> bool:
-    """Whether the source's states depend on the source alone, so that they can be cached."""
-    is_plain = not (method.overrides(Method, "edit", "contexts") or method.alters_backbone)
-    frozen = method.bank.layers.start if isinstance(method, MVP) and is_plain else method.frozen_layers
-    return 0 < backbone.decoder_start <= frozen and not backbone.is_trained
+def has_frozen_encoder(backbone: LanguageModel, plan: Plan) -> bool:
+    """Return whether the source's states depend on the source alone, so that they can be cached."""
+    return plan.shares_text and 0 < backbone.decoder_start <= plan.entry and not backbone.is_trained
+
+
+class _GumbelNoise(LogitsProcessor):
+    """The largest logit after this noise is a draw from their softmax, so a greedy search then samples.
+
+    Each row has its own generator. transformers' sampling has one for the batch, so rows would affect each other.
+    """
+
+    def __init__(self, seeds: Sequence[int], device: torch.device) -> None:
+        self.generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """Each branch has a copy of the rows, and all get the same noise."""
+        draws = [scores.new_empty(scores.shape[1]).exponential_(generator=own) for own in self.generators]
+        return scores - torch.stack(draws).log().repeat(len(scores) // len(draws), 1)
+
+
+def sampler(decoding: Decoding, batch: Sequence[Tokens], device: torch.device) -> LogitsProcessorList:
+    if not (temperature := decoding.temperature):
+        return LogitsProcessorList()
+
+    def tempered(input_ids: Tensor, scores: Tensor) -> Tensor:
+        """The largest score is subtracted first, or a temperature near 0 would overflow."""
+        return (scores - scores.amax(1, keepdim=True)) / max(temperature, torch.finfo(scores.dtype).tiny)
+
+    seeds = [xxhash.xxh3_64_intdigest(repr((decoding.seed or 0, row.ids)).encode()) for row in batch]
+    nucleus = [TopPLogitsWarper(decoding.top_p)] if decoding.top_p else []
+    return LogitsProcessorList([tempered, *nucleus, _GumbelNoise(seeds, device)])
 
 
 class _Rows(NamedTuple):
-    """Padded, on the host."""
+    """A batch's token ids, padded, on the host."""
 
     ids: Tensor
     mask: Tensor
@@ -113,12 +146,11 @@ class _Branched(Adaptation):
     read_at: Tensor | None = None
     """In training, the places that predict a target's token."""
 
-    def __init__(self, backbone: LanguageModel, method: Method, batch: Sequence[Tokens]) -> None:
-        self.backbone, self.method, self.batch = backbone, method, batch
-        self.prompted = method if isinstance(method, MVP) else None
-        lengths = self.prompted.lengths if self.prompted else [0]
+    def __init__(self, backbone: LanguageModel, plan: Plan, batch: Sequence[Tokens], cache: TextCache | None) -> None:
+        self.backbone, self.plan, self.batch, self.cache = backbone, plan, batch, cache
+        lengths = plan.lengths or [0]
         self.count = len(lengths)
-        self.layers = self.prompted.bank.layers if self.prompted else range(0)
+        self.layers = plan.prompts.layers if plan.prompts else range(0)
         self.in_encoder = bool(self.layers) and self.layers.start < backbone.decoder_start
         self.below = range(0 if self.in_encoder else backbone.decoder_start, self.layers.start)
         """The layers in which the prompts' places are kept, and not yet filled."""
@@ -135,7 +167,7 @@ class _Branched(Adaptation):
         self.places = tokens[..., None] == torch.arange(sum(lengths), device=backbone.device)
         """`(rows, places, prompt tokens)`. A product with it puts the prompts in their places, or takes them out."""
         self.is_first_pass, self.length = True, 0
-        if not self.prompted:
+        if not plan.prompts:
             nothing = torch.zeros(len(batch), 0, device=backbone.device)
             self.branches = Branches.single(nothing, nothing)
 
@@ -154,8 +186,8 @@ class _Branched(Adaptation):
 
     def _encoded(self, mask: Tensor) -> Any:
         backbone = self.backbone
-        if has_frozen_encoder(backbone, self.method):
-            states = self.method.encode_lower(backbone, self.batch, backbone.decoder_start)
+        if has_frozen_encoder(backbone, self.plan):
+            states = (self.cache.lower if self.cache else encode_lower)(backbone, self.batch, backbone.decoder_start)
             return Ragged([len(row.ids) for row in self.batch], backbone.device).pad(states).repeat(self.count, 1, 1)
         with self.applied():
             states = backbone.encoder(send(self.sources.ids, backbone.device), mask).last_hidden_state
@@ -164,11 +196,13 @@ class _Branched(Adaptation):
         return states
 
     def edit(self, layer: int, states: Tensor) -> Tensor:
-        states = self.method.edit(layer, states.flatten(0, 1)).view_as(states)
+        bank = self.plan.prompts
+        if self.plan.edit:
+            states = self.plan.edit(layer, states.flatten(0, 1)).view_as(states)
         self.length += states.shape[1] * (layer == self.below.start)
-        if not (self.prompted and self.is_first_pass and layer in self.layers):
+        if not (bank and self.is_first_pass and layer in self.layers):
             return states
-        bank, places = self.prompted.bank, _spread(self.places, *states.shape[:2])
+        places = _spread(self.places, *states.shape[:2])
         if layer > self.layers.start:
             return states + places.to(states.dtype) @ bank.offset(layer) if bank.shifts(layer) else states
         is_prompt = places.any(2)
@@ -178,7 +212,7 @@ class _Branched(Adaptation):
     def attended(self, layer: int, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if layer in self.below:  # A sliding window's cache has only the last keys.
             mask = mask & ~_spread(self.is_prompt, len(keys), self.length)[:, None, None, -keys.shape[2] :]
-        for context in self.method.contexts(layer, len(keys)):
+        for context in self.plan.contexts(layer, len(keys)) if self.plan.contexts else ():
             keys, values = (
                 torch.cat([own, more.unflatten(2, (own.shape[1], -1)).transpose(1, 2).to(own.dtype)], 2)
                 for own, more in ((keys, context.keys), (values, context.values))
@@ -200,14 +234,15 @@ class _Branched(Adaptation):
         return equations.mix(each, log_weights).repeat(self.count, 1)[:, None]
 
     def _weigh(self, final: Tensor) -> None:
-        """Eq. 8 to 10, from the final states of the rows that hold the prompts."""
+        """Apply Eq. 8 to 10 to the final states of the rows that hold the prompts."""
         self.is_first_pass = False
-        if self.prompted:
+        if self.plan.prompts:
             prompts = (self.places.to(final.dtype).mT @ final).unflatten(0, (self.count, -1)).sum(0)
-            self.branches = self.prompted.branches(prompts.new_zeros(()), prompts)
+            unread = torch.zeros_like(prompts[:, :1])  # No head reads the text.
+            self.branches = self.plan.read(Encoded(unread, unread, prompts))
 
 
 def _spread(marks: Tensor, rows: int, length: int) -> Tensor:
-    """To `(rows, length, ...)`: a row for each beam, and no mark at the later tokens."""
+    """Extend marks to `(rows, length, ...)`, with a row for each beam, and no mark at the later tokens."""
     padding = (0, 0) * (marks.ndim - 2) + (0, length - marks.shape[1])
     return F.pad(marks, padding).repeat_interleave(rows // len(marks), 0)

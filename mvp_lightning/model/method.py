@@ -2,50 +2,25 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-import torch
 from torch import Tensor, nn
 
-from mvp_lightning.backbone.attention import Attention, Context
+from mvp_lightning.backbone.attention import Context
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.lower_layers import LowerEncoder, encode_lower, lower_pass
-from mvp_lightning.backbone.passes import Pass, Step, last_layer, run
-from mvp_lightning.backbone.ragged import Ragged, send
+from mvp_lightning.backbone.passes import Pass, run
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.global_batch import GlobalBatch
-from mvp_lightning.model.text_pass import Pooling, TextEncoder, blend, encode_text
+from mvp_lightning.model.plan import Branches as Branches
+from mvp_lightning.model.plan import Encoded, Plan, Reads
+from mvp_lightning.model.scheduler import Job, job_pass
 from mvp_lightning.tokens import Tokens
 
 
-@dataclass
-class Branches:
-    """A method's output for a batch: K branches a row, or one for a baseline."""
-
-    summary: Tensor
-    """`(batch, K, dim)`, read by a plain head."""
-    answer: Tensor
-    """`(batch, K, dim)`, read by a head of label words."""
-    log_weights: Tensor
-    """`(batch, K)`, the logarithm of the gate's weights."""
-    tokens: Tensor | None = None
-    """`(tokens, K, dim)`, the texts' final states end to end, where `Method.per_token` asks for them."""
-    exits: Tensor | None = None
-    """`(batch, exits, 2 * dim)`, what the head at each of `Method.exit_layers` reads."""
-    members: Sequence["Branches"] = ()
-    """In a model with sources, whose branches these are end to end: its own method's, and then each source's."""
-    embedding: Tensor | None = None
-    """`(batch, dim)`, the text's own, where nothing that is trained can change it."""
-
-    @classmethod
-    def single(cls, summary: Tensor, answer: Tensor, tokens: Tensor | None = None) -> "Branches":
-        """One branch, from states without the dimension K."""
-        log_weights = summary.new_zeros(summary.shape[0], 1, dtype=torch.float32)
-        return cls(summary[:, None], answer[:, None], log_weights, None if tokens is None else tokens[:, None])
-
-
 class Penalty(NamedTuple):
+    """An extra loss term. The product of its weight and its value is added to the loss."""
+
     weight: float
     value: Tensor
 
@@ -54,7 +29,8 @@ class Method(nn.Module):
     """A way to adapt a backbone. As it stands it runs the plain encoder, so that only the head learns.
 
     The constructor takes and checks options, which become `--model.method.*` flags. Weights are made in `attach`.
-    Whatever then requires a gradient, here or in the backbone, is trained and saved.
+    Whatever then requires a gradient, here or in the backbone, is trained and saved. `plan` says how a batch goes
+    through the backbone. The attributes below are for checking a run's settings, before any backbone is loaded.
     """
 
     alters_backbone = False
@@ -73,57 +49,35 @@ class Method(nn.Module):
     """True if a loss term takes each batch for a fair sample of the rows."""
     trains = True
     """False if not even the head learns."""
-    per_token = False
-    """Set before `attach` by a task that needs `Branches.tokens`."""
-    summarises = True
-    """Cleared before `attach` by a task that does not read `Branches.summary`."""
-    exit_layers: tuple[int, ...] = ()
-    """Once attached: after how many layers a row may stop."""
-    max_disagreement = 0.01
-    pooling: Pooling = "first"
-    """What `Branches.summary` holds of the text: its first token, or its embedding."""
     free_options: ClassVar[tuple[str, ...]] = ()
     """Options that do not change what the weights mean, so a run may differ in them from the pack it starts from."""
+    max_disagreement = 0.01
+    """For a plan with exits, the share of answers that may differ from those at full depth."""
+
+    reads: Reads = "summary"
+    """What the task's head reads. The model sets it before `attach`."""
     arguments: tuple[Sequence[Any], dict[str, Any]]
     """What the constructor was given, by position and by name."""
-    encode_text: TextEncoder = staticmethod(encode_text)
-    """What a method with `frozen_text` encodes its texts with. Training puts the text cache here."""
-    encode_lower: LowerEncoder = staticmethod(encode_lower)
-    """The same for the layers that `frozen_layers` counts."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         method = super().__new__(cls)
         method.arguments = _copied(args, kwargs)
         return method
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy does not take the text cache with it."""
-        return super().__getstate__() | {"encode_text": encode_text, "encode_lower": encode_lower}
-
     def fresh(self) -> Self:
-        """A new method with the same options, not yet attached."""
+        """Return a new method with the same options, not yet attached."""
         args, kwargs = _copied(*self.arguments)
         return type(self)(*args, **kwargs)
 
     @property
+    def has_own_pass(self) -> bool:
+        """True if a subclass calls the backbone itself, which neither generation nor an ONNX export can follow."""
+        return self.overrides(Method, "forward", "steps")
+
+    @property
     def frozen_text(self) -> bool:
         """True if nothing that the method trains or changes affects the text's pass, so it can be cached or shared."""
-        return False
-
-    @property
-    def frozen_layers(self) -> int:
-        """Once attached: how many of the lowest layers `steps` leaves as they are, so they can be cached or shared."""
-        return 0
-
-    @property
-    def has_embedding(self) -> bool:
-        """Once attached: whether the head reads an embedding of the text that training cannot change."""
-        return self.pooling != "first" and bool(self.frozen_text or self.frozen_layers)
-
-    @property
-    def has_own_pass(self) -> bool:
-        """True if a subclass runs the layers in a way of its own, which generation cannot follow."""
-        return self.overrides(Method, "forward", "steps", "upper_steps")
+        return self.read_only and not (self.has_own_pass or self.alters_backbone or self.replaces_backbone)
 
     def overrides(self, parent: type, *names: str) -> bool:
         return any(getattr(type(self), name) is not getattr(parent, name) for name in names)
@@ -134,58 +88,50 @@ class Method(nn.Module):
     def initialise(self, backbone: Backbone) -> None:
         """Set starting values that take work to find. Loading a pack skips this."""
 
-    def contexts(self, layer: int, rows: int) -> Sequence[Context]:
-        """Extra keys and values that the text attends to in a layer."""
-        return ()
+    def plan(self) -> Plan:
+        """Say how a batch goes through the backbone. A subclass changes fields of this with `dataclasses.replace`."""
+        return Plan(
+            self.read,
+            edit=self.edit if self.overrides(Method, "edit") else None,
+            contexts=self.contexts if self.overrides(Method, "contexts") else None,
+            every_token=self.reads == "tokens",
+            alters_backbone=self.alters_backbone,
+            own_pass=self._own_pass if self.has_own_pass else None,
+        )
 
     def edit(self, layer: int, states: Tensor) -> Tensor:
-        """The text's states, `(tokens, dim)`, as they are to enter a layer."""
+        """Return the states, `(tokens, dim)`, as they are to enter a layer."""
         return states
 
-    def embeddings(self, backbone: Backbone, batch: Sequence[Tokens]) -> Tensor:
-        """`(batch, exits + 1, dim)`, where `has_embedding`: that at each exit, and then `Branches.embedding`."""
-        rows = Ragged([len(row.ids) for row in batch], backbone.device)
-        return rows.mean(self.encode_lower(backbone, batch, self.frozen_layers))[:, None]
+    def contexts(self, layer: int, rows: int) -> Sequence[Context]:
+        """Return extra keys and values that the text attends to in a layer."""
+        return ()
+
+    def read(self, encoded: Encoded) -> Branches:
+        """Turn the backbone's final states into branches."""
+        tokens = None if encoded.tokens is None else encoded.tokens[:, 0]
+        return Branches.single(encoded.summary[:, 0], encoded.mask[:, 0], tokens)
 
     def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
+        """Carry out the plan for one batch. A subclass that overrides this shares nothing with other packs."""
         return run(backbone, self.steps(backbone, batch))
 
     def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
-        """`forward` in the form that can share a batch with other packs."""
-        if self.frozen_layers and not backbone.is_trained:
-            states = self.encode_lower(backbone, batch, self.frozen_layers)
-        else:
-            states = yield from lower_pass(backbone, batch, self.frozen_layers)
-        return (yield from self.upper_steps(backbone, batch, states))
+        """`forward` as a generator of the layers' calls. A subclass that overrides this still shares those calls."""
+        return job_pass(backbone, Job(replace(self.plan(), own_pass=None), batch))
 
-    def upper_steps(self, backbone: Backbone, batch: Sequence[Tokens], states: Tensor) -> Pass[Branches]:
-        """The rest of the pass, from the states that leave the frozen layers."""
-        rows = Ragged([len(row.ids) for row in batch], backbone.device)
-        last, wanted = backbone.depth - 1, rows.starts[:, None] + backbone.anchors(batch)
-        plain, entering, embeds = Attention(rows), states, self.pooling != "first"
-
-        def attention(layer: int) -> Attention:
-            return Attention(rows, contexts) if (contexts := self.contexts(layer, len(batch))) else plain
-
-        for layer in range(self.frozen_layers, backbone.depth if self.per_token or embeds else last):
-            states = yield Step(layer, self.edit(layer, states), attention(layer))
-        if self.per_token or embeds:
-            summary, answer = states[send(wanted, backbone.device)].unbind(1)
-            if not embeds:
-                return Branches.single(summary, answer, states)
-            below = rows.mean(entering)
-            branches = Branches.single(blend(rows.pool(states, self.pooling), below), answer, states)
-            return replace(branches, embedding=below if self.has_embedding else None)
-        final = yield from last_layer(backbone, self.edit(last, states), attention(last), wanted)
-        return Branches.single(*final.unbind(1))
+    def _own_pass(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
+        if self.overrides(Method, "forward"):
+            return self(backbone, batch)
+        return (yield from self.steps(backbone, batch))
 
     def penalties(self, branches: Branches, batch: GlobalBatch) -> dict[str, Penalty]:
-        """Extra loss terms by name. `batch` takes sums and means over the rows on all ranks."""
+        """Return extra loss terms by name. `batch` takes sums and means over the rows on all ranks."""
         return {}
 
 
 def layers_from(entry: float, depth: int) -> range:
-    """Those above a share of the depth."""
+    """Return the layers above a share of the depth: always at least the last."""
     if not 0 <= entry < 1:
         raise MVPError(f"--model.method.entry is a share of the depth, at least 0 and below 1, not {entry}.")
     return range(min(int(entry * depth + 1e-9), depth - 1), depth)
@@ -197,7 +143,7 @@ def require_one_of(option: str, value: Any, choices: Sequence[Any]) -> None:
 
 
 def _copied(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    """A caller may go on to change a list that it has passed."""
+    """Copy the lists and dicts among a constructor's arguments, since the caller may go on to change them."""
 
     def own(value: Any) -> Any:
         return copy(value) if isinstance(value, list | dict) else value

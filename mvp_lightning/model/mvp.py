@@ -8,18 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.passes import Pass
-from mvp_lightning.backbone.prompted import prompted_pass
-from mvp_lightning.backbone.ragged import Ragged
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.gates import AttentionGate, AverageGate, Gate, gate_factory
 from mvp_lightning.model.global_batch import GlobalBatch
 from mvp_lightning.model.method import Branches, Method, Penalty, layers_from, require_one_of
+from mvp_lightning.model.plan import Encoded, Plan
 from mvp_lightning.model.prompts import PromptBank, Start
-from mvp_lightning.model.read_only import PromptGroup, prompt_pass
-from mvp_lightning.model.text_pass import Pooling, TextEncoding, TextView, blend, mean_states, text_pass
-from mvp_lightning.tokens import Tokens
+from mvp_lightning.model.text_pass import Pooling
 
 MOST_PROMPT_TOKENS = 4096
 
@@ -81,7 +77,7 @@ class MVP(Method):
         self.make_gate = gate_factory(gate)
         self.gamma, self.beta, self.normalised = gamma, beta, normalised
         self.read_only, self.entry, self.deep, self.start = read_only, entry, deep, start
-        self.pooling = pooling
+        self.pooling: Pooling = pooling
         self.exits, self.max_disagreement = list(exits), max_disagreement
 
     @property
@@ -97,66 +93,43 @@ class MVP(Method):
         """Eq. 13 balances the gate within each batch. Normalised, it is too weak to hold the gate back."""
         return not self.normalised
 
-    @property
-    def has_own_pass(self) -> bool:
-        return self.overrides(MVP, "steps", "forward")
-
-    @property
-    def frozen_text(self) -> bool:
-        """Nothing is known of a subclass's own pass."""
-        return self.read_only and not (self.has_own_pass or self.alters_backbone or self.replaces_backbone)
-
     def attach(self, backbone: Backbone) -> None:
+        if self.read_only and self.overrides(Method, "edit", "contexts"):
+            raise MVPError(
+                f"{type(self).__name__} changes the text's pass in `edit` or `contexts`, so its prompts cannot be "
+                "read-only. Set --model.method.read_only false."
+            )
         layers = backbone.in_one_stack(layers_from(self.entry, backbone.depth))
         self.bank = PromptBank(self.lengths, backbone, layers, self.deep, self.start)
         self.gate = (self.make_gate if len(self.lengths) > 1 else AverageGate)(backbone.dim, len(self.lengths))
         below = {layers_from(share, backbone.depth).start for share in self.exits}
         self.exit_layers = tuple(sorted(below - {0}))
-        has_gain = self.view.embeds and self.summarises
+        has_gain = self.pooling != "first" and self.reads == "summary"
         self.gain = nn.Parameter(torch.zeros(backbone.dim)) if has_gain else None
 
     def initialise(self, backbone: Backbone) -> None:
         self.bank.initialise(backbone)
 
-    @property
-    def view(self) -> TextView:
-        return TextView(self.bank.layers.start, self.pooling, self.exit_layers)
+    def plan(self) -> Plan:
+        plan = super().plan()
+        return replace(
+            plan,
+            entry=0 if plan.edit or plan.contexts else self.bank.layers.start,  # A subclass's may act on any layer.
+            prompts=self.bank,
+            read_only=self.read_only,
+            pooling=self.pooling,
+            exits=self.exit_layers,
+        )
 
-    def steps(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[Branches]:
-        if self.read_only:
-            encoding = yield from self._text_alone(backbone, batch)
-            return (yield from self.reading_steps(backbone, batch, encoding))
-        every_token = self.per_token or self.view.embeds
-        pooled, _, prompts, text, entering = yield from prompted_pass(backbone, batch, self.bank, every_token)
-        if text is not None and self.view.embeds:
-            rows = Ragged([len(row.ids) for row in batch], backbone.device)
-            pooled = blend(rows.pool(text, self.pooling), rows.mean(entering)[:, None])
-        return self.branches(pooled, prompts, text)
-
-    def reading_steps(self, backbone: Backbone, batch: Sequence[Tokens], encoding: TextEncoding) -> Pass[Branches]:
-        """The pass of read-only prompts over texts that are encoded."""
-        group = PromptGroup(self.bank, torch.arange(len(batch)))
-        [prompts] = yield from prompt_pass(backbone, batch, encoding, [group])
-        return replace(self.branches(encoding.text_states[:, None], prompts), exits=encoding.exits)
-
-    def embeddings(self, backbone: Backbone, batch: Sequence[Tokens]) -> Tensor:
-        encoding = self.encode_text(backbone, batch, self.view)
-        depths = [] if encoding.exits is None else mean_states(encoding.exits).unbind(1)
-        return torch.stack([states.float() for states in (*depths, encoding.text_states)], 1)
-
-    def _text_alone(self, backbone: Backbone, batch: Sequence[Tokens]) -> Pass[TextEncoding]:
-        """The weights are checked too: a subclass that unfroze some unannounced would fill the cache for all runs."""
-        if self.alters_backbone or backbone.is_trained:
-            return (yield from text_pass(backbone, batch, self.view))
-        return self.encode_text(backbone, batch, self.view)
+    def read(self, encoded: Encoded) -> Branches:
+        return self.branches(encoded.summary, encoded.prompts, encoded.tokens)
 
     def branches(self, text: Tensor, prompts: Tensor, tokens: Tensor | None = None) -> Branches:
-        """From the text's pooled final state, `(batch, K or 1, dim)`, and the prompts' final states."""
+        """Apply Eq. 8 to 10 to the prompts' final states. `text` is the pooled text, `(batch, K or 1, dim)`."""
         pooled = equations.average(prompts.to(self.bank.offsets.dtype), self.lengths)
         summary = text + (pooled if self.gain is None else self.gain * pooled)
-        embedding = text[:, 0] if self.read_only and self.view.embeds else None
         with torch.autocast(pooled.device.type, enabled=False):
-            return Branches(summary, pooled, equations.weigh(self.gate, pooled), tokens, embedding=embedding)
+            return Branches(summary, pooled, equations.weigh(self.gate, pooled), tokens)
 
     def penalties(self, branches: Branches, batch: GlobalBatch) -> dict[str, Penalty]:
         if len(self.lengths) == 1:

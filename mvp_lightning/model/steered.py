@@ -1,5 +1,6 @@
 """The steered recipe: small learned edits of the text's states, after RED and ReFT (Wu et al. 2024a, b)."""
 
+from dataclasses import replace
 from typing import get_args
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.method import Method, layers_from, require_one_of
+from mvp_lightning.model.plan import Plan
 from mvp_lightning.model.prompts import NORMALISED_SIZE, state_scales
 from mvp_lightning.model.text_pass import Pooling
 
@@ -57,7 +59,8 @@ class Steered(Method):
             raise MVPError(f"--model.method.rank must be from 1 to {MOST_RANK}, not {rank}.")
         layers_from(entry, 1)
         require_one_of("pooling", pooling, get_args(Pooling))
-        self.rank, self.entry, self.pooling = rank, entry, pooling
+        self.rank, self.entry = rank, entry
+        self.pooling: Pooling = pooling
 
     def attach(self, backbone: Backbone) -> None:
         self.edits = Edits(backbone, layers_from(self.entry, backbone.depth), self.rank)
@@ -65,11 +68,10 @@ class Steered(Method):
     def initialise(self, backbone: Backbone) -> None:
         self.edits.initialise(backbone)
 
-    @property
-    def frozen_layers(self) -> int:
-        """Nothing is known of what a subclass does to the lower layers."""
-        is_unknown = self.overrides(Steered, "forward", "steps", "contexts", "edit") or self.alters_backbone
-        return 0 if is_unknown else self.edits.layers.start
+    def plan(self) -> Plan:
+        may_change_any_layer = self.overrides(Steered, "edit", "contexts", "forward", "steps") or self.alters_backbone
+        entry = 0 if may_change_any_layer else self.edits.layers.start
+        return replace(super().plan(), entry=entry, pooling=self.pooling)
 
     def edit(self, layer: int, states: Tensor) -> Tensor:
         return self.edits(layer, states) if layer in self.edits.layers else states

@@ -1,6 +1,6 @@
 """The frozen pass over a text, and what read-only prompts, the head and the exits keep of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -45,9 +45,6 @@ class TextEncoding(NamedTuple):
     text_states: Tensor  # (batch, dim), pooled after the last layer
     projections: list[Tensor]  # keys, values, keys, ... of the prompts' layers, each (tokens, width)
     exits: Tensor | None = None  # (batch, exits, 2 * dim), what each exit reads
-
-
-TextEncoder = Callable[[Backbone, Sequence[Tokens], TextView], TextEncoding]
 
 
 def encode_text(backbone: Backbone, batch: Sequence[Tokens], view: TextView) -> TextEncoding:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -10,9 +11,9 @@ import torch
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.together import Job, forward_together
+from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.packs.pack import Pack
-from mvp_lightning.tasks.task_model import Output, sequences_of
+from mvp_lightning.tasks.task_model import Output
 
 CHUNK_ROWS = 2048
 """Rows that are tokenised and sorted by length at once."""
@@ -42,15 +43,17 @@ def answer(questions: Sequence[Question], batch_size: int, dtype: torch.dtype = 
         examples = {pack: [questions[place].example for place in places] for pack, places in shares.items()}
         backbone = next(iter(shares)).model.backbone
         with inferring(backbone, dtype):
-            branches = iter(forward_together(backbone, jobs_of(examples)))
-            outputs = [pack.model.output(branches, own) for pack, own in examples.items()]
+            branches = iter(run_jobs(backbone, jobs_of(examples)))
+            outputs = [
+                pack.model.output(islice(branches, len(pack.model.members)), own) for pack, own in examples.items()
+            ]
         for (pack, places), output in zip(shares.items(), outputs, strict=True):
             yield Answered(pack, places, examples[pack], output)
 
 
 def jobs_of(examples: Mapping[Pack, Sequence[Example]]) -> list[Job]:
     """One for each member of each pack."""
-    return [Job(member.method, sequences_of(own)) for pack, own in examples.items() for member in pack.model.members]
+    return [job for pack, own in examples.items() for job in pack.model.jobs(own)]
 
 
 @contextmanager
@@ -74,7 +77,7 @@ def by_text(questions: Sequence[Question], places: Iterable[int]) -> list[list[i
         pack, example = questions[place]
         text = tuple(sequence.key for sequence in example.sequences)
         copies[pack, text] += 1  # A thousand copies of one text must not become one row.
-        shares_text = pack.method.frozen_text or pack.method.frozen_layers
+        shares_text = pack.shares_text
         groups[(text, copies[pack, text]) if shares_text else place].append(place)
     return sorted(groups.values(), key=lambda group: -questions[group[0]].example.length)
 

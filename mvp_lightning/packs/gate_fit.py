@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from mvp_lightning.data.examples import Example
+from mvp_lightning.model.scheduler import run_jobs
 from mvp_lightning.packs.mixture import BIAS_UNIT, WEIGHT_UNIT, Mixture
 from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.calibration import best_temperature
-from mvp_lightning.tasks.task_model import sequences_of
 
 log = logging.getLogger(__name__)
 MOST_ROWS, BATCH_SIZE = 2000, 32
@@ -62,7 +62,7 @@ def _members_answers(model: Mixture, batches: Sequence[Sequence[Example]]) -> tu
     """Each batch's outputs, and all rows' states for the gate."""
     outputs, states, progress = [], [], Progress("Encoding rows for the gate's fit", sum(map(len, batches)))
     for batch in batches:
-        branches = model.each_member(sequences_of(batch))
+        branches = run_jobs(model.backbone, model.jobs(batch))
         each = [member.mix(own, batch) for member, own in zip(model.members, branches, strict=True)]
         outputs.append(model.comparable([output.mixed for output in each]))
         states.append(model.states([output.branches for output in each]))

@@ -4,8 +4,7 @@ Each member is a whole model of the task: a method, with its own gate if it has 
 the members' answers as Eq. 6 mixes branches, so a prompt's weight is its member's times its weight in that member.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import torch
@@ -13,16 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.passes import run
 from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Branches, Method
-from mvp_lightning.model.mvp import MVP
 from mvp_lightning.packs.manifest import Member
 from mvp_lightning.tasks.label_sets import LabelSets
 from mvp_lightning.tasks.task import Task
 from mvp_lightning.tasks.task_model import Output, TaskModel
-from mvp_lightning.tokens import Tokens
 
 WEIGHT_UNIT, BIAS_UNIT = 5.0, 50.0
 """The gate trains at the head's rate, at which it would otherwise hardly move in a short run."""
@@ -74,19 +70,6 @@ class Mixture(TaskModel):
             for source in self.members[1:]:
                 source.task.initialise(self.backbone, targets)
         return self
-
-    def each_member(self, batch: Sequence[Tokens]) -> Iterator[Branches]:
-        """They share what is frozen of the text's pass, but no call of a layer: frozen members need no gradients."""
-        backbone = self.backbone
-        encoded = cache(lambda view: self.method.encode_text(backbone, batch, view))
-        lowered = cache(lambda layers: self.method.encode_lower(backbone, batch, layers))
-        for method in (member.method for member in self.members):
-            if isinstance(method, MVP) and method.frozen_text:
-                yield run(backbone, method.reading_steps(backbone, batch, encoded(method.view)))
-            elif method.frozen_layers and not method.overrides(Method, "forward"):
-                yield run(backbone, method.upper_steps(backbone, batch, lowered(method.frozen_layers)))
-            else:
-                yield method(backbone, batch)
 
     def joined(self, outputs: Sequence[Output]) -> Output:
         parts = [output.branches for output in outputs]

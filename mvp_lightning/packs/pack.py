@@ -72,6 +72,7 @@ class Pack:
         ).eval()
         self.model.task.temperature, self.model.task.thresholds = manifest.temperature, manifest.thresholds
         self.model.precisions, self.encoder = manifest.precisions, manifest.encoder(backbone)
+        self.shares_text = self.method.plan().shares_text
         if self.is_own_backbone:  # Its weights came with the backbone.
             backbone.requires_grad_(False)
             state = {name: tensor for name, tensor in state.items() if not name.startswith("backbone.")}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple, cast
 
 import torch
@@ -9,9 +10,8 @@ from torch import Tensor
 
 from mvp_lightning.backbone.passes import run
 from mvp_lightning.data.examples import Example
-from mvp_lightning.model.mvp import MVP
+from mvp_lightning.model.scheduler import run_jobs
 from mvp_lightning.model.text_pass import TextPass, mean_states
-from mvp_lightning.model.together import read_only_pass
 from mvp_lightning.packs.batches import Question, answer, by_pack, by_text, inferring, jobs_of
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tasks.exits import Exits, confidence, for_decoding
@@ -63,8 +63,8 @@ class _Stages:
         self.questions, self.places, self.thresholds, self.dtype = questions, places, thresholds, dtype
         packs = dict.fromkeys(questions[place].pack for place in places)
         self.backbone = next(iter(packs)).model.backbone
-        self.views = [cast(MVP, member.method).view for pack in packs for member in pack.model.members]
-        self.tops = sorted({layer for pack in thresholds for layer in pack.method.exit_layers})
+        self.views = [member.method.plan().view for pack in packs for member in pack.model.members]
+        self.tops = sorted({layer for pack in thresholds for layer in pack.model.depths[:-1]})
 
     def answer(self, batch_size: int) -> Iterator[Share]:
         groups = by_text(self.questions, self.places)
@@ -95,7 +95,7 @@ class _Stages:
             texts = TextPass.gather([text.so_far for text in batch])
             run(self.backbone, texts.climb(layer))
             for pack, places in by_pack(self.questions, row_of).items():
-                if pack in self.thresholds and layer in pack.method.exit_layers:
+                if pack in self.thresholds and layer in pack.model.depths[:-1]:
                     features = texts.exit_features(layer)[[row_of[place] for place in places]]
                     shares += self._stopped(pack, places, features, layer)
             answered = {place for share in shares for place in share.places}
@@ -114,12 +114,17 @@ class _Stages:
     def _finish(self, batch: list[_Text]) -> list[Share]:
         shares = by_pack(self.questions, (place for text in batch for place in text.open))
         examples = {pack: self._examples(places) for pack, places in shares.items()}
-        jobs = dict(enumerate(jobs_of(examples)))
+        jobs = jobs_of(examples)
         with inferring(self.backbone, self.dtype):
             texts = TextPass.gather([text.so_far for text in batch])
-            branches = map(run(self.backbone, read_only_pass(self.backbone, jobs, texts)).__getitem__, jobs)
+            branches = iter(run_jobs(self.backbone, jobs, texts=texts))
             return [
-                Share(pack, shares[pack], own, pack.model.at_full_depth(pack.model.output(branches, own)))
+                Share(
+                    pack,
+                    shares[pack],
+                    own,
+                    pack.model.at_full_depth(pack.model.output(islice(branches, len(pack.model.members)), own)),
+                )
                 for pack, own in examples.items()
             ]
 

@@ -18,24 +18,26 @@ class GenerationModel(TaskModel):
 
     @property
     def has_frozen_part(self) -> bool:
-        return has_frozen_encoder(self.backbone, self.method)
+        return has_frozen_encoder(self.backbone, self.method.plan())
 
     def require_room(self, max_length: int, max_new_tokens: int) -> None:
         """The source, a prompt and the new tokens all take positions, of which an encoder has its own."""
-        family, prompt = self.backbone.family, max(getattr(self.method, "lengths", [0]))
+        family, prompt = self.backbone.family, max(self.method.plan().lengths, default=0)
         room = family.positions - prompt
-        cause = f"The backbone has {family.positions} positions" + f", and a prompt takes {prompt}" * bool(prompt)
+        cause = f"The backbone has {family.positions} positions"
+        if prompt:
+            cause += f", and a prompt takes {prompt}"
         if max_length >= room + (not family.causal):
             raise MVPError(f"{cause}, which leaves too few for --data.max_length {max_length}. Lower it.")
         if max_new_tokens > (most := room - (max_length if family.causal else 1)):
-            cure = f", or train with a --data.max_length below {max_length}" * family.causal
+            cure = f", or train with a --data.max_length below {max_length}" if family.causal else ""
             raise MVPError(f"{cause}, which leaves {most} for new tokens. Lower max_new_tokens{cure}.")
 
     def forward(self, batch: Sequence[Any]) -> Output:
         targets = [Target(*example.target).ids for example in batch]
-        return Output(*log_likelihoods(self.backbone, self.method, sequences_of(batch), targets))
+        return Output(*log_likelihoods(self.backbone, self.method.plan(), sequences_of(batch), targets, self.cache))
 
     def generate(self, batch: Sequence[Any], decoding: Decoding) -> Output:
         texts: Any
-        texts, branches = generate(self.backbone, self.method, sequences_of(batch), decoding)
+        texts, branches = generate(self.backbone, self.method.plan(), sequences_of(batch), decoding, self.cache)
         return Output(texts, branches)

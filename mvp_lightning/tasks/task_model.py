@@ -1,6 +1,6 @@
 """A backbone, a method and a task kind, put together."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from mvp_lightning.backbone.ragged import Ragged
 from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import Prediction
 from mvp_lightning.model.method import Branches, Method
+from mvp_lightning.model.scheduler import Job, TextCache, frozen_embeddings, run_jobs
 from mvp_lightning.model.text_pass import mean_states
 from mvp_lightning.tasks.exits import Exits, confidence, first_sure, for_decoding
 from mvp_lightning.tasks.familiarity import Familiarity
@@ -21,7 +22,10 @@ from mvp_lightning.tokens import Tokens
 
 
 class Output(NamedTuple):
+    """What a model computes for a batch at full depth."""
+
     mixed: Tensor
+    """The task's outputs, such as log-probabilities, mixed over the branches."""
     branches: Branches
     """One entry for each row."""
 
@@ -33,35 +37,43 @@ class Answers(NamedTuple):
     gates: list[list[float]]
     """Empty for a row that stopped before the prompts."""
     layers: list[int] | None
-    """Only a model with exits has them."""
+    """How many layers each row went through. Only a model with exits reports them."""
     embeddings: Tensor | None = None
-    """Of each text, at the depth of its answer."""
+    """Each text's embedding, at the depth of its answer."""
 
 
 class TaskModel(nn.Module):
+    """A method and a task's head on a backbone. `packs.build.build_model` makes one from plain values."""
+
     def __init__(self, backbone: Backbone, method: Method, task: Task, dropout: bool = False) -> None:
         super().__init__()
-        method.per_token, method.summarises = task.per_token, not (task.per_token or task.label_words)
+        method.reads = "tokens" if task.per_token else "answer" if task.label_words else "summary"
         method.attach(backbone)
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
+        self.cache: TextCache | None = None
+        """Training puts the text cache here."""
         self.exits = None
         self.precisions: Steps | None = None
         self.familiarity: Familiarity | None = None
         """Like the temperature, a run on a user's file fits these two after training."""
-        if method.exit_layers:
-            self.exits = Exits(method.exit_layers, 2 * backbone.dim, task.width(), method.max_disagreement)
+        if exits := method.plan().exits:
+            self.exits = Exits(exits, 2 * backbone.dim, task.width(), method.max_disagreement)
         if not method.trains:
             task.requires_grad_(False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy does not take the text cache with it."""
+        return super().__getstate__() | {"cache": None}
+
     @property
     def members(self) -> list["TaskModel"]:
-        """Itself, and then any sources (`packs/mixture.py`)."""
+        """The models whose answers are mixed: this one, and then any sources (`packs/mixture.py`)."""
         return [self]
 
     @property
     def has_frozen_part(self) -> bool:
         """Whether some of a text's pass can be cached."""
-        return any(member.method.frozen_text or member.method.frozen_layers for member in self.members)
+        return any(member.method.plan().shares_text for member in self.members)
 
     def initialise(self, targets: Sequence[Any] = ()) -> Self:
         self.method.initialise(self.backbone)
@@ -76,21 +88,37 @@ class TaskModel(nn.Module):
 
     def forward(self, batch: Sequence[Example | Tokens]) -> Output:
         examples = [Example([row]) if isinstance(row, Tokens) else row for row in batch]
-        return self.output(self.each_member(sequences_of(examples)), examples)
+        return self.output(run_jobs(self.backbone, self.jobs(examples), self.cache), examples)
 
-    def each_member(self, batch: Sequence[Tokens]) -> Iterator[Branches]:
-        yield self.method(self.backbone, batch)
+    def jobs(self, batch: Sequence[Example]) -> list[Job]:
+        """Return what the scheduler must run for a batch: one job for each of `members`."""
+        sequences = sequences_of(batch)
+        return [Job(member.method.plan(), sequences) for member in self.members]
 
-    def output(self, branches: Iterator[Branches], batch: Sequence[Example]) -> Output:
-        """Takes one item of `branches` for each of `members`."""
-        return self.joined([member.mix(next(branches), batch) for member in self.members])
+    def own_branches(self, sequences: Sequence[Tokens]) -> Branches:
+        """Run this model's own method, without any sources and without the head."""
+        return run_jobs(self.backbone, [Job(self.method.plan(), sequences)], self.cache)[0]
+
+    @property
+    def has_embedding(self) -> bool:
+        """Whether the head reads an embedding of the text that training cannot change."""
+        return self.method.plan().has_embedding
+
+    def embeddings(self, batch: Sequence[Example]) -> Tensor:
+        """Return each row's embedding at each of `depths`, `(batch, depths, dim)`, if the model `has_embedding`."""
+        job = Job(self.method.plan(), sequences_of(batch))
+        return self.row_mean(batch)(frozen_embeddings(self.backbone, job, self.cache).float())
+
+    def output(self, branches: Iterable[Branches], batch: Sequence[Example]) -> Output:
+        """Apply the heads to the results of `jobs`, and mix the members' answers."""
+        return self.joined([member.mix(own, batch) for member, own in zip(self.members, branches, strict=True)])
 
     def joined(self, outputs: Sequence[Output]) -> Output:
-        """From each member's."""
+        """Mix the members' outputs into one."""
         return outputs[0]
 
     def mix(self, branches: Branches, batch: Sequence[Example]) -> Output:
-        """A row of several sequences has one set of gate weights: the mean of theirs."""
+        """Apply the head. A row of several sequences has one set of gate weights: the mean of theirs."""
         if branches.log_weights.dtype.itemsize < 4:  # Rounded weights do not sum to 1, which would scale the outputs.
             branches = replace(branches, log_weights=branches.log_weights.float().log_softmax(-1))
         rows = branches
@@ -104,7 +132,7 @@ class TaskModel(nn.Module):
             return Output(self.task(self.backbone, read, rows.log_weights, batch), rows)
 
     def row_mean(self, batch: Sequence[Example]) -> Callable[[Tensor], Tensor]:
-        """From a value for each of `sequences_of(batch)` to the mean of each row's."""
+        """Return a function from a value for each of `sequences_of(batch)` to their mean for each row."""
         return Ragged([len(example.sequences) for example in batch], self.backbone.device).mean
 
     def at_full_depth(self, output: Output) -> Answers:
@@ -113,7 +141,7 @@ class TaskModel(nn.Module):
         return Answers(output.mixed, gates, layers, output.branches.embedding)
 
     def answers(self, output: Output, max_disagreement: float | None = None) -> Answers:
-        """Each row's at its first safe exit. This is the definition, and `packs/stages.py` saves the work above it."""
+        """Answer each row at its first safe exit. This is the definition; `packs/batches.py` skips the work above."""
         deepest = self.at_full_depth(output)
         if not self.exits or output.branches.exits is None:
             return deepest
@@ -131,7 +159,7 @@ class TaskModel(nn.Module):
     @property
     def depths(self) -> list[int]:
         """After how many layers a row may be answered."""
-        return [*self.method.exit_layers, self.backbone.depth]
+        return [*(self.exits.layers if self.exits else ()), self.backbone.depth]
 
     def predictions(
         self, answers: Answers, batch: Sequence[Example], min_confidence: float = 0.0, min_precision: float = 0.0

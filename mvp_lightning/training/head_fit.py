@@ -83,7 +83,7 @@ def _branches(model: TaskModel, sequences: Sequence[Tokens], size: int, phase: s
     """As one branch, the mean of the model's."""
     parts, progress = [], Progress(phase, len(sequences))
     for at in range(0, len(sequences), size):
-        parts.append(model.method(model.backbone, sequences[at : at + size]))
+        parts.append(model.own_branches(sequences[at : at + size]))
         progress.advance(size)
     means = ([getattr(part, name).float().mean(1) for part in parts] for name in ("summary", "answer"))
     return Branches.single(*map(torch.cat, means))

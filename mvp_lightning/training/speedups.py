@@ -1,7 +1,6 @@
 """Installs the text cache, and converts frozen weights to the training precision or to int8, during a fit."""
 
 from contextlib import ExitStack
-from itertools import product
 
 import torch
 
@@ -25,7 +24,7 @@ class Speedups:
     def start(self, model: TaskModel, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str) -> None:
         self.stop()
         _keep_freed_memory()
-        backbone, methods = model.backbone, [member.method for member in model.members]
+        backbone = model.backbone
         dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
         if int8:
             self._undo.callback(to_int8(backbone, linear_layers(backbone)))
@@ -35,10 +34,9 @@ class Speedups:
         if model.has_frozen_part:
             if not (self.cache and self.keeps_cache):
                 self.cache = TextCache(budgets, fingerprint, backbone.device, dtype)
-            encoders = {"encode_text": self.cache, "encode_lower": self.cache.lower}
-            for method, (name, encoder) in product(methods, encoders.items()):
-                self._undo.callback(setattr, method, name, getattr(method, name))
-                setattr(method, name, encoder)
+            for member in model.members:
+                member.cache = self.cache
+                self._undo.callback(setattr, member, "cache", None)
             if not self.keeps_cache:
                 self._undo.callback(self.cache.memory.clear)
 

@@ -9,7 +9,7 @@ from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.model.catalog import build_method
-from mvp_lightning.model.together import Job, forward_together
+from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from tests.families import write_family
@@ -66,7 +66,7 @@ def test_with_no_prompt_our_pass_is_the_stock_models(family, tuned, monkeypatch)
     anchored = torch.stack([states[at] for states, at in zip(theirs, backbone.anchors(rows), strict=True)])
     branches = method(backbone, rows)
     torch.testing.assert_close(torch.cat([branches.summary, branches.answer], 1), anchored, atol=5e-5, rtol=0)
-    method.per_token = True
+    method.reads = "tokens"
     torch.testing.assert_close(method(backbone, rows).tokens[:, 0], torch.cat(theirs), atol=5e-5, rtol=0)
 
 
@@ -74,11 +74,12 @@ def test_with_no_prompt_our_pass_is_the_stock_models(family, tuned, monkeypatch)
 def test_a_row_ignores_its_batch_and_the_other_methods_in_it(family):
     backbone = BackboneSource(str(family[0])).load()[0]
     rows = rows_for(backbone)
-    jobs = [Job(method, rows[at % 3 :] + rows[1:2]) for at, method in enumerate(methods_on(backbone))]
+    jobs = [(method, rows[at % 3 :] + rows[1:2]) for at, method in enumerate(methods_on(backbone))]
     calls = []
     backbone.layers[0].register_forward_pre_hook(lambda *_: calls.append(1))
-    together = forward_together(backbone, jobs)
-    assert len(calls) == 2  # All the texts, and then the one set of read-only prompts that enters there.
+    together = run_jobs(backbone, [Job(method.plan(), batch) for method, batch in jobs])
+    # One set of read-only prompts enters there, so it and its text have a call each. One call serves all the rest.
+    assert len(calls) == 3
     for (method, batch), found in zip(jobs, together, strict=True):
         alone = torch.cat([numbers(method(backbone, [row])) for row in batch])
         torch.testing.assert_close(numbers(found), alone, atol=1e-4, rtol=0)

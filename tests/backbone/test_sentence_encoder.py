@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mvp_lightning import MVP, MVPError, MVPModule, Predictor, configs
+from mvp_lightning import MVPError, MVPModule, Predictor, configs
 from mvp_lightning.backbone.sentence_encoder import FILES, SentenceEncoder
 from mvp_lightning.config.auto import Loaded, resolve, resolve_loaded
 from mvp_lightning.config.comparing import changes, continued, result_settings
@@ -121,8 +121,7 @@ def test_a_run_resumes_and_its_pack_and_export_keep_the_settings(encoder, fit, s
     saved = configs.read_yaml(run / "config.yaml")
     assert chosen(saved) == OWN == tuple(saved["auto"][key] for key in KEYS)
     assert result_settings(saved) == result_settings(planned(*small, "-c", "sst2", "-c", "custom", *words[2:]))
-    options = {name: value for name, value in FAST.items() if name != "name"} | {"lengths": [1, 1]}
-    assert MVPModule.load_from_checkpoint(run / "checkpoints/last.ckpt", method=MVP(**options)).method.pooling == "cls"
+    assert MVPModule.load_from_checkpoint(run / "checkpoints/last.ckpt").method.pooling == "cls"
 
     manifest = json.loads((run / "pack/pack.json").read_text())
     assert (manifest["method"]["pooling"], manifest["max_length"], manifest["text_prefix"]) == OWN

@@ -10,7 +10,7 @@ from mvp_lightning.model.catalog import build_method
 from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.tokens import Tokens
-from tests.tiny import task_model
+from tests.tiny import FAST, task_model
 
 BATCH = [Tokens([0, 9, 30, 4, 2], mask_at=3), Tokens([0, 4, 11, 12, 13, 14, 15, 2], mask_at=1)]
 
@@ -64,7 +64,9 @@ def test_prefix_tuning_equals_pefts(backbone_dir):
     }.items(),
 )
 def test_trained_share_of_roberta_base(backbone_dir, config, percent):
-    description = parse(Stack(f"method/{config}"))["model"]["method"]
+    description = (
+        FAST | {"lengths": [1, 1]} if config == "fast" else parse(Stack(f"method/{config}"))["model"]["method"]
+    )
     with torch.device("meta"):
         shape = RobertaForMaskedLM(RobertaConfig(vocab_size=50265, max_position_embeddings=514, type_vocab_size=1))
         backbone = Backbone(shape, AutoTokenizer.from_pretrained(backbone_dir), has_head=True)

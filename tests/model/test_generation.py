@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.model.catalog import build_method
-from mvp_lightning.model.generation import generate, log_likelihoods
-from mvp_lightning.model.sampling import sampler
+from mvp_lightning.model.generation import generate, log_likelihoods, sampler
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from tests.families import GENERATORS, stock_generator
@@ -50,14 +49,14 @@ def test_with_no_prompt_the_text_is_the_stock_models(family, beams):
         ids = stock.generate(torch.tensor([row.ids]), max_new_tokens=8, num_beams=beams)[0]
         new = ids[1:] if stock.config.is_encoder_decoder else ids[len(row.ids) :]
         wanted.append(backbone.tokenizer.decode(new, skip_special_tokens=True).strip())
-    found, _ = generate(backbone, method, SOURCES, Decoding(8, beams))
+    found, _ = generate(backbone, method.plan(), SOURCES, Decoding(8, beams))
     assert [row.text for row in found] == wanted and len(set(wanted)) > 1
 
 
 def test_the_loss_is_the_stock_models_on_the_target_alone(family):
     (backbone, method), stock = adapted(family[0], {"name": "zero_shot"}), family[1]
     for row, target, found in zip(
-        SOURCES, TARGETS, log_likelihoods(backbone, method, SOURCES, TARGETS)[0], strict=True
+        SOURCES, TARGETS, log_likelihoods(backbone, method.plan(), SOURCES, TARGETS)[0], strict=True
     ):
         is_joined = not stock.config.is_encoder_decoder
         ids, labels = row.ids + target * is_joined, [-100] * len(row.ids) * is_joined + target
@@ -69,17 +68,18 @@ def test_the_loss_is_the_stock_models_on_the_target_alone(family):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_weight_learns_and_a_row_ignores_its_batch(family, name):
     backbone, method = adapted(family[0], METHODS[name])
-    together, branches = log_likelihoods(backbone, method, SOURCES, TARGETS)
+    together, branches = log_likelihoods(backbone, method.plan(), SOURCES, TARGETS)
     together.sum().backward()
     trained = [weight for weight in (*method.parameters(), *backbone.parameters()) if weight.requires_grad]
     assert trained and all(part.any() for weight in trained for part in weight.grad.view(-1, *weight.shape[-2:]))
     alone = [
-        log_likelihoods(backbone, method, [row], [target])[0] for row, target in zip(SOURCES, TARGETS, strict=True)
+        log_likelihoods(backbone, method.plan(), [row], [target])[0]
+        for row, target in zip(SOURCES, TARGETS, strict=True)
     ]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-4, rtol=0)
     for search in SEARCHES:
-        texts, decoded = generate(backbone, method, SOURCES, search)
-        assert texts == [generate(backbone, method, [row], search)[0][0] for row in SOURCES]
+        texts, decoded = generate(backbone, method.plan(), SOURCES, search)
+        assert texts == [generate(backbone, method.plan(), [row], search)[0][0] for row in SOURCES]
         torch.testing.assert_close(decoded.log_weights, branches.log_weights, atol=1e-4, rtol=0)
 
 
@@ -89,10 +89,10 @@ def test_decoding_with_the_cache_has_the_probabilities_of_training(family, name)
     (backbone, method), steps = adapted(family[0], METHODS[name]), []
     backbone.model.generation_config.update(eos_token_id=None)
     hook = backbone.model.register_forward_hook(lambda _, __, output: steps.append(output.logits[0, -1].log_softmax(0)))
-    generate(backbone, method, SOURCES[1:2], Decoding(5))
+    generate(backbone, method.plan(), SOURCES[1:2], Decoding(5))
     hook.remove()
     likeliest = torch.stack(steps).max(1)
-    found, _ = log_likelihoods(backbone, method, SOURCES[1:2], [likeliest.indices.tolist()])
+    found, _ = log_likelihoods(backbone, method.plan(), SOURCES[1:2], [likeliest.indices.tolist()])
     assert len(steps) == 5 and float(found) == pytest.approx(float(likeliest.values.mean()), abs=1e-4)
 
 
@@ -116,7 +116,7 @@ def test_the_papers_recipe_mixes_the_stock_models_distributions(kind, generator_
         means.append(final[len(source.ids) : len(states)].mean(0))
         each.append(output.logits[0, -len(target) :].softmax(1)[range(len(target)), target])
     weights = method.gate(torch.stack(means)[None])[0].softmax(0)
-    found, branches = log_likelihoods(backbone, method, [source], [target])
+    found, branches = log_likelihoods(backbone, method.plan(), [source], [target])
     torch.testing.assert_close(branches.log_weights[0].exp(), weights, atol=1e-5, rtol=0)
     assert float(found) == pytest.approx(float((weights @ torch.stack(each)).log().mean()), abs=1e-4)
 
@@ -129,7 +129,7 @@ def test_prompts_are_not_seen_below_their_entry(generator_dir):
         backbone.layers[method.bank.layers.start].register_forward_pre_hook(
             lambda _, states: entering.append(states[0])
         )
-        log_likelihoods(backbone, own, SOURCES[:1], TARGETS[:1])
+        log_likelihoods(backbone, own.plan(), SOURCES[:1], TARGETS[:1])
     torch.testing.assert_close(entering[0][:, : len(SOURCES[0].ids)], entering[1], atol=1e-4, rtol=1e-5)
 
 

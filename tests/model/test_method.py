@@ -51,10 +51,10 @@ def test_a_model_cast_as_a_whole_trains(backbone_dir, description, monkeypatch):
         monkeypatch.setattr("mvp_lightning.backbone.attention.TUNED_DEVICES", tuned)
         model = precision.convert_module(copy.deepcopy(exact))
         method, dtype = model.method, model.backbone.dtype
-        if method.frozen_text:
-            method.encode_text = TextCache(CacheOptions(1, 0), "", torch.device("cpu"), dtype)
+        if model.has_frozen_part:
+            model.cache = TextCache(CacheOptions(1, 0), "", torch.device("cpu"), dtype)
         with precision.forward_context():
-            branches = method(model.backbone, BATCH)
+            branches = model.own_branches(BATCH)
             penalties = method.penalties(branches, GlobalBatch(2, 2)).values()
         (branches.summary[..., 0].sum() + sum(value for _, value in penalties)).backward()
         assert branches.summary.dtype == branches.answer.dtype == dtype != torch.float32
@@ -71,8 +71,7 @@ def test_a_copy_computes_with_its_own_weights(backbone_dir, tmp_path, family, de
     write_family(family, backbone_dir, tmp_path)
     model = disturbed(tmp_path, description)
     expected = model(BATCH).mixed.detach()
-    if model.method.frozen_text:
-        model.method.encode_text = threading.Lock()  # The text cache holds one.
+    model.cache = threading.Lock()  # The text cache holds one.
     copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
     for weight in model.parameters():
         weight.data.zero_()

@@ -6,7 +6,7 @@ import torch
 from mvp_lightning.model.catalog import METHODS, build_method
 from mvp_lightning.model.method import Penalty
 from mvp_lightning.model.mvp import MVP
-from mvp_lightning.model.together import Job, forward_together
+from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.tokens import Tokens
 from tests.tiny import FAST, task_model
 
@@ -57,7 +57,7 @@ def test_a_subclass_shares_the_texts_pass_unless_it_has_its_own(backbone_dir, cl
     (method := build_method(like_fast(cls, gate="tests.probes.NormGate"))).attach(backbone)
     method.initialise(backbone)
     with backbone.layers[0].register_forward_pre_hook(lambda _, args: tokens.append(args[0].shape[1])):
-        _, together = forward_together(backbone, [Job(model.method, BATCH), Job(method, BATCH)])
+        _, together = run_jobs(backbone, [Job(model.method.plan(), BATCH), Job(method.plan(), BATCH)])
     assert sum(tokens) == 13 * passes
     torch.testing.assert_close(vars(together), vars(method(backbone, BATCH)), atol=1e-5, rtol=0)
 
@@ -65,6 +65,6 @@ def test_a_subclass_shares_the_texts_pass_unless_it_has_its_own(backbone_dir, cl
 @pytest.mark.parametrize("cls", [Unfreezing, Unannounced])
 def test_weights_below_read_only_prompts_learn_and_are_never_cached(backbone_dir, cls):
     model = task_model(backbone_dir, like_fast(cls))
-    model.method.encode_text = lambda *_: pytest.fail("cached")
+    model.cache = lambda *_: pytest.fail("cached")
     model(BATCH).mixed[:, 0].sum().backward()
     assert model.backbone.layers[0].output.dense.weight.grad.any()

@@ -11,7 +11,7 @@ from mvp_lightning.backbone.lower_layers import Request, encode_lower, shared_lo
 from mvp_lightning.backbone.passes import run
 from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.model.catalog import build_method
-from mvp_lightning.model.together import Job, forward_together
+from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training.text_cache import TextCache
@@ -27,7 +27,7 @@ def backbone(backbone_dir):
 
 
 def disturbed(backbone, method, per_token=False):
-    method.per_token = per_token
+    method.reads = "tokens" if per_token else "summary"
     method.attach(backbone)
     method.initialise(backbone)
     for weight in method.parameters():
@@ -55,7 +55,7 @@ def test_it_is_the_stock_model_with_each_upper_layers_input_edited(family, backb
     expected = torch.cat([stock(input_ids=torch.tensor([row.ids])).last_hidden_state[0] for row in BATCH])
     whole = method(backbone, BATCH)
     torch.testing.assert_close(whole.tokens[:, 0], expected, atol=1e-4, rtol=0)
-    method.per_token = False
+    method.reads = "summary"
     torch.testing.assert_close(method(backbone, BATCH).answer, whole.answer, atol=1e-4, rtol=0)
 
 
@@ -73,8 +73,10 @@ def test_packs_share_each_layers_call_and_the_layers_below_their_edits(backbone,
         {"name": "prefix"},
         FAST,
     ]
-    jobs = [Job(disturbed(backbone, build_method(each)), BATCH[at % 2 :]) for at, each in enumerate(descriptions)]
-    alone = [job.method(backbone, job.batch) for job in jobs]
+    jobs = [
+        Job(disturbed(backbone, build_method(each)).plan(), BATCH[at % 2 :]) for at, each in enumerate(descriptions)
+    ]
+    alone = [run_jobs(backbone, [job])[0] for job in jobs]
     calls, tokens, layer = Counter(), Counter(), backbone.layer
 
     def counted(index, states, *rest):
@@ -83,7 +85,9 @@ def test_packs_share_each_layers_call_and_the_layers_below_their_edits(backbone,
         return layer(index, states, *rest)
 
     monkeypatch.setattr(backbone, "layer", counted)
-    for ours, theirs in zip(forward_together(backbone, jobs), alone, strict=True):
+    with torch.no_grad():
+        together = run_jobs(backbone, jobs)
+    for ours, theirs in zip(together, alone, strict=True):
         torch.testing.assert_close(vars(ours), vars(theirs), atol=1e-5, rtol=0)
     text, prefixed = 16, 11
     assert (calls[0], tokens[0]) == (1, text + prefixed)

@@ -201,7 +201,7 @@ def test_the_steered_recipe_edits_every_layer_only_in_generation(summary_run, fi
 
 def test_a_subclass_of_steered_need_not_take_an_entry(fit):
     run = fit("sst2", "method/steered", f"--model.method={__name__}.RankOne", "--data.train_rows=8")
-    assert Predictor.load(run, plugins=[__name__])._pack(None).method.frozen_layers == 2
+    assert Predictor.load(run, plugins=[__name__])._pack(None).method.plan().entry == 2
 
 
 def test_a_frozen_encoder_runs_once_for_each_row(generator_dir, data_dir):

@@ -104,8 +104,8 @@ def test_a_staged_step_and_its_exits_leave_no_tensor_on_the_host(started, monkey
     ("benchmark", "method", "file"),
     [
         ("sst2", "mvp", "backbone.backbone"),
-        ("sst2", "mvp", "backbone.prompted"),
-        ("sst2", "fast", "model.read_only"),
+        ("sst2", "mvp", "model.ragged_pass"),
+        ("sst2", "fast", "model.ragged_pass"),
         ("sst2", "lora", "backbone.ragged"),
     ],
 )

@@ -7,7 +7,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from mvp_lightning.progress import Progress
-from mvp_lightning.tasks.task_model import TaskModel, sequences_of
+from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.head_fit import rows_at_once, training_sample
 
 
@@ -24,15 +24,14 @@ class TextEmbeddings(Callback):
     @torch.no_grad()
     def of(self, model: TaskModel, trainer: Trainer) -> tuple[Tensor, Tensor] | None:
         """`(rows, exits + 1, dim)` and the labels, for a sample of distinct rows. `None` if the model has none."""
-        if self._found or not (model.task.single_label and model.method.has_embedding):
+        if self._found or not (model.task.single_label and model.has_embedding):
             return self._found
         rows = {tuple(tokens.key for tokens in row.sequences): row for row in training_sample(model, trainer)}
         examples, size, parts = list(rows.values()), rows_at_once(trainer), []
         progress = Progress("Reading the training rows' embeddings", len(examples))
         for batch in (examples[at : at + size] for at in range(0, len(examples), size)):
             with trainer.precision_plugin.forward_context():
-                embeddings = model.method.embeddings(model.backbone, sequences_of(batch))
-            parts.append(model.row_mean(batch)(embeddings.float()).cpu())
+                parts.append(model.embeddings(batch).cpu())
             progress.advance(len(batch))
         self._found = torch.cat(parts), torch.tensor([row.target for row in examples])
         return self._found
