@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from mvp_lightning.errors import MVPError
 
-MOST_NEW_TOKENS, MOST_BEAMS = 1024, 16
+MAX_NEW_TOKENS, MAX_BEAMS = 1024, 16
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,10 @@ class Decoding:
     """Options for generating a text. For one that is `None`, the pack's own value applies."""
 
     max_new_tokens: int | None = field(
-        default=None, metadata={"help": f"Most tokens to generate, up to {MOST_NEW_TOKENS}. Default: the pack's own."}
+        default=None, metadata={"help": f"Most tokens to generate, up to {MAX_NEW_TOKENS}. Default: the pack's own."}
     )
     num_beams: int | None = field(
-        default=None, metadata={"help": f"Beams, up to {MOST_BEAMS}. 1 is greedy. Default: the pack's own."}
+        default=None, metadata={"help": f"Beams, up to {MAX_BEAMS}. 1 is greedy. Default: the pack's own."}
     )
     temperature: float | None = field(default=None, metadata={"help": "Above 0, sample at this temperature."})
     top_p: float | None = field(
@@ -42,7 +42,7 @@ class Decoding:
                 kind = "a whole number" if number is int else "a number"
                 raise MVPError(f"{option.name} must be {kind}, not {value!r:.40}.")
             object.__setattr__(self, option.name, None if value is None else number(value))  # NumPy's too.
-        for name, limit in (("max_new_tokens", MOST_NEW_TOKENS), ("num_beams", MOST_BEAMS)):
+        for name, limit in (("max_new_tokens", MAX_NEW_TOKENS), ("num_beams", MAX_BEAMS)):
             if (value := getattr(self, name)) is not None and not 1 <= value <= limit:
                 raise MVPError(f"{name} must be a whole number from 1 to {limit}, not {value}.")
         if not 0 <= (self.temperature or 0) < math.inf:

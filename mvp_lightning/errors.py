@@ -8,7 +8,7 @@ class MVPError(ValueError):
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote inside one of ours."""
+    """The first line of a library's error, which is short enough to quote inside one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 

@@ -1,4 +1,4 @@
-"""Imports for a process of our own, whose garbage collector is ours to set."""
+"""Quick imports for the processes that we start. They change the garbage collector, so library code avoids them."""
 
 import gc
 import sys
@@ -7,7 +7,10 @@ from types import ModuleType
 
 
 def imported(name: str) -> ModuleType:
-    """Collecting garbage among the libraries' objects, which all stay, takes seconds at the start and at the exit."""
+    """Import a module with the garbage collector off, and freeze what was loaded.
+
+    The libraries' objects all stay, and searching them for garbage takes seconds at the start and at the exit.
+    """
     if name not in sys.modules:
         gc.disable()
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from mvp_lightning.backbone.precision import best_precision
-from mvp_lightning.check.finding import Finding
+from mvp_lightning.check import Finding
 from mvp_lightning.errors import first_line
 from mvp_lightning.runs.placement import device_name
 
@@ -24,7 +24,7 @@ _CURES = {
     "not compiled with CUDA": f"This torch is built for CPUs alone. Install a CUDA build. {INSTALLING}",
     "out of memory": "Free the device's memory, or choose another GPU with CUDA_VISIBLE_DEVICES.",
 }
-"""By the words of torch's and CUDA's errors."""
+"""A cure for each phrase that torch's and CUDA's error messages are known to contain."""
 
 
 def cure_for(error: BaseException, otherwise: str) -> str:
@@ -32,41 +32,46 @@ def cure_for(error: BaseException, otherwise: str) -> str:
 
 
 def find_devices() -> Iterator[tuple[Finding, torch.device | None]]:
-    """Each with the device, if it can compute. The CPU comes first."""
+    """Yield a finding for each device, with the device itself if it can compute. The CPU comes first."""
     yield Finding("ok", "cpu", device_name(CPU)), CPU
     if torch.cuda.is_available():
         for index in range(torch.cuda.device_count()):
-            yield _tried(torch.device("cuda", index))
+            yield _probe(torch.device("cuda", index))
     else:
-        yield _without_cuda(), None
+        yield _diagnose_missing_cuda(), None
     if torch.backends.mps.is_available():
-        yield _tried(torch.device("mps", 0))
+        yield _probe(torch.device("mps", 0))
 
 
-def kind_of(device: torch.device) -> str:
+def device_kind(device: torch.device) -> str:
     return device_name(device) if device.type == "cuda" else device.type
 
 
-def usual_precision(device: torch.device) -> str:
+def default_precision(device: torch.device) -> str:
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
         return best_precision(device.type)
 
 
 def precisions(device: torch.device) -> list[str]:
-    """Those that are not emulated."""
-    return ["32-true", *["bf16-mixed"] * (usual_precision(device) == "bf16-mixed"), *["16-mixed"] * (device != CPU)]
+    """The precisions that a device has natively."""
+    native = ["32-true"]
+    if default_precision(device) == "bf16-mixed":
+        native.append("bf16-mixed")
+    if device != CPU:
+        native.append("16-mixed")
+    return native
 
 
-def _tried(device: torch.device) -> tuple[Finding, torch.device | None]:
+def _probe(device: torch.device) -> tuple[Finding, torch.device | None]:
     try:
         torch.ones(1, device=device).add(1).item()
-        return Finding("ok", str(device), kind_of(device)), device
+        return Finding("ok", str(device), device_kind(device)), device
     except Exception as error:
         cure = cure_for(error, f"Check that the driver suits this torch. {INSTALLING}")
         return Finding("FAILED", str(device), first_line(error), cure), None
 
 
-def _without_cuda() -> Finding:
+def _diagnose_missing_cuda() -> Finding:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return Finding("skipped", "cuda", "CUDA_VISIBLE_DEVICES hides all GPUs")
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]

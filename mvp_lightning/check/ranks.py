@@ -1,4 +1,4 @@
-"""The same steps under DDP, in processes that can be ended if they hang."""
+"""Runs the check's training steps under DDP, in processes that can be ended if they hang."""
 
 import os
 import re
@@ -11,16 +11,16 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities import rank_zero_only
 
-from mvp_lightning.check.steps import Steps, train
+from mvp_lightning.check.steps import StepResults, train
 
 START_METHOD = "spawn"
-"""CUDA does not survive a fork."""
+"""The ranks are not forked, since CUDA does not survive a fork."""
 
 
 def train_on_ranks(
     backbone: Path, recipes: Sequence[str], device_type: str, ranks: int, time_limit: float
-) -> dict[str, list[Steps]]:
-    """For each recipe, each rank's result in fp32. Raises `TimeoutError`, or the error of the first rank to fail."""
+) -> dict[str, list[StepResults]]:
+    """Return every rank's results in fp32, by recipe. Raises `TimeoutError`, or the first error of any rank."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = (backbone, recipes, device_type, ranks, LightningEnvironment().main_port, Path(folder))
         context = torch.multiprocessing.start_processes(_rank, arguments, ranks, False, start_method=START_METHOD)
@@ -37,7 +37,7 @@ def train_on_ranks(
                 process.kill()
                 process.join()
         results = [torch.load(Path(folder) / str(rank)) for rank in range(ranks)]
-    return {recipe: [Steps(*result[recipe]) for result in results] for recipe in recipes}
+    return {recipe: [StepResults(*result[recipe]) for result in results] for recipe in recipes}
 
 
 def _rank(

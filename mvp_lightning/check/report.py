@@ -1,4 +1,4 @@
-"""What is compared with what, and how close it must be."""
+"""Runs the checks in order, comparing each device and precision with the CPU in fp32."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -7,21 +7,20 @@ from pathlib import Path
 import torch
 
 from mvp_lightning.backbone.precision import DTYPES
-from mvp_lightning.check import devices, speed, steps
+from mvp_lightning.check import Finding, devices, speed, steps
 from mvp_lightning.check.devices import CPU, INSTALLING, cure_for
-from mvp_lightning.check.finding import Finding
 from mvp_lightning.check.ranks import train_on_ranks
-from mvp_lightning.check.steps import Steps
+from mvp_lightning.check.steps import StepResults
 from mvp_lightning.errors import first_line
 from mvp_lightning.runs.tracking import wandb_state
 
 RECIPES = ("method/mvp", "method/fast", "method/steered", "method/staged", "custom")
-TIMED = RECIPES[:3]
-"""The others take the fast recipe's steps, after a fit that would take minutes on a CPU."""
+TIMED_RECIPES = RECIPES[:3]
+"""The other recipes are not timed: they take the fast recipe's steps, after a fit that takes minutes on a CPU."""
 FP32 = "32-true"
-LIMITS = {FP32: (0.02, 0.05, 0.02), "bf16-mixed": (0.15, 0.4, 0.05), "16-mixed": (0.03, 0.25, 0.02)}
-"""On the relative error of each field of `Steps`. Those of 16 bits are over three times what rounding gives on a CPU,
-and those of fp32 leave room for TF32. Adam scales small gradients up, so the update's error is the larger."""
+MAX_ERRORS = {FP32: (0.02, 0.05, 0.02), "bf16-mixed": (0.15, 0.4, 0.05), "16-mixed": (0.03, 0.25, 0.02)}
+"""The largest relative error allowed in each field of `StepResults`. The limits for 16 bits are over three times what
+rounding gives on a CPU, and those for fp32 leave room for TF32. Adam scales small gradients up, so updates err most."""
 _REINSTALL = f"Install torch again, in the build for this machine. {INSTALLING}"
 _SKIPPED = {
     "bf16-mixed": "no native bf16 was found, and emulating it is up to 100 times slower",
@@ -35,36 +34,37 @@ _RANKS_CURES = {
 
 
 def findings(time_limit: float) -> Iterator[Finding | str]:
-    """Each as soon as it is known, with headings between them. `time_limit` is in seconds, for each test of DDP."""
+    """Yield headings, and each finding as soon as it is known. `time_limit` is in seconds, for each test of DDP."""
     yield "This machine"
     state = wandb_state()
     yield Finding("FAILED" if state.is_broken else "ok" if state.mode else "skipped", "W&B", str(state))
     usable = []
     for finding, device in devices.find_devices():
         yield finding
-        usable += [device] if device else []
-    kinds = {devices.kind_of(device): device for device in usable}.values()  # One device of each.
+        if device:
+            usable.append(device)
+    kinds = {devices.device_kind(device): device for device in usable}.values()  # One device of each kind.
     gpus = sum(device.type == "cuda" for device in usable)
     with tempfile.TemporaryDirectory() as folder:
         steps.write_backbone(tiny := Path(folder) / "tiny")
-        references: dict[str, Steps] = {}
+        references: dict[str, StepResults] = {}
         yield "A few steps on a tiny model, with their relative errors against the CPU in fp32"
         for device in kinds:
-            yield from _on_device(tiny, device, references)
+            yield from _check_device(tiny, device, references)
         if references:
-            yield from _on_ranks(tiny, "cpu", 2, references, time_limit)
+            yield from _check_ddp(tiny, "cpu", 2, references, time_limit)
         if references and gpus > 1:
-            yield from _on_ranks(tiny, "cuda", gpus, references, time_limit)
+            yield from _check_ddp(tiny, "cuda", gpus, references, time_limit)
         if gpus == 1:
             yield Finding("skipped", "cuda DDP", "there is only one GPU")
         yield "Speed in a first epoch, on a model of RoBERTa-base's size and rows of about 30 tokens"
         speed.write_backbone(base := Path(folder) / "base")
         for device in kinds:
-            yield from (_speed(base, recipe, device) for recipe in references if recipe in TIMED)
+            yield from (_check_speed(base, recipe, device) for recipe in references if recipe in TIMED_RECIPES)
 
 
-def _on_device(backbone: Path, device: torch.device, references: dict[str, Steps]) -> Iterator[Finding]:
-    """The CPU's results in fp32 go into `references`."""
+def _check_device(backbone: Path, device: torch.device, references: dict[str, StepResults]) -> Iterator[Finding]:
+    """Train each recipe in each native precision. The CPU's results in fp32 are stored in `references`."""
     native = devices.precisions(device)
     for precision in DTYPES:
         if precision not in native:
@@ -80,16 +80,16 @@ def _on_device(backbone: Path, device: torch.device, references: dict[str, Steps
                 yield Finding("FAILED", subject, first_line(error), cure_for(error, cure))
                 continue
             if not is_reference:
-                yield _compared(subject, [result], references[recipe], precision, cure)
-            elif not any(result.gaps(result)):
+                yield _compare(subject, [result], references[recipe], precision, cure)
+            elif not any(result.relative_errors(result)):
                 references[recipe] = result
                 yield Finding("ok", subject, "the reference")
             else:
                 yield Finding("FAILED", subject, "the gradient, the update or an output is zero or not finite", cure)
 
 
-def _on_ranks(
-    backbone: Path, device_type: str, ranks: int, references: dict[str, Steps], time_limit: float
+def _check_ddp(
+    backbone: Path, device_type: str, ranks: int, references: dict[str, StepResults], time_limit: float
 ) -> Iterator[Finding]:
     subject, cure = f"{device_type} DDP, {ranks} ranks", _RANKS_CURES[device_type]
     try:
@@ -100,21 +100,24 @@ def _on_ranks(
         yield Finding("FAILED", subject, first_line(error), cure_for(error, cure))
     else:
         for recipe, reference in references.items():
-            yield _compared(f"{subject} {recipe}", results[recipe], reference, FP32, cure)
+            yield _compare(f"{subject} {recipe}", results[recipe], reference, FP32, cure)
 
 
-def _compared(subject: str, results: Sequence[Steps], reference: Steps, precision: str, cure: str) -> Finding:
-    """By the worst of the ranks' results."""
-    gaps, limits = torch.tensor([result.gaps(reference) for result in results]).amax(0).tolist(), LIMITS[precision]
-    detail = ", ".join(f"{name} {gap:.0e}" for name, gap in zip(Steps._fields, gaps, strict=True))
-    if all(gap <= limit for gap, limit in zip(gaps, limits, strict=True)):
+def _compare(
+    subject: str, results: Sequence[StepResults], reference: StepResults, precision: str, cure: str
+) -> Finding:
+    """Compare results with the reference. With several ranks, the worst one decides."""
+    errors = torch.tensor([result.relative_errors(reference) for result in results]).amax(0).tolist()
+    limits = MAX_ERRORS[precision]
+    detail = ", ".join(f"{name} {error:.0e}" for name, error in zip(StepResults._fields, errors, strict=True))
+    if all(error <= limit for error, limit in zip(errors, limits, strict=True)):
         return Finding("ok", subject, detail)
     return Finding("FAILED", subject, f"{detail}, where the limits are {', '.join(map(str, limits))}", cure)
 
 
-def _speed(backbone: Path, recipe: str, device: torch.device) -> Finding:
-    """In the precision that `mvp fit` would choose."""
-    precision = devices.usual_precision(device)
+def _check_speed(backbone: Path, recipe: str, device: torch.device) -> Finding:
+    """Time a recipe in the precision that `mvp fit` would choose."""
+    precision = devices.default_precision(device)
     subject = f"{device} {precision} {recipe}"
     try:
         rows, batch = speed.measure(backbone, recipe, device, precision)

@@ -14,9 +14,9 @@ LAYERS = 12
 SHAPE = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072, "initializer_range": 0.02}
 ROWS, SECONDS = 4096, 3.0
 WORDS = range(24, 31)
-"""Batches go by length, and a slow machine times only one or two."""
+"""Rows have nearly one length, since batches are sorted by length and a slow machine times only one or two."""
 CPU_BATCH_ROWS = 4
-"""A whole batch of the paper's recipe can take half a minute there."""
+"""A CPU gets small batches, since a whole one of the paper's recipe can take it half a minute."""
 
 
 def write_backbone(folder: Path) -> None:
@@ -24,7 +24,7 @@ def write_backbone(folder: Path) -> None:
 
 
 def measure(backbone: Path, recipe: str, device: torch.device, precision: str) -> tuple[float, int]:
-    """Rows a second in a first epoch, and the batch size."""
+    """Return the rows trained a second in a first epoch, and the batch size."""
     settings: dict[str, Any] = {"model.fit_head": False, "trainer.max_epochs": 1, "trainer.limit_val_batches": 0}
     settings |= reviews(ROWS, WORDS)
     if device.type == "cpu":
@@ -35,14 +35,14 @@ def measure(backbone: Path, recipe: str, device: torch.device, precision: str) -
 
 
 class _Timer(Callback):
-    """It leaves out the first step, which sets the device up."""
+    """Times a few seconds of training and then stops it. The first step, which sets the device up, is left out."""
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if batch_idx == 0:
             outputs["loss"].item()  # Waits for the device.
-            self._began, self._rows = time.perf_counter(), 0
+            self._started, self._rows = time.perf_counter(), 0
             return
         self._rows += len(batch)
-        if time.perf_counter() - self._began > SECONDS or trainer.is_last_batch:
+        if time.perf_counter() - self._started > SECONDS or trainer.is_last_batch:
             outputs["loss"].item()
-            self.rows_per_second, trainer.should_stop = self._rows / (time.perf_counter() - self._began), True
+            self.rows_per_second, trainer.should_stop = self._rows / (time.perf_counter() - self._started), True

@@ -13,20 +13,20 @@ from mvp_lightning.backbone.tiny import write_tiny_backbone
 from mvp_lightning.check.training import TEXTS, experiment, reviews
 
 ROWS, BATCH_ROWS, EPOCHS, LAYERS = 48, 16, 2, 4
-"""The second epoch reads the text cache."""
+"""There are two epochs so that one of them reads the text cache."""
 WORDS = range(2, 60)
 
 
-class Steps(NamedTuple):
+class StepResults(NamedTuple):
     gradient: Tensor
-    """Of all trained weights, at the first step."""
+    """The gradient of all trained weights at the first step."""
     update: Tensor
-    """What all the steps added to them, and the head's fit if there is one."""
+    """The change in those weights over all the steps, including any fit of the head."""
     outputs: Tensor
-    """For one batch afterwards, as probabilities, and at every exit too."""
+    """The probabilities for one batch after training, including those of any exits."""
 
-    def gaps(self, reference: "Steps") -> list[float]:
-        """The relative error of each. It is NaN where there is nothing to compare."""
+    def relative_errors(self, reference: "StepResults") -> list[float]:
+        """The relative error of each field. It is NaN where both are zero."""
         return [float((ours - theirs).norm() / theirs.norm()) for ours, theirs in zip(self, reference, strict=True)]
 
 
@@ -34,8 +34,8 @@ def write_backbone(folder: Path) -> None:
     write_tiny_backbone(folder, TEXTS, LAYERS)
 
 
-def train(backbone: Path, recipe: str, device: torch.device, precision: str, ranks: int = 1) -> Steps:
-    """It scores the rows too, for the errors that this may raise. With several `ranks`, each of them calls it."""
+def train(backbone: Path, recipe: str, device: torch.device, precision: str, ranks: int = 1) -> StepResults:
+    """Train for a few steps, and then score the rows in case that fails. With several `ranks`, each calls this."""
     settings: dict[str, Any] = {"data.batch_size": BATCH_ROWS, "model.dropout": False, "trainer.max_epochs": EPOCHS}
     settings |= reviews(ROWS, WORDS)
     if ranks > 1:
@@ -48,7 +48,7 @@ def train(backbone: Path, recipe: str, device: torch.device, precision: str, ran
 
 class _Recorder(Callback):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        """Before the head's fit. After it, the head's gradient is mostly rounding, which Adam would scale up."""
+        """This runs before the head is fitted, after which its gradient is mostly rounding, which Adam scales up."""
         self._weights = [weight for weight in module.parameters() if weight.requires_grad]
         self._start = parameters_to_vector(self._weights).detach().cpu()
 
@@ -62,4 +62,4 @@ class _Recorder(Callback):
             mixed, branches = model(rows.take(np.arange(BATCH_ROWS)))
         outputs = [mixed, model.exits.every_output(model.task, branches.exits)] if model.exits else [mixed]
         update = parameters_to_vector(self._weights).detach().cpu() - self._start
-        self.steps = Steps(self._gradient, update, torch.cat([part.flatten() for part in outputs]).exp().cpu())
+        self.steps = StepResults(self._gradient, update, torch.cat([part.flatten() for part in outputs]).exp().cpu())

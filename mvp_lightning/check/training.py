@@ -21,7 +21,7 @@ from mvp_lightning.data.own_file import InMemory
 from mvp_lightning.training.from_config import Experiment, from_config
 
 LOSS_SCALE = 256.0
-"""From fp16's usual 65,536, the scaler could spend these few steps on finding its scale."""
+"""The initial scale in fp16. From the usual 65,536, the scaler could spend all the steps on lowering it."""
 _FILLER = ["the", "film", "plot", "cast", "story", "was", "is", "quite", "and", "very"]
 _MOODS = {"negative": "terrible", "positive": "great"}
 TEXTS = [" ".join(["It", *_FILLER, *_MOODS.values()])] * 2
@@ -59,7 +59,7 @@ def reviews(rows: int, words: range) -> dict[str, InMemory]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The notices of each small run would bury the report."""
+    """Silence logs and warnings, since the notices of each small run would bury the report."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

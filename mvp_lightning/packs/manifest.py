@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from mvp_lightning.data.encoders import encoder_of
 from mvp_lightning.data.examples import MOST_WINDOWS
 from mvp_lightning.data.template import Encoder
-from mvp_lightning.decoding import AS_TRAINED, MOST_BEAMS, MOST_NEW_TOKENS, Decoding
+from mvp_lightning.decoding import AS_TRAINED, MAX_BEAMS, MAX_NEW_TOKENS, Decoding
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.formats import FORMAT
@@ -68,8 +68,8 @@ class Manifest(BaseModel):
     unfamiliar: bool = False
     """Whether the weights hold mean embeddings of the training rows."""
     chat_template: str | None = Field(default=None, pattern=r"\{text\}")
-    max_new_tokens: int | None = Field(default=None, ge=1, le=MOST_NEW_TOKENS)
-    num_beams: int | None = Field(default=None, ge=1, le=MOST_BEAMS)
+    max_new_tokens: int | None = Field(default=None, ge=1, le=MAX_NEW_TOKENS)
+    num_beams: int | None = Field(default=None, ge=1, le=MAX_BEAMS)
     weights_digest: str = ""
 
     @property

@@ -47,7 +47,7 @@ def test_a_sound_machine_passes_and_nothing_is_written(mvp, tmp_path):
     for recipe in report.RECIPES:
         assert f"ok cpu 32-true {recipe} the reference" in lines
         assert any(line.startswith(f"ok cpu DDP, 2 ranks {recipe} gradient") for line in lines)
-    for recipe in report.TIMED:
+    for recipe in report.TIMED_RECIPES:
         assert any(re.fullmatch(rf"ok cpu 32-true {recipe} [\d,.]+ rows a second.*", line) for line in lines)
     assert any(line.startswith("skipped cpu bf16-mixed no native bf16") for line in lines)
     assert "skipped W&B Not logging to W&B: WANDB_MODE is disabled." in lines
@@ -90,7 +90,7 @@ def test_a_gpus_path_passes_with_rounding_and_fails_with_a_fault(fast, monkeypat
     monkeypatch.setitem(report._SKIPPED, "32-true", "")
     if fault:
         fault(monkeypatch)
-    [found] = (finding for finding in report._on_device(fast[0], CPU, fast[1]) if finding.status != "skipped")
+    [found] = (finding for finding in report._check_device(fast[0], CPU, fast[1]) if finding.status != "skipped")
     assert found.detail.startswith("gradient")
     assert (found.status, found.cure) == (
         ("FAILED", "Train with --trainer.precision 32-true.") if fault else ("ok", "")
@@ -102,7 +102,7 @@ def test_what_is_fitted_before_training_is_compared_too(fast, monkeypatch, recip
     reference = steps.train(fast[0], recipe, CPU, "32-true")
 
     def status():
-        return report._compared(
+        return report._compare(
             "", [steps.train(fast[0], recipe, CPU, "bf16-mixed")], reference, "bf16-mixed", ""
         ).status
 
@@ -117,7 +117,7 @@ def test_fp16_passes_with_its_loss_scaled(fast, monkeypatch):
     fp16 = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
     monkeypatch.setattr(_AcceleratorConnector, "_check_and_init_precision", lambda _: fp16)
     result = steps.train(fast[0], FAST, CPU, "16-mixed")
-    assert report._compared("", [result], fast[1][FAST], "16-mixed", "").status == "ok"
+    assert report._compare("", [result], fast[1][FAST], "16-mixed", "").status == "ok"
     assert fp16.scaler.get_scale() == training.LOSS_SCALE
 
 
@@ -129,7 +129,7 @@ def test_the_speed_leaves_out_the_first_step_and_ends_in_time(fast, monkeypatch)
 
 
 def on_two_ranks(fast, time_limit=100):
-    [found] = report._on_ranks(fast[0], "cpu", 2, fast[1], time_limit)
+    [found] = report._check_ddp(fast[0], "cpu", 2, fast[1], time_limit)
     assert found.status == "FAILED"
     assert "GLOO_SOCKET_IFNAME" in found.cure
     return found.detail
