@@ -18,7 +18,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.files.writing import require_output
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.outputs import line, write_predictions
-from mvp_lightning.packs.tables import cutting_packs, pack_inputs, pick_rows, predict_table
+from mvp_lightning.packs.tables import flags_raised, pack_inputs, pick_rows, predict_table
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def predict(args: Sequence[str]) -> None:
     asked = {name: getattr(options, name) for name in ("batch_size", "min_confidence", "min_precision")}
     answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
     if output:
-        write_predictions(output, table, packs, answers, cutting_packs(predictor, table, inputs, rows))
+        write_predictions(output, table, packs, answers, flags_raised(predictor, table, inputs, rows))
         log.info("Wrote %s rows to %s.", f"{len(rows):,}", options.output)
     else:
         for at, (_, predictions) in enumerate(answers):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Final, Literal
 
 from mvp_lightning.data.encoders import MESSAGE
-from mvp_lightning.data.examples import MOST_WINDOWS
+from mvp_lightning.data.template import MAX_WINDOWS
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.inputs import Inputs
@@ -261,8 +261,8 @@ class DataOptions:
             "--data.folds takes the place of --data.validation. Score that file afterwards, with `mvp evaluate`.",
         )
         _require(
-            self.windows is None or 1 <= self.windows <= MOST_WINDOWS,
-            f"--data.windows must be from 1 to {MOST_WINDOWS}, not {self.windows}.",
+            self.windows is None or 1 <= self.windows <= MAX_WINDOWS,
+            f"--data.windows must be from 1 to {MAX_WINDOWS}, not {self.windows}.",
         )
         if isinstance(self.max_new_tokens, int):
             Decoding(self.max_new_tokens)

@@ -19,7 +19,7 @@ MESSAGE = "{text}"
 
 
 def encoder_of(backbone: "Backbone", settings: Any) -> Encoder:
-    """`settings` are a run's data options, or a pack's manifest."""
+    """The encoder of a task. `settings` are a run's data options, or a pack's manifest."""
     layout = (settings.template, int(settings.max_length or 0), backbone.family.causal, settings.text_prefix or "")
     if settings.task_class.generates:
         return GenerationEncoder(backbone, settings, *layout)
@@ -27,7 +27,7 @@ def encoder_of(backbone: "Backbone", settings: Any) -> Encoder:
 
 
 def own_chat_template(tokenizer: "PreTrainedTokenizerBase") -> str | None:
-    """One turn, written out. A pack keeps it so, since some templates hold the day's date."""
+    """The tokenizer's chat template for one turn, rendered. A pack stores that, since some hold the day's date."""
     if not tokenizer.chat_template:
         return None
     turn = [{"role": "user", "content": MESSAGE}]
@@ -35,7 +35,7 @@ def own_chat_template(tokenizer: "PreTrainedTokenizerBase") -> str | None:
 
 
 def plain_chat_template(tokenizer: "PreTrainedTokenizerBase") -> str:
-    """A blank line tells a decoder where a source ends."""
+    """The template for a decoder that has none: a blank line tells it where a source ends."""
     opening = tokenizer.bos_token if tokenizer.encode("")[:1] == [tokenizer.bos_token_id] else ""
     return f"{opening}{MESSAGE}\n\n"
 
@@ -49,7 +49,7 @@ class GenerationEncoder(Encoder):
         super().__init__(backbone.tokenizer, settings.inputs, template, *layout)
         self._written = with_prefix(self.prefix, parse_template(template, self.inputs))
         ending = (self.chat_template or MESSAGE).replace(MESSAGE, template)[-1]
-        self._space = " " * (self.causal and not ending.isspace())
+        self._space = " " if self.causal and not ending.isspace() else ""
         self._opening = [] if self.causal else self._special_tokens()[0]
         self._end: int = backbone.end_token
 
@@ -62,14 +62,14 @@ class GenerationEncoder(Encoder):
             for row in rows
         ]
         before, after = self._around
-        found = [(Tokens([*before, *ids, *after]), False) for ids in self.ids(filled)]
-        long = [at for at, (row, _) in enumerate(found) if len(row.ids) > self.max_length]
+        encoded = [(Tokens([*before, *ids, *after]), False) for ids in self.ids(filled)]
+        long = [at for at, (row, _) in enumerate(encoded) if len(row.ids) > self.max_length]
         for at, tokens, cut in zip(long, *super().__call__([rows[at] for at in long]), strict=True):
-            found[at] = tokens, cut
-        return [tokens for tokens, _ in found], [cut for _, cut in found]
+            encoded[at] = tokens, cut
+        return [tokens for tokens, _ in encoded], [cut for _, cut in encoded]
 
     def target_ids(self, text: str) -> tuple[list[int], bool]:
-        """And whether they were cut. A cut target has no end token, so that it does not teach a model to break off."""
+        """A target's tokens, and whether they were cut. A cut target has no end token, or it would teach stopping."""
         ids = [*self._opening, *self.ids([self._space + text])[0], self._end]
         return ids[: self.max_new_tokens], len(ids) > self.max_new_tokens
 
@@ -98,7 +98,7 @@ class GenerationEncoder(Encoder):
         return before, after
 
     def _special_tokens(self) -> tuple[list[int], list[int]]:
-        """Those that the tokenizer puts before and after a text."""
+        """The special tokens that the tokenizer puts before and after a text."""
         example = self.tokenizer("a", split_special_tokens=True)
         own = [at for at, text in enumerate(example.sequence_ids()) if text is not None]
         return example["input_ids"][: own[0]], example["input_ids"][own[-1] + 1 :]

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
-from mvp_lightning.data.template import Encoder
+from mvp_lightning.data.template import MAX_WINDOWS, Encoder
+from mvp_lightning.data.unknown_tokens import is_unreadable
 from mvp_lightning.files.tagged import word_spans
 from mvp_lightning.kinds import Texts
 from mvp_lightning.tokens import Tokens
 
-MOST_WINDOWS = 64
+FLAGS = ("cut", "unreadable")
 MAX_OVERLAP = 128
 """Tokens that two windows of a context share."""
 
@@ -23,15 +24,26 @@ class Example(NamedTuple):
     texts: Sequence[str] = ()
     """Kept where a prediction quotes them."""
     target: Any = None
+    unreadable: bool = False
+    """Whether the tokenizer replaced much of a text with its unknown token."""
 
     @property
     def length(self) -> int:
         return sum(len(sequence.ids) for sequence in self.sequences)
 
+    @property
+    def flags(self) -> list[str]:
+        """The keys by which a prediction says that its text was not read in full."""
+        return [flag for flag in FLAGS if getattr(self, flag)]
+
+    def to_json(self) -> str:
+        """The fields that training depends on. Checkpoints store a digest of this text, so its layout is fixed."""
+        return json.dumps((self.sequences, self.cut, self.places, self.texts, self.target))
+
     @classmethod
-    def from_json(cls, text: str) -> "Example":
+    def from_json(cls, text: str, unreadable: bool = False) -> "Example":
         sequences, *rest = json.loads(text)
-        return cls([Tokens(*sequence) for sequence in sequences], *rest)
+        return cls([Tokens(*sequence) for sequence in sequences], *rest)._replace(unreadable=unreadable)
 
 
 class Target(NamedTuple):
@@ -78,7 +90,7 @@ class _WordLayout(Layout):
             for ids in encoder.ids([f" {text[start:end]}" for start, end in spans]):
                 ids = (ids or unknown)[: encoder.room]
                 if len(windows[-1]) + len(ids) > encoder.room:
-                    if len(windows) == MOST_WINDOWS:
+                    if len(windows) == MAX_WINDOWS:
                         break
                     windows.append([])
                 firsts.append((len(windows) - 1, len(windows[-1])))
@@ -110,21 +122,21 @@ class _ContextLayout(Layout):
             width = encoder.room - len(question)
             overlap = min(MAX_OVERLAP, width // 3)
             firsts = range(0, max(len(ids) - overlap, 1), width - overlap)
-            windows = [[question, ids[at : at + width]] for at in firsts[:MOST_WINDOWS]]
+            windows = [[question, ids[at : at + width]] for at in firsts[:MAX_WINDOWS]]
             sequences, starts = _filled_windows(encoder, windows)
             places = [
                 (start + at, *(max(edge - len(before_context), 0) for edge in span))
                 for start, first in zip(starts, firsts, strict=False)
                 for at, span in enumerate(offsets[first : first + width])
             ]
-            is_cut = len(firsts) > MOST_WINDOWS or question != whole
+            is_cut = len(firsts) > MAX_WINDOWS or question != whole
             examples.append(Example(sequences, is_cut, places or [(0, 0, 0)], row))
         return examples
 
     @staticmethod
     def characters_read(encoder: Encoder, example: Example, texts: Texts) -> list[int]:
         question, _ = encoder.characters_kept(texts, encoder.room // 2)
-        return [question, example.places[-1][2] if len(example.sequences) == MOST_WINDOWS else len(texts[1])]
+        return [question, example.places[-1][2] if len(example.sequences) == MAX_WINDOWS else len(texts[1])]
 
 
 class _ChoiceLayout(Layout):
@@ -171,7 +183,15 @@ def layout_of(encoder: Encoder) -> type[Layout]:
 
 
 def examples_of(encoder: Encoder, rows: Sequence[Texts]) -> list[Example]:
-    return layout_of(encoder).examples(encoder, rows) if rows else []
+    """Tokenises rows as their kind of task reads them. Of a very long text, only the start is tokenised."""
+    shortened = [tuple(map(encoder.shortened, row)) for row in rows]
+    examples = layout_of(encoder).examples(encoder, shortened) if rows else []
+    for at, (example, row, texts) in enumerate(zip(examples, rows, shortened, strict=True)):
+        if texts != tuple(row):
+            examples[at] = example = example._replace(cut=True, texts=row if example.texts else ())
+        if encoder.has_unknown_text(example.sequences) and is_unreadable(encoder, texts):
+            examples[at] = example._replace(unreadable=True)
+    return examples
 
 
 def _filled_windows(encoder: Encoder, windows: list[list[list[int]]]) -> tuple[list[Tokens], list[int]]:

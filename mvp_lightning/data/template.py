@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 MASK = "<mask>"
 ANSWER_CUE = " Answer:"
 _SENTINEL = "<extra_id_0>"
-"""What T5 has for a mask."""
+"""The token that T5 has in place of a mask token."""
+MAX_WINDOWS = 64
+"""The most sequences that one long text is read in."""
+_SHORT_TEXT = 20_000
+"""A text of up to this many characters is always tokenised whole."""
+_MARGIN = 256
+"""Cutting a text changes its last tokens, so it is cut at least this many tokens after the last one that is read."""
 _MARKS = re.compile(r"(\s*\{[^{}]*\}|\s*<mask>)")
 
 
@@ -46,8 +52,8 @@ def parse_template(template: str, inputs: "Inputs") -> list[str | Slot]:
         else:
             raise MVPError(f"The template names {mark}, but the fields are: {', '.join(names)}.")
     if sorted(part.text for part in parts if isinstance(part, Slot)) != list(range(len(inputs.fields))):
-        wanted = " and ".join(f"{{{name}}}" for name in SLOTS[: len(inputs.fields)])
-        raise MVPError(f"The template {template!r} must hold {wanted} exactly once.")
+        slots = " and ".join(f"{{{name}}}" for name in SLOTS[: len(inputs.fields)])
+        raise MVPError(f"The template {template!r} must hold {slots} exactly once.")
     if parts.count(MASK) > 1:
         raise MVPError(f"The template {template!r} may hold {MASK} only once.")
     return parts
@@ -94,6 +100,8 @@ class Encoder:
         fixed = sum(len(part) for part in self._parts if isinstance(part, list))
         self.room = max_length - fixed
         """The most tokens of text in a row."""
+        self.unknown_id: int = -1 if tokenizer.unk_token_id is None else tokenizer.unk_token_id
+        self._fixed_unknowns = sum(part.count(self.unknown_id) for part in self._parts if isinstance(part, list))
         if self.room < len(self.slots):
             raise MVPError(
                 f"--data.max_length {max_length} leaves no room for text: template and special tokens take {fixed}."
@@ -106,18 +114,31 @@ class Encoder:
 
     def in_windows(self, rows: Sequence[Texts]) -> list[tuple[list[Tokens], bool]]:
         """Each row's windows, and whether it was cut even so. Its longer text is divided evenly among them."""
-        found = []
+        windowed = []
         for row in self._text_ids(rows):
             read, count = self._reach(row)
-            texts, at = [ids[:most] for ids, most in zip(row, read, strict=True)], read.index(max(read))
+            texts, at = [ids[:length] for ids, length in zip(row, read, strict=True)], read.index(max(read))
             parts = pairwise(read[at] * window // count for window in range(count + 1))
             windows = [self.fill([*texts[:at], texts[at][start:end], *texts[at + 1 :]]) for start, end in parts]
-            found.append((windows, sum(read) < sum(map(len, row))))
-        return found
+            windowed.append((windows, sum(read) < sum(map(len, row))))
+        return windowed
+
+    def shortened(self, text: str) -> str:
+        """A start of the text that has more tokens than are read. Tokenising takes 200 bytes for each character."""
+        task = self.inputs.task
+        windows = MAX_WINDOWS if task.per_token and not task.generates else self.windows
+        length = _SHORT_TEXT
+        while length < len(text) and len(self.ids([text[:length]])[0]) < self.room * windows + _MARGIN:
+            length *= 2
+        return text[:length]
+
+    def has_unknown_text(self, sequences: Sequence[Tokens]) -> bool:
+        """Whether a row holds the unknown token anywhere but in its template."""
+        return any(sequence.ids.count(self.unknown_id) > self._fixed_unknowns for sequence in sequences)
 
     def _reach(self, texts: Sequence[Sized]) -> tuple[list[int], int]:
         """How many tokens of each text are read, and in how many windows."""
-        read = [min(len(text), self._most_kept(texts)) for text in texts]
+        read = [min(len(text), self._max_kept(texts)) for text in texts]
         at = max(range(len(texts)), key=lambda text: len(texts[text]))
         count = min(math.ceil(len(texts[at]) / max(read[at], 1)), self.windows) or 1
         read[at] = min(len(texts[at]), count * read[at])
@@ -129,12 +150,12 @@ class Encoder:
 
     @property
     def layout(self) -> str:
-        """Equal for two encoders of one tokenizer that give the same tokens."""
+        """A key that is equal for two encoders of one tokenizer if they give the same tokens."""
         return repr((self.inputs.kind, self._parts, self._mask_part, self._second_part, self.max_length, self.windows))
 
     @property
     def limit(self) -> str:
-        """What rows are cut to, for notices."""
+        """The length that rows are cut to, in words for a notice."""
         return f"{self.max_length * self.windows} tokens"
 
     def pieces(self) -> list[dict[str, Any]]:
@@ -153,26 +174,26 @@ class Encoder:
         return None if self._mask_part is None else self._parts[self._mask_part][0]
 
     def identity(self) -> str:
-        """Equal for two encoders that give the same tokens for the same cells."""
+        """A key that is equal for two encoders if they give the same tokens for the same cells."""
         return repr((self.tokenizer.backend_tokenizer.to_str(), self.inputs, self.layout))
 
     def fill(self, texts: Sequence[list[int]]) -> Tokens:
-        kept = self._most_kept(texts)
+        kept = self._max_kept(texts)
         pieces = [texts[part.text][:kept] if isinstance(part, Slot) else part for part in self._parts]
         mask_at, second_at = (sum(map(len, pieces[: part or 0])) for part in (self._mask_part, self._second_part))
         return Tokens([token for piece in pieces for token in piece], mask_at, second_at)
 
-    def characters_kept(self, row: Texts, most: int | None = None) -> list[int]:
-        """How much of each text is within `most` tokens. Default: within those that are read."""
-        spaced = [space + row[text] for text, space in self.slots]
+    def characters_kept(self, row: Texts, limit: int | None = None) -> list[int]:
+        """How much of each text is within `limit` tokens. Default: within those that are read."""
+        spaced = [space + self.shortened(row[text]) for text, space in self.slots]
         spans = self.tokenised(spaced, return_offsets_mapping=True)["offset_mapping"]
-        reach = self._reach(spans)[0] if most is None else [most] * len(spans)
+        reach = self._reach(spans)[0] if limit is None else [limit] * len(spans)
         return [
             len(row[text]) if len(own) <= read else max(own[read][0] - len(space), 0)
             for (text, space), own, read in zip(self.slots, spans, reach, strict=True)
         ]
 
-    def _most_kept(self, texts: Sequence[Sized]) -> int:
+    def _max_kept(self, texts: Sequence[Sized]) -> int:
         """The tokens that any one text keeps. The longer text gives way first."""
         shortest = min(map(len, texts)) if len(texts) > 1 else 0
         return max(self.room - shortest, self.room // 2)
@@ -219,7 +240,7 @@ class Encoder:
         return written if isinstance(written, Slot) else self.ids([written])[0]
 
     def _frame(self) -> tuple[list[list[int] | Slot], list[list[int] | Slot]]:
-        """What goes before and after a template."""
+        """The special tokens that go before a template, and those that go after it."""
         at = (stock := self._stock_parts(1)).index(Slot(0))
         return stock[:at], [] if self.causal else stock[at + 1 :]
 

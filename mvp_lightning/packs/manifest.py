@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from mvp_lightning.data.encoders import encoder_of
-from mvp_lightning.data.examples import MOST_WINDOWS
-from mvp_lightning.data.template import Encoder
+from mvp_lightning.data.template import MAX_WINDOWS, Encoder
 from mvp_lightning.decoding import AS_TRAINED, MAX_BEAMS, MAX_NEW_TOKENS, Decoding
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.files.inputs import Inputs
@@ -62,7 +61,7 @@ class Manifest(BaseModel):
     backbone: BackboneId
     members: list[Member] = Field(default=[], max_length=MOST_MEMBERS)
     """Only a pack with sources, or a merged one, has any. The first has the pack's own `method`."""
-    windows: int | None = Field(default=None, ge=1, le=MOST_WINDOWS)
+    windows: int | None = Field(default=None, ge=1, le=MAX_WINDOWS)
     thresholds: list[float] | None = None
     precisions: Steps | None = None
     unfamiliar: bool = False

@@ -16,7 +16,7 @@ Predictions = dict[str, dict[str, Any]]
 """By pack."""
 Answers = Iterator[tuple[dict[str, Any], Predictions]]
 """Each input row's cells, and the predictions for it."""
-_FACTS = {"layers": int, "unfamiliar": bool, "cut": bool}
+_FACTS = {"layers": int, "unfamiliar": bool, "cut": bool, "unreadable": bool}
 
 
 def no_prediction(manifest: Manifest) -> dict[str, Any]:
@@ -30,12 +30,12 @@ def line(predictions: Predictions) -> dict[str, Any]:
 
 
 def write_predictions(
-    path: Path, table: Table, packs: Mapping[str, Found], answers: Answers, cutting: Collection[str] = ()
+    path: Path, table: Table, packs: Mapping[str, Found], answers: Answers, flags: Mapping[str, Collection[str]]
 ) -> None:
-    """The packs that are `cutting` some text say for every row whether it was cut."""
+    """`flags` has, for each pack, those such as `cut` that some row has. Every row then gets a value for them."""
 
     def marked(predictions: Predictions) -> Predictions:
-        return predictions | {name: predictions[name] | {"cut": "cut" in predictions[name]} for name in cutting}
+        return {name: row | {flag: flag in row for flag in flags[name]} for name, row in predictions.items()}
 
     blank = marked({name: no_prediction(pack.manifest) for name, pack in packs.items()})
     rows = ((cells, marked(predictions)) for cells, predictions in answers)

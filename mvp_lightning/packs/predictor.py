@@ -93,7 +93,8 @@ class Predictor:
         `layers` that the row went through. A row that is blank or missing gets the label `None`, and no scores.
 
         `min_precision` gives each label only at scores that reached that precision on the run's held-out rows. A
-        `custom` classifier says whether a text is `unfamiliar`. A text that was too long to read whole has `cut`.
+        `custom` classifier says whether a text is `unfamiliar`. A text that was too long to read whole has `cut`,
+        and one of which the backbone's tokenizer loses much has `unreadable`.
 
         A generation pack gives a `text`, and whether that `finished` within the limit. `decoding` may set its
         `max_new_tokens` and `num_beams`, or sample with a `temperature`, `top_p` and `seed`.

@@ -65,16 +65,18 @@ def predict_table(
             log.warning("%s: '%s' gave no label to %s with no text.", table.source, name, tally)
 
 
-def cutting_packs(predictor: "Predictor", table: Table, inputs: Mapping[str, Inputs], rows: Iterable[Row]) -> list[str]:
-    """Those for which some text is too long. An output's columns must be known before its first row."""
-    cutting, rows = list[str](), iter(rows)
-    while len(cutting) < len(inputs) and (chunk := list(islice(rows, ROWS_IN_MEMORY))):
-        for name in (name for name in inputs if name not in cutting):
+def flags_raised(
+    predictor: "Predictor", table: Table, inputs: Mapping[str, Inputs], rows: Iterable[Row]
+) -> dict[str, list[str]]:
+    """For each pack, the flags such as `cut` that some row has. An output's columns are needed before its first row."""
+    raised, rows = {name: set[str]() for name in inputs}, iter(rows)
+    while chunk := list(islice(rows, ROWS_IN_MEMORY)):
+        for name, flags in raised.items():
             pack = predictor._pack(name)
             texts = (pack.inputs.texts(row_texts(table, inputs[name], *row)) for row in chunk)
-            examples = examples_of(pack.encoder, list(filter(pack.inputs.has_text, texts)))
-            cutting += [name] * any(example.cut for example in examples)
-    return cutting
+            for example in examples_of(pack.encoder, list(filter(pack.inputs.has_text, texts))):
+                flags.update(example.flags)
+    return {name: sorted(flags) for name, flags in raised.items()}
 
 
 def pick_rows(predictor: "Predictor", table: Table, inputs: Inputs, count: int, batch_size: int) -> list[Row]:

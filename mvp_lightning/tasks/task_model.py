@@ -172,9 +172,7 @@ class TaskModel(nn.Module):
             depths = list(map(self.depths.index, answers.layers or self.depths[-1:] * len(batch)))
             facts["unfamiliar"] = (self.familiarity.likeness(answers.embeddings, depths) < 0).tolist()
         return [
-            row
-            | {key: values[at] for key, values in facts.items() if values}
-            | ({"cut": True} if batch[at].cut else {})
+            row | {key: values[at] for key, values in facts.items() if values} | dict.fromkeys(batch[at].flags, True)
             for at, row in enumerate(found)
         ]
 
