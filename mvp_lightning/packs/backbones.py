@@ -14,8 +14,9 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.manifest import MANIFEST, OWN_BACKBONE, BackboneId, Manifest, pack_folder, read_manifest
 from mvp_lightning.packs.weights import read_weights
 
-Kept = dict[Hashable, tuple[Backbone, BackboneId]]
+BackboneCache = dict[Hashable, tuple[Backbone, BackboneId]]
 """Holds the backbone that was loaded last, for models that leave it as it is."""
+Kept = BackboneCache
 
 
 class BackboneSource:
@@ -40,7 +41,7 @@ class BackboneSource:
         self.config, self.family, self.tokenizer = files.config, files.family, files.tokenizer
         self.revision, self.sentence_encoder_files = files.revision, files.sentence_encoder_files
 
-    def load(self, kept: Kept | None = None, generates: bool = False) -> tuple[Backbone, BackboneId]:
+    def load(self, kept: BackboneCache | None = None, generates: bool = False) -> tuple[Backbone, BackboneId]:
         """With `kept`, the backbone that is there is used again, unless it has been trained or cast."""
         if kept is None or self.pack:
             backbone = self._from_pack(self.pack, generates) if self.pack else self._files.load(generates)

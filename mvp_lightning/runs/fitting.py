@@ -15,7 +15,7 @@ from lightning import seed_everything
 from mvp_lightning.config.stacking import Config, Stack
 from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError
-from mvp_lightning.packs.backbones import Kept
+from mvp_lightning.packs.backbones import BackboneCache
 from mvp_lightning.runs.planning import Plan, plan_runs
 from mvp_lightning.runs.run import Run
 from mvp_lightning.runs.summary import summary
@@ -39,7 +39,7 @@ class Finished(NamedTuple):
     plugins: set[str]
 
 
-def fit(*configs: Config, flags: Sequence[str] = (), kept: Kept | None = None) -> list[Finished]:
+def fit(*configs: Config, flags: Sequence[str] = (), kept: BackboneCache | None = None) -> list[Finished]:
     """Train, score and write a run directory: one, or one for each label column."""
     with _quiet_lightning():
         plans = plan_runs(Stack(*configs, flags=flags), "fit")
@@ -75,7 +75,7 @@ def prepare(stack: Stack) -> None:
             _loaded(plan._replace(settings=plan.settings | {"trainer": plan.settings["trainer"] | here}))
 
 
-def _fit(plan: Plan, kept: Kept | None) -> Finished | None:
+def _fit(plan: Plan, kept: BackboneCache | None) -> Finished | None:
     seed_everything(plan.settings["seed_everything"], workers=True, verbose=False)
     run, run_dir = Run(plan.settings, plan.run_dir, kept=kept), plan.run_dir
     writes = run.trainer.is_global_zero

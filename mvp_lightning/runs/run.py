@@ -21,7 +21,7 @@ from mvp_lightning.data.own_file import LABEL_NAMES, savable
 from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.samples import Samples
-from mvp_lightning.packs.backbones import Kept
+from mvp_lightning.packs.backbones import BackboneCache
 from mvp_lightning.packs.learned import inherited_by, write_record
 from mvp_lightning.runs.answers import write_answers
 from mvp_lightning.runs.held_out import HeldOut, assess, record_learned, split_facts
@@ -48,7 +48,7 @@ class Run:
         settings: Settings,
         run_dir: RunDir,
         callbacks: Sequence[Callback] = (),
-        kept: Kept | None = None,
+        kept: BackboneCache | None = None,
         fold: int | None = None,
     ) -> None:
         """With a `fold`, this is one of the runs that cross-validate another."""

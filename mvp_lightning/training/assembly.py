@@ -23,9 +23,10 @@ from mvp_lightning.data.sources import sample_order
 from mvp_lightning.data.splits import whole_splits
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.errors import MVPError
+from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import build_method, describe, modules_needed
 from mvp_lightning.model.method import Method
-from mvp_lightning.packs.backbones import BackboneSource, Kept
+from mvp_lightning.packs.backbones import BackboneCache, BackboneSource
 from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.manifest import Manifest, Member, read_manifest
 from mvp_lightning.packs.pack import write_pack
@@ -59,7 +60,7 @@ class Assembly:
         self.settings: Settings = {}
         """Those that the model was made with, once it is made."""
         self.members: list[Member] = []
-        self.kept: Kept | None = None
+        self.kept: BackboneCache | None = None
         """Where a backbone is shared with other modules."""
         self.carried: list[list[bool]] = [[]]
         """For the model and for each source, which of its head's rows came from a pack."""
@@ -124,10 +125,15 @@ class Assembly:
         for option, absent in (("read_only", False), ("pooling", None)):
             if model_settings["method"].get(option) == AUTO:  # The method was given anew.
                 saved["model"]["method"][option] = about["settings"]["model"]["method"].get(option, absent)
-        backbone = self.model.backbone if self.settings else self._loaded(self._source(saved, about["revision"]), saved)
-        if about["fingerprint"] != self.backbone_id.fingerprint:
+        backbone = (
+            self.model.backbone
+            if self.settings
+            else self._loaded(self._source(saved, about["revision"], about["fingerprint"]), saved)
+        )
+        if not same_backbone(about["fingerprint"], self.backbone_id.fingerprint):
             raise MVPError(
-                f"The checkpoint was trained on other backbone weights than those in '{self.backbone_id.name}'."
+                f"The checkpoint was trained on other backbone weights, tokenizer or config than those in "
+                f"'{self.backbone_id.name}'."
             )
         settings = resolve_loaded(saved, Loaded(backbone.has_head, backbone.family.positions))
         if self.settings:
@@ -169,12 +175,14 @@ class Assembly:
         )
         write_pack(folder, manifest, self.model, results)
 
-    def _source(self, settings: Settings, revision: str | None = None) -> BackboneSource:
+    def _source(
+        self, settings: Settings, revision: str | None = None, fingerprint: str | None = None
+    ) -> BackboneSource:
         if settings["model"]["on_standard_run"]:
             raise MVPError(
                 "on_standard_run is for `mvp fit`. Here, name the run as the backbone, with start_from_head."
             )
-        source = BackboneSource(settings["model"]["backbone"], revision)
+        source = BackboneSource(settings["model"]["backbone"], revision, fingerprint)
         check_backbone(DataOptions(**settings["data"]), self.method, source.family)
         return source
 

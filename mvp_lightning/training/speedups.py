@@ -28,7 +28,7 @@ class Speedups:
         dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
         if int8:
             self._undo.callback(to_int8(backbone, linear_layers(backbone)))
-            fingerprint += "-int8-3"
+            fingerprint += "-int8"
         else:
             self._undo.callback(lower_frozen_weights(backbone.network, dtype))
         if model.has_frozen_part:

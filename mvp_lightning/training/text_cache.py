@@ -19,7 +19,7 @@ from mvp_lightning.tokens import Tokens
 DEFAULT_DISK_GB = 10.0
 CPU_TOKENS, GPU_TOKENS = 1024, 16384
 """A small batch is encoded together with the rows that come next, up to so many tokens in all."""
-_LAYOUT = 3
+_LAYOUT = 4
 """Part of every key. Raise it when an entry's contents change."""
 
 

@@ -11,6 +11,7 @@ from mvp_lightning.data.template import MASK
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.table import listed
+from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import describe
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.manifest import BackboneId, Member
@@ -102,9 +103,10 @@ class Transfer:
 
 
 def _require_backbone(part: Part, backbone: BackboneId) -> None:
-    if (own := part.manifest.backbone).fingerprint != backbone.fingerprint:
+    own = part.manifest.backbone
+    if not same_backbone(own.fingerprint, backbone.fingerprint):
         raise MVPError(
-            f"The pack {part.folder} was trained on '{own.name}', whose weights or tokenizer are not those in "
+            f"The pack {part.folder} was trained on '{own.name}', whose weights, tokenizer or config differ from "
             f"'{backbone.name}'. Name its backbone with --model.backbone."
         )
 
