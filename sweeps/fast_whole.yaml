@@ -1,5 +1,5 @@
 # The fast recipe on every row of the five benchmarks. SST-2 is large and easy, so it gets one epoch of the usual three,
-# and no fitted head, which gains nothing there in fast_single_texts.yaml.
+# and no fitted head, which gains little there.
 name: fast_whole
 program: mvp
 method: grid

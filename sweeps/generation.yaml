@@ -14,7 +14,7 @@ parameters:
   case:
     values:
       - {method: zero_shot}
-      - {method: steered}
-      - {method: steered, model.method.entry: 0.5}
+      - {method: steered, model.method.rank: 5, model.method.entry: 0, model.lr: 5.0e-3}
+      - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 5.0e-3}
       - {method: fast, model.lr: 5.0e-2}
       - {method: lora, model.lr: 5.0e-3, model.dropout: false}

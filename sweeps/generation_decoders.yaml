@@ -17,4 +17,4 @@ parameters:
   case:
     values:
       - {method: zero_shot}
-      - {method: steered, model.method.entry: 0.5}
+      - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 5.0e-3}

@@ -13,7 +13,12 @@ parameters:
   trainer.max_epochs: {value: 1}
   case:
     values:
-      - {benchmark: mnli, data.splits: [validation_matched], method: steered, model.lr: 2.0e-3}
+      - benchmark: mnli
+        data.splits: [validation_matched]
+        method: steered
+        model.lr: 2.0e-3
+        model.method.entry: 0.5
+        model.method.rank: 5
       - benchmark: mnli
         data.splits: [validation_matched]
         method: steered

@@ -11,11 +11,11 @@ parameters:
   model.quick_scores: {value: true}
   case:
     values:
-      - {benchmark: mnli, seed_everything: 0, data.train_rows: 8000, data.selection_rows: 300, data.splits: [], trainer.max_epochs: 2}
-      - {benchmark: sst2, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1}
-      - {benchmark: ag_news, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1}
-      - {benchmark: rte, data.train_rows: 256}
-      - {benchmark: rte, data.train_rows: 256, model.init_from: "run:mnli"}
-      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli"]}
-      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli", "run:sst2", "run:ag_news"]}
-      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:sst2", "run:ag_news"]}
+      - {benchmark: mnli, seed_everything: 0, data.train_rows: 8000, data.selection_rows: 300, data.splits: [], trainer.max_epochs: 2, model.fit_head: true}
+      - {benchmark: sst2, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1, model.fit_head: false}
+      - {benchmark: ag_news, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1, model.fit_head: false}
+      - {benchmark: rte, data.train_rows: 256, model.fit_head: false}
+      - {benchmark: rte, data.train_rows: 256, model.init_from: "run:mnli", model.fit_head: true}
+      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli"], model.fit_head: false}
+      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli", "run:sst2", "run:ag_news"], model.fit_head: false}
+      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:sst2", "run:ag_news"], model.fit_head: false}

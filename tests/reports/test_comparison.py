@@ -137,7 +137,7 @@ def test_runs_with_no_answers_or_on_other_rows_have_no_interval(scored, mvp, tmp
 
 
 def test_released_results_are_compared(mvp, tmp_path):
-    mvp("report", Path(__file__).parents[2] / "results/cpu.jsonl", "--baseline=lora", "--out", tmp_path)
+    mvp("report", Path(__file__).parents[1] / "released/kept_runs.jsonl", "--baseline=lora", "--out", tmp_path)
     assert re.search(
         r"\| fast \| .*template=auto.* \| \+20.9 \(no answers\) \| \+19.8 \(no answers\) \|", page(tmp_path)
     )

@@ -21,7 +21,6 @@ SIZES |= {
     "generation": 10,
     "generation_decoders": 4,
     "steered_whole": 5,
-    "silent_choices": 12,
     "paper_recipe": 2,
     "custom_recipes": 12,
     "glue": 63,
@@ -29,15 +28,10 @@ SIZES |= {
     "regularisers": 24,
     "table6_full": 5,
     "table7": 5,
-    "fast_options": 19,
-    "fast_finalists": 12,
-    "fast_single_texts": 18,
-    "fast_templates": 6,
     "fast_whole": 5,
-    "fast_mixture": 90,
+    "fast_mixture": 54,
     "transfer": 24,
-    "steered_options": 10,
-    "fast_lengths": 9,
+    "defaults": 18,
 }
 
 
