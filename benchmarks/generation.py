@@ -23,11 +23,11 @@ def contenders(backbone: str, folder: Path, rows: int, batch_size: int, tokens: 
         module.prepare(data)
         module.save_pack(folder / recipe, recipe)
     split, predictor = data.splits.reported["validation"].sample(rows, 0), Predictor.load(*sorted(folder.iterdir()))
-    texts, ours = [split.read(row)[0] for row in split.table], predictor._host.backbone
+    texts, ours = [split.read(row)[0] for row in split.table], predictor.loaded.backbone
     stock = ours.family.generator.from_pretrained(backbone, dtype=torch.float32, use_kernels=False).to(DEVICE)
     stock.generation_config = ours.network.generation_config
     stock.generation_config.suppress_tokens = stock.generation_config.eos_token_id
-    examples = sorted(predictor._pack(RECIPES[0]).examples(texts), key=lambda example: -example.length)
+    examples = sorted(predictor.pack(RECIPES[0]).examples(texts), key=lambda example: -example.length)
     sources, side = [torch.tensor(row.sequences[0].ids) for row in examples], "left" if ours.family.causal else "right"
 
     @torch.inference_mode()

@@ -83,7 +83,7 @@ def measure(setup: Setup) -> dict[str, Any]:
 
 def _race(case: Case, setup: Setup, scratch: Path) -> dict[str, Any]:
     packs, texts = packs_of(case, setup), case.texts[: setup.batches * BATCH]
-    backbone = packs[STAGED]._pack(None).manifest.backbone.name
+    backbone = packs[STAGED].pack().manifest.backbone.name
     contenders: dict[str, Any] = {STOCK: stock.in_transformers(backbone)}
     if onednn.is_faster(DEVICE):
         contenders[CONTROL] = stock.in_transformers(backbone, with_onednn=True)

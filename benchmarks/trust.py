@@ -19,7 +19,7 @@ from benchmarks.own_files import sets
 from benchmarks.turns import in_turns, ratio, summary
 from benchmarks.workload import best_seconds
 from mvp_lightning import Predictor, atomic, fit
-from mvp_lightning.packs.batches import Question
+from mvp_lightning.packs.batches import Request
 
 ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
 SAMPLES, SAMPLE_ROWS, TURNS = 20, 160, 3
@@ -82,9 +82,9 @@ def _flagged(run_dir: Path, quarter: int, count: int | None) -> dict[str, Any]:
     rows = sets.rows_of("squad", "train")
     fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[quarter::4]
     predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir, **ONE_STEP)
-    pack, likeness, is_other = predictor._pack(None), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
-    questions = [Question(pack, example) for example in pack.examples([(text,) for text in fresh.text])]
-    for _, places, _, answers in predictor._answer(questions, 32):
+    pack, likeness, is_other = predictor.pack(), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
+    for _, requests, _, answers, _ in predictor.run(Request(pack, (text,), at) for at, text in enumerate(fresh.text)):
+        places = [request.key for request in requests]
         assert pack.model.familiarity
         assert answers.embeddings is not None
         likeness[places] = pack.model.familiarity.likeness(answers.embeddings, [0] * len(places)).numpy()

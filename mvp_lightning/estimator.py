@@ -17,7 +17,7 @@ from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.texts import SLOTS, is_missing
 from mvp_lightning.packs.backbones import Kept
-from mvp_lightning.packs.loading import Host
+from mvp_lightning.packs.loading import LoadedBackbone
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.runs import fitting
 
@@ -111,7 +111,7 @@ class MVPClassifier(ClassifierMixin, BaseEstimator):
                 for name, content in self._pack.items():
                     (path := Path(scratch, name)).parent.mkdir(exist_ok=True)
                     path.write_bytes(content)
-                self._predictor = Predictor(Host([scratch], plugins=self._plugins, kept=_PREDICTION))
+                self._predictor = Predictor(LoadedBackbone([scratch], plugins=self._plugins, kept=_PREDICTION))
         return self._predictor
 
     def __getstate__(self) -> dict[str, Any]:

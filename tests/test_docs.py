@@ -115,7 +115,7 @@ def test_the_example_backbone_trains_and_is_the_stock_model(fit, backbone_dir, t
     stock = AutoModel.from_config(AutoConfig.for_model("electra", vocab_size=2000, **shape)).eval()
     stock.save_pretrained("electra"), AutoTokenizer.from_pretrained(backbone_dir).save_pretrained("electra")
     run = fit("sst2", "method/fast", "--plugin=my_backbone", "--model.backbone=electra")
-    ours = Predictor.load(run, plugins=["my_backbone"])._host.backbone.mean_states([Tokens([0, 7, 9, 2])])
+    ours = Predictor.load(run, plugins=["my_backbone"]).loaded.backbone.mean_states([Tokens([0, 7, 9, 2])])
     torch.testing.assert_close(ours, stock(torch.tensor([[0, 7, 9, 2]])).last_hidden_state.mean(1))
     del FAMILIES["electra"]
     with pytest.raises(MVPError, match=r"'electra' are not supported.*--plugin"):

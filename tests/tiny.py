@@ -52,6 +52,14 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def edit_pack(pack, **changes):
+    """Leaves out the digest that would give the edit away, as released packs do."""
+    manifest = json.loads((pack / "pack.json").read_text())
+    manifest.pop("manifest_digest", None)
+    (pack / "pack.json").write_text(json.dumps(manifest | changes))
+    return pack
+
+
 def write_split(folder, split, rows):
     folder.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.Table.from_pylist(list(rows)), folder / f"{split}.parquet")

@@ -46,11 +46,13 @@ def evaluate(args: Sequence[str]) -> None:
     rows = TargetRows(table, inputs, columns, manifest.labels)
     predictor = load_predictor(packs, options)
     from mvp_lightning.packs.evaluation import Evaluation
+    from mvp_lightning.packs.pack import require_decoding
 
-    (pack := predictor._pack(None)).require_room(decoding)
+    pack = predictor.pack()
+    require_decoding([pack], decoding)
     evaluation = Evaluation(pack, options.min_confidence, options.min_precision, out)
     scores = evaluation.run(
-        with_progress(rows), partial(predictor._answer, batch_size=options.batch_size, decoding=decoding)
+        with_progress(rows), partial(predictor.run, batch_size=options.batch_size, decoding=decoding)
     )
     log.info("%s\n%s", class_table(evaluation.results), score_line(scores, evaluation.results))
     print(json.dumps(scores))

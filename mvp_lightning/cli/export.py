@@ -21,5 +21,3 @@ def export(args: Sequence[str]) -> None:
     packs = named_packs(options)
     export_packs(packs, options.out, options.format, options.backbone, options.plugin, options.dialect)
     log.info("Wrote %s to %s.", ", ".join(packs), options.out)
-    if options.dialect and options.format == "folder":
-        log.info("To use the dialect pack, load it with --dialect %s.", options.out / "dialect")

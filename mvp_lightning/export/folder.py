@@ -5,28 +5,28 @@ from pathlib import Path
 
 from mvp_lightning.atomic import folder_names
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.packs.loading import Host
-from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, WEIGHTS
-from mvp_lightning.packs.places import EXPORTED_PACKS
+from mvp_lightning.packs.loading import LoadedBackbone
+from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, WEIGHTS, write_manifest
+from mvp_lightning.packs.places import EXPORTED_DIALECT, EXPORTED_PACKS
 
 _WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
 
 
-def write(host: Host, out: Path) -> None:
-    folders = dict(zip(host.packs, folder_names(host.packs), strict=True))
-    if tuned := [name for name, pack in host.packs.items() if pack.is_own_backbone]:
+def write(loaded: LoadedBackbone, out: Path) -> None:
+    folders = dict(zip(loaded.packs, folder_names(loaded.packs), strict=True))
+    if tuned := [name for name, pack in loaded.packs.items() if pack.is_own_backbone]:
         backbone = f"../{folders[tuned[0]]}"
     else:
         backbone = "../../backbone"
-        _copy_backbone(host.source, out / "backbone")
-    if host.dialect:
-        host.dialect.copy_to(out / "dialect")
-    for name, pack in host.packs.items():
+        _copy_backbone(loaded.source, out / "backbone")
+    if loaded.dialect:
+        loaded.dialect.copy_to(out / EXPORTED_DIALECT)
+    for name, pack in loaded.packs.items():
         _copy_pack(pack.folder, target := out / EXPORTED_PACKS / folders[name])
         manifest = pack.manifest.model_copy(update={"name": name}, deep=True)
         if not pack.is_own_backbone:
             manifest.backbone.name, manifest.backbone.revision = backbone, None
-        (target / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_manifest(target, manifest)
 
 
 def _copy_backbone(source: BackboneSource, target: Path) -> None:

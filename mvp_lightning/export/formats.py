@@ -24,12 +24,14 @@ def export_packs(
     if format == "onnx":
         _check_onnx(packs)
     from mvp_lightning.export import folder, to_onnx
-    from mvp_lightning.packs.loading import Host
+    from mvp_lightning.packs.loading import LoadedBackbone
 
     with staged(out) as draft:
         draft.mkdir()
-        host = Host([{name: pack.folder for name, pack in packs.items()}], backbone, plugins, "cpu", dialect=dialect)
-        (to_onnx if format == "onnx" else folder).write(host, draft)
+        loaded = LoadedBackbone(
+            [{name: pack.folder for name, pack in packs.items()}], backbone, plugins, "cpu", dialect=dialect
+        )
+        (to_onnx if format == "onnx" else folder).write(loaded, draft)
 
 
 def _check_onnx(packs: Mapping[str, Found]) -> None:

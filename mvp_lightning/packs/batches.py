@@ -1,59 +1,173 @@
-"""Rows for any number of packs, in shared batches."""
+"""Gathers rows for any number of packs into shared batches, for the scheduler.
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+An early exit is a step between layers: a text leaves its batch once every pack that asks about it has a safe answer.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
+from torch import Tensor
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.data.examples import Example
-from mvp_lightning.errors import MVPError
-from mvp_lightning.model.scheduler import Job, run_jobs
+from mvp_lightning.backbone.passes import run
+from mvp_lightning.data.examples import Example, examples_of, layout_of
+from mvp_lightning.decoding import Decoding
+from mvp_lightning.kinds import Texts
+from mvp_lightning.model.scheduler import run_jobs
+from mvp_lightning.model.text_pass import TextPass, mean_states
 from mvp_lightning.packs.pack import Pack
-from mvp_lightning.tasks.task_model import Output
+from mvp_lightning.tasks.exits import Exits, confidence, for_decoding
+from mvp_lightning.tasks.generation_model import GenerationModel
+from mvp_lightning.tasks.task_model import Answers, Output
 
-CHUNK_ROWS = 2048
-"""Rows that are tokenised and sorted by length at once."""
 
+class Request(NamedTuple):
+    """One row for one pack."""
 
-class Question(NamedTuple):
     pack: Pack
+    texts: Texts
+    key: Any = None
+    """Anything by which the caller knows the row again, since results come in another order."""
+    target: Any = None
+    """The right answer, for a row that is to be scored."""
+
+
+class BatchResult(NamedTuple):
+    """One pack's results for its rows of one batch."""
+
+    pack: Pack
+    requests: list[Request]
+    examples: list[Example]
+    answers: Answers
+    output: Output | None = None
+    """The model's output at full depth, with its branches. Rows that stopped early have none."""
+
+
+@dataclass(eq=False, slots=True)
+class _Tokenised:
+    request: Request
     example: Example
 
 
-class Answered(NamedTuple):
-    """One pack's outputs for its rows of one batch."""
+class Batches:
+    """Answers one chunk of requests, whose packs are all on one backbone.
 
-    pack: Pack
-    places: list[int]
-    """Each row's index among the questions."""
-    examples: list[Example]
-    output: Output
+    Args:
+        requests: They are tokenised at once, and sorted by length.
+        size: The number of sequences in a batch. Requests that share a text's pass count once.
+        dtype: The format of the matrix products.
+        max_disagreement: For staged packs, as in `Predictor.load`.
+        decoding: For packs that generate.
+    """
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        size: int,
+        dtype: torch.dtype,
+        max_disagreement: float | None,
+        decoding: Decoding,
+    ) -> None:
+        self._rows, self._size, self._dtype, self._decoding = _tokenised(requests), size, dtype, decoding
+        self._packs = list(dict.fromkeys(request.pack for request in requests))
+        thresholds = {pack: pack.model.exits.threshold(max_disagreement) for pack in self._packs if pack.model.exits}
+        self._thresholds = {pack: threshold for pack, threshold in thresholds.items() if threshold < math.inf}
+
+    def __iter__(self) -> Iterator[BatchResult]:
+        # Read-only packs without exits share their texts with staged ones, and take those texts to the top.
+        in_stages = [pack for pack in self._packs if self._thresholds and _only_reads(pack)]
+        generated, staged, whole = list[_Tokenised](), list[_Tokenised](), list[_Tokenised]()
+        for row in self._rows:
+            if row.request.pack.generates:
+                generated.append(row)
+            elif row.request.pack in in_stages and len(row.example.sequences) == 1:
+                staged.append(row)
+            else:
+                whole.append(row)
+        for batch in _batches(whole, self._size):
+            yield from self._at_full_depth(batch)
+        if staged:
+            yield from self._in_stages(staged, in_stages)
+        yield from self._generated(generated)
+
+    def _at_full_depth(self, batch: Sequence[_Tokenised], texts: TextPass | None = None) -> list[BatchResult]:
+        by_pack, backbone = _by_pack(batch), batch[0].request.pack.model.backbone
+        examples = {pack: [row.example for row in rows] for pack, rows in by_pack.items()}
+        jobs = [job for pack, own in examples.items() for job in pack.model.jobs(own)]
+        results = []
+        with inferring(backbone, self._dtype):
+            branches = iter(run_jobs(backbone, jobs, texts=texts))
+            for pack, rows in by_pack.items():
+                output = pack.model.output(islice(branches, len(pack.model.members)), examples[pack])
+                results.append(_result(rows, pack.model.at_full_depth(output), output))
+        return results
+
+    def _generated(self, rows: Sequence[_Tokenised]) -> Iterator[BatchResult]:
+        """Each pack has batches of its own, in which a beam counts as a row."""
+        for pack, own in _by_pack(sorted(rows, key=lambda row: -row.example.length)).items():
+            model, decoding = cast(GenerationModel, pack.model), self._decoding.over(pack.manifest.decoding)
+            size = max(self._size // (decoding.num_beams or 1), 1)
+            for start in range(0, len(own), size):
+                batch = own[start : start + size]
+                with inferring(model.backbone, self._dtype):
+                    output = model.generate([row.example for row in batch], decoding)
+                yield _result(batch, model.at_full_depth(output), output)
+
+    def _in_stages(self, rows: Sequence[_Tokenised], packs: Sequence[Pack]) -> Iterator[BatchResult]:
+        """Texts wait between exits until a batch of them has gathered, so the upper layers get full batches too."""
+        backbone, groups = packs[0].model.backbone, _by_text(rows)
+        views = [member.method.plan().view for pack in packs for member in pack.model.members]
+        exits = sorted({layer for pack in self._thresholds for layer in pack.model.depths[:-1]})
+        queues: list[list[_Waiting]] = [[] for _ in range(len(exits) + 1)]
+        for start in range(0, len(groups), self._size):
+            new = groups[start : start + self._size]
+            sequences = [group[0].example.sequences[0] for group in new]
+            with inferring(backbone, self._dtype):
+                embedded = TextPass.start(backbone, sequences, views, 0, backbone.embed(sequences)[0])
+                queues[0] += map(_Waiting, embedded.split(), new)
+            is_last = start + self._size >= len(groups)
+            for stage, queue in enumerate(queues):
+                while len(queue) >= self._size or (is_last and queue):
+                    batch, queue[: self._size] = queue[: self._size], []
+                    with inferring(backbone, self._dtype):
+                        texts = TextPass.gather([waiting.text for waiting in batch])
+                        if stage < len(exits):
+                            results, going_on = self._to_exit(batch, texts, exits[stage])
+                            queues[stage + 1] += going_on
+                        else:
+                            results = self._at_full_depth([row for waiting in batch for row in waiting.rows], texts)
+                    yield from results
+
+    def _to_exit(
+        self, batch: Sequence["_Waiting"], texts: TextPass, layer: int
+    ) -> tuple[list[BatchResult], list["_Waiting"]]:
+        """Take texts through `layer` layers. Return the answers that are safe there, and the texts that go on."""
+        run(texts.backbone, texts.climb(layer))
+        text_of = {row: at for at, waiting in enumerate(batch) for row in waiting.rows}
+        features, results, answered = texts.exit_features(layer), [], set[_Tokenised]()
+        for pack, rows in _by_pack(text_of).items():
+            if pack in self._thresholds and layer in pack.model.depths:
+                safe, answers = _safe_answers(
+                    pack, features[[text_of[row] for row in rows]], layer, self._thresholds[pack]
+                )
+                if safe:
+                    results.append(_result([rows[at] for at in safe], answers))
+                    answered.update(rows[at] for at in safe)
+        unanswered = ([row for row in waiting.rows if row not in answered] for waiting in batch)
+        return results, [waiting for waiting in map(_Waiting, texts.split(), unanswered) if waiting.rows]
 
 
-def answer(questions: Sequence[Question], batch_size: int, dtype: torch.dtype = torch.float32) -> Iterator[Answered]:
-    """The packs must be on one backbone."""
-    if batch_size < 1:
-        raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
-    for batch in _batches(questions, batch_size):
-        shares = by_pack(questions, batch)
-        examples = {pack: [questions[place].example for place in places] for pack, places in shares.items()}
-        backbone = next(iter(shares)).model.backbone
-        with inferring(backbone, dtype):
-            branches = iter(run_jobs(backbone, jobs_of(examples)))
-            outputs = [
-                pack.model.output(islice(branches, len(pack.model.members)), own) for pack, own in examples.items()
-            ]
-        for (pack, places), output in zip(shares.items(), outputs, strict=True):
-            yield Answered(pack, places, examples[pack], output)
+class _Waiting(NamedTuple):
+    """One text between two exits, and the requests about it that have no answer yet."""
 
-
-def jobs_of(examples: Mapping[Pack, Sequence[Example]]) -> list[Job]:
-    """One for each member of each pack."""
-    return [job for pack, own in examples.items() for job in pack.model.jobs(own)]
+    text: TextPass
+    rows: list[_Tokenised]
 
 
 @contextmanager
@@ -62,34 +176,64 @@ def inferring(backbone: Backbone, dtype: torch.dtype) -> Iterator[None]:
         yield
 
 
-def by_pack(questions: Sequence[Question], places: Iterable[int]) -> dict[Pack, list[int]]:
-    shares: dict[Pack, list[int]] = defaultdict(list)
-    for place in places:
-        shares[questions[place].pack].append(place)
-    return shares
+def _tokenised(requests: Sequence[Request]) -> list[_Tokenised]:
+    texts: dict[Pack, list[Texts]] = defaultdict(list)
+    for request in requests:
+        texts[request.pack].append(request.texts)
+    examples = {pack: iter(examples_of(pack.encoder, own)) for pack, own in texts.items()}
+    rows = []
+    for request in requests:
+        example, encoder = next(examples[request.pack]), request.pack.encoder
+        if request.target is not None:
+            example = layout_of(encoder).with_target(encoder, example, request.target)
+        rows.append(_Tokenised(request, example))
+    return rows
 
 
-def by_text(questions: Sequence[Question], places: Iterable[int]) -> list[list[int]]:
-    """The questions that share a pass over their text, longest text first."""
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    copies: dict[Hashable, int] = defaultdict(int)
-    for place in places:
-        pack, example = questions[place]
-        text = tuple(sequence.key for sequence in example.sequences)
+def _only_reads(pack: Pack) -> bool:
+    """Return whether all that a pack mixes are read-only prompts, so that it can join a text's pass at any layer."""
+    return not pack.generates and all(member.method.frozen_text for member in pack.model.members)
+
+
+def _safe_answers(pack: Pack, features: Tensor, layer: int, threshold: float) -> tuple[list[int], Answers]:
+    """Return which rows may stop at the exit after `layer` layers, and their answers."""
+    exits, task = cast(Exits, pack.model.exits), pack.model.task
+    outputs = exits.outputs(task, exits.layers.index(layer), features)
+    safe = (confidence(outputs) >= threshold).nonzero()[:, 0].tolist()
+    gates: list[list[float]] = [[] for _ in safe]
+    return safe, Answers(for_decoding(task, outputs[safe]), gates, [layer] * len(safe), mean_states(features[safe]))
+
+
+def _result(rows: Sequence[_Tokenised], answers: Answers, output: Output | None = None) -> BatchResult:
+    requests = [row.request for row in rows]
+    return BatchResult(requests[0].pack, requests, [row.example for row in rows], answers, output)
+
+
+def _by_pack(rows: Iterable[_Tokenised]) -> dict[Pack, list[_Tokenised]]:
+    by_pack: dict[Pack, list[_Tokenised]] = defaultdict(list)
+    for row in rows:
+        by_pack[row.request.pack].append(row)
+    return by_pack
+
+
+def _by_text(rows: Iterable[_Tokenised]) -> list[list[_Tokenised]]:
+    """Group the rows that share a pass over their text, with the longest text first."""
+    groups: dict[Hashable, list[_Tokenised]] = defaultdict(list)
+    copies = Counter[Hashable]()
+    for row in rows:
+        pack, text = row.request.pack, tuple(sequence.key for sequence in row.example.sequences)
         copies[pack, text] += 1  # A thousand copies of one text must not become one row.
-        shares_text = pack.shares_text
-        groups[(text, copies[pack, text]) if shares_text else place].append(place)
-    return sorted(groups.values(), key=lambda group: -questions[group[0]].example.length)
+        groups[(text, copies[pack, text]) if pack.shares_text else row].append(row)
+    return sorted(groups.values(), key=lambda group: -group[0].example.length)
 
 
-def _batches(questions: Sequence[Question], batch_size: int) -> Iterator[list[int]]:
-    """Questions that share a pass count as one row."""
-    batch, size = list[int](), 0
-    for group in by_text(questions, range(len(questions))):
-        sequences = len(questions[group[0]].example.sequences)
-        if batch and size + sequences > batch_size:
+def _batches(rows: Iterable[_Tokenised], size: int) -> Iterator[list[_Tokenised]]:
+    batch, filled = list[_Tokenised](), 0
+    for group in _by_text(rows):
+        sequences = len(group[0].example.sequences)
+        if batch and filled + sequences > size:
             yield batch
-            batch, size = [], 0
-        batch, size = batch + group, size + sequences
+            batch, filled = [], 0
+        batch, filled = batch + group, filled + sequences
     if batch:
         yield batch

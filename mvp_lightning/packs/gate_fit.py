@@ -17,11 +17,11 @@ from mvp_lightning.tasks.calibration import best_temperature
 log = logging.getLogger(__name__)
 MOST_ROWS, BATCH_SIZE = 2000, 32
 WEIGHT_VARIANCE, BIAS_VARIANCE = 10.0, 1.0
-"""Of the priors on the gate's changes. The weights' is for states that spread by 1 about their mean."""
-Row = TypeVar("Row")
+"""The variances of the priors on the gate's changes. That of the weights assumes states with a spread of 1."""
+Item = TypeVar("Item")
 
 
-def sample(rows: list[Row]) -> list[Row]:
+def sample(rows: list[Item]) -> list[Item]:
     if len(rows) <= MOST_ROWS:
         return rows
     log.info("The gate is fitted on a sample of %d of the %d rows.", MOST_ROWS, len(rows))

@@ -1,6 +1,7 @@
 """One backbone in memory, and the packs that may go on it."""
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import combinations
 from pathlib import Path
 
 import torch
@@ -10,15 +11,16 @@ from mvp_lightning.backbone.int8 import linear_layers, require_int8, to_int8
 from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_frozen_weights
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import import_plugins
 from mvp_lightning.packs.backbones import BackboneSource, Kept, backbone_of
 from mvp_lightning.packs.dialect import Dialect
 from mvp_lightning.packs.pack import Pack
-from mvp_lightning.packs.places import Place, find_packs, named_twice
+from mvp_lightning.packs.places import Place, exported_dialect, find_packs, named_twice
 
 
-class Host:
-    """`Predictor.load` describes the arguments."""
+class LoadedBackbone:
+    """A backbone in memory, with the packs that are on it. `Predictor.load` describes the arguments."""
 
     def __init__(
         self,
@@ -38,6 +40,12 @@ class Host:
         packs = self._open(places)
         _require_compatible(packs)
         first = next((pack for pack in packs.values() if pack.is_own_backbone), next(iter(packs.values())))
+        self._names_dialect = dialect is not None
+        dialect = (
+            dialect
+            if self._names_dialect
+            else next(filter(None, (exported_dialect(pack.folder) for pack in packs.values())), None)
+        )
         generates = any(pack.generates for pack in packs.values())
         if generates and (int8 or dialect is not None):
             raise MVPError(f"{'int8' if int8 else 'A dialect pack'} is not for generation. Leave it out.")
@@ -46,6 +54,7 @@ class Host:
         if int8:
             require_int8(self.device)
         self.dialect = None if dialect is None else Dialect(dialect)
+        self._require_dialect(packs)
         if self.dialect and not first.is_own_backbone:
             self.dialect.require_backbone(first.manifest.backbone)
         import_plugins(self.plugins)
@@ -56,7 +65,7 @@ class Host:
         if isinstance(self.backbone, LanguageModel):
             self._views[False] = (encoder := self.backbone.as_encoder(), encoder.fingerprint())
         self._altered_by = {name: pack for name, pack in packs.items() if pack.alters_backbone}
-        if not first.is_own_backbone and first.manifest.backbone.fingerprint != self._views[first.generates][1]:
+        if not first.is_own_backbone and not same_backbone(self._needs(first), self._views[first.generates][1]):
             raise MVPError(
                 f"The pack {first.folder} was trained on other backbone weights, or another tokenizer, than those "
                 f"in '{found.name}'. Name the original with --backbone, or train the pack again."
@@ -77,8 +86,25 @@ class Host:
         packs = self._open(places)
         if altering := [name for name, pack in (self._altered_by | packs).items() if pack.alters_backbone]:
             raise _alters(altering[0])
+        self._require_dialect(packs)
         self._attach(packs)
         return list(packs)
+
+    def _require_dialect(self, packs: Mapping[str, Pack]) -> None:
+        """A dialect pack changes all the packs. Unless the caller named it, each must have been exported with it."""
+        for name, pack in packs.items():
+            folder = exported_dialect(pack.folder)
+            if folder and not Dialect(folder).is_same(self.dialect):
+                loaded = f"the dialect pack {self.dialect.folder}" if self.dialect else "none"
+                raise MVPError(
+                    f"The pack '{name}' was exported with the dialect pack {folder}, and the backbone has {loaded}. "
+                    "Load the export on its own."
+                )
+            if self.dialect and not (folder or self._names_dialect):
+                raise MVPError(
+                    f"The dialect pack {self.dialect.folder} of an export would also change the answers of '{name}'. "
+                    "Load them apart, or name it with --dialect to put it in front of all the packs."
+                )
 
     def _open(self, places: Iterable[Place]) -> dict[str, Pack]:
         found = find_packs(places)
@@ -87,14 +113,14 @@ class Host:
         return {name: Pack(folder, self.plugins) for name, (folder, _) in found.items()}
 
     def _attach(self, packs: Mapping[str, Pack]) -> None:
-        """All of them, or none."""
+        """Put the packs on the backbone: all of them, or none."""
         for name, pack in packs.items():
             if pack.generates not in self._views:
                 raise MVPError(
                     f"The pack '{name}' generates, and the backbone was loaded for packs that do not. "
                     "Name it with the others in `Predictor.load`."
                 )
-            if self._needs(pack) != self._views[pack.generates][1]:
+            if not same_backbone(self._needs(pack), self._views[pack.generates][1]):
                 tuned = [other for other, one in {**self.packs, **packs}.items() if one.is_own_backbone]
                 if tuned:
                     raise _alters(name if pack.is_own_backbone else tuned[0])
@@ -108,7 +134,7 @@ class Host:
         self.packs = {**self.packs, **packs}
 
     def _needs(self, pack: Pack) -> str:
-        """The fingerprint of the weights that a pack runs on."""
+        """Return the fingerprint of the weights that a pack runs on."""
         if not pack.is_own_backbone:
             return pack.manifest.backbone.fingerprint
         if self.source.pack and self.source.pack.resolve() == pack.folder.resolve():
@@ -117,13 +143,13 @@ class Host:
 
 
 def _require_compatible(packs: Mapping[str, Pack]) -> None:
-    """What can be known before a backbone is loaded."""
+    """Refuse packs that cannot share a backbone, as far as that is known before one is loaded."""
     if len(packs) > 1 and (altering := [name for name, pack in packs.items() if pack.alters_backbone]):
         raise _alters(altering[0])
     trained_on = {name: pack.manifest.backbone for name, pack in packs.items() if not pack.is_own_backbone}
     # One model has two fingerprints: as a whole for the packs that generate, and as an encoder for the others.
-    fingerprints = {(packs[name].generates, backbone.fingerprint) for name, backbone in trained_on.items()}
-    if len(fingerprints) > len({generates for generates, _ in fingerprints}):
+    alike = (pair for pair in combinations(trained_on, 2) if packs[pair[0]].generates == packs[pair[1]].generates)
+    if not all(same_backbone(trained_on[one].fingerprint, trained_on[other].fingerprint) for one, other in alike):
         pairs = ", ".join(f"{name} on {backbone.name}" for name, backbone in trained_on.items())
         raise MVPError(f"These packs were trained on different backbones ({pairs}). Load them apart.")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import xxhash
 from pydantic import BaseModel, Field, ValidationError
 
 from mvp_lightning.data.encoders import encoder_of
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
     from mvp_lightning.backbone.backbone import Backbone
 
 MANIFEST, WEIGHTS, CARD = "pack.json", "weights.safetensors", "README.md"
+DIALECT_MANIFEST = "dialect.json"
 OWN_BACKBONE = "backbone"
 """A pack of `full` keeps its model's config and tokenizer in this folder, and needs nothing from outside."""
 MOST_MEMBERS, MOST_PICKED = 100, 5000
+_DIGEST = "manifest_digest"
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -92,7 +95,7 @@ class Manifest(BaseModel):
         return encoder_of(backbone, self)
 
     def require_abstention(self, min_precision: float, scored_at: float = 0.0) -> None:
-        """`scored_at` is the `min_confidence` of an evaluation."""
+        """Refuse thresholds that the pack cannot apply. `scored_at` is the `min_confidence` of an evaluation."""
         if not 0 <= min_precision <= MOST_PRECISION:
             raise MVPError(f"min_precision is a share from 0 to {MOST_PRECISION}, not {min_precision}.")
         if min_precision or scored_at:
@@ -114,7 +117,7 @@ class Manifest(BaseModel):
 
 
 def require_generation(manifests: Iterable[Manifest], decoding: Decoding) -> None:
-    """Options for decoding need a pack that they apply to."""
+    """Refuse options for decoding if none of the packs generates."""
     if decoding != AS_TRAINED and not any(manifest.task_class.generates for manifest in manifests):
         given = next(name for name, value in vars(decoding).items() if value is not None)
         raise MVPError(f"{given} is for generation, and none of these packs generates.")
@@ -129,7 +132,30 @@ def pack_folder(path: str | Path) -> Path:
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise MVPError(f"{folder} is not a pack: it has no {MANIFEST}. A finished run keeps its pack in pack/.")
-    return read_description(folder / MANIFEST, Manifest, upgrade_pack)
+    manifest = read_description(folder / MANIFEST, Manifest, upgrade_pack)
+    content = (folder / MANIFEST).read_bytes()
+    stored = json.loads(content).get(_DIGEST)
+    named = {*(manifest.precisions or ()), *(label for member in manifest.members for label in member.lacks)}
+    if (stored and stored != _digest(content)) or not named <= set(manifest.labels):
+        raise MVPError(
+            f"The {MANIFEST} of {folder} was edited, so it no longer describes what was trained. Only the pack's name "
+            "and its backbone's name and revision may change. Restore the file, or train the pack again."
+        )
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write `pack.json`, with a digest by which `read_manifest` notices an edit."""
+    content = manifest.model_dump_json()
+    sealed = json.loads(content) | {_DIGEST: _digest(content)}
+    (folder / MANIFEST).write_text(json.dumps(sealed, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _digest(content: str | bytes) -> str:
+    """Hash all of a `pack.json` that could change an answer. Layout, and 1 in place of 1.0, make no difference."""
+    values = json.loads(content, parse_int=float)
+    values |= {"name": None, _DIGEST: None, "backbone": values["backbone"]["fingerprint"]}
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
 
 
 def read_description(path: Path, schema: type[Schema], upgrade: Callable[[Any], Any]) -> Schema:

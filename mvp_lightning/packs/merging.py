@@ -16,6 +16,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.labels import LabelIndex, numbered
 from mvp_lightning.files.table import listed
+from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import import_plugins
 from mvp_lightning.packs.backbones import backbone_of
 from mvp_lightning.packs.build import build_model
@@ -85,7 +86,7 @@ class Merger:
         self._give_notices()
         import_plugins(self.plugins)
         backbone, found = backbone_of(self.parts[0].folder, manifest, moved_to).load()
-        if found.fingerprint != manifest.backbone.fingerprint:
+        if not same_backbone(found.fingerprint, manifest.backbone.fingerprint):
             raise MVPError(
                 f"The packs were trained on other backbone weights, or another tokenizer, than those in "
                 f"'{found.name}'. Name the original with --backbone."
@@ -134,7 +135,7 @@ def _require_alike(first: Part, part: Part) -> None:
     part.require_shareable()
     ours, theirs = first.manifest, part.manifest
     both = f"The packs {first.folder} and {part.folder}"
-    if ours.backbone.fingerprint != theirs.backbone.fingerprint:
+    if not same_backbone(ours.backbone.fingerprint, theirs.backbone.fingerprint):
         names = f"'{ours.backbone.name}' and '{theirs.backbone.name}'"
         raise MVPError(f"{both} were trained on different backbones ({names}). Train them on one.")
     if (ours.task, len(ours.fields)) != (theirs.task, len(theirs.fields)):

@@ -13,14 +13,14 @@ from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.places import Found
 
 Predictions = dict[str, dict[str, Any]]
-"""By pack."""
-Answers = Iterator[tuple[dict[str, Any], Predictions]]
+"""One row's predictions, by the name of the pack."""
+PredictedRows = Iterator[tuple[dict[str, Any], Predictions]]
 """Each input row's cells, and the predictions for it."""
 _FACTS = {"layers": int, "unfamiliar": bool, "cut": bool, "unreadable": bool}
 
 
 def no_prediction(manifest: Manifest) -> dict[str, Any]:
-    """For a row with no text."""
+    """Return the prediction for a row with no text."""
     facts = ({"layers": 0} if manifest.exits else {}) | ({"unfamiliar": None} if manifest.unfamiliar else {})
     return deepcopy(manifest.task_class.empty_prediction) | {"gate": []} | facts
 
@@ -30,7 +30,7 @@ def line(predictions: Predictions) -> dict[str, Any]:
 
 
 def write_predictions(
-    path: Path, table: Table, packs: Mapping[str, Found], answers: Answers, flags: Mapping[str, Collection[str]]
+    path: Path, table: Table, packs: Mapping[str, Found], answers: PredictedRows, flags: Mapping[str, Collection[str]]
 ) -> None:
     """`flags` has, for each pack, those such as `cut` that some row has. Every row then gets a value for them."""
 
@@ -45,7 +45,7 @@ def write_predictions(
         _write_columns(path, table, packs, blank, rows)
 
 
-def _write_lines(path: Path, table: Table, blank: Predictions, answers: Answers) -> None:
+def _write_lines(path: Path, table: Table, blank: Predictions, answers: PredictedRows) -> None:
     """The keys of standard output keep their meaning, so an input column of the same name becomes `input_NAME`."""
     keys = list(line(blank))
     kept = [column for column in table.columns if column not in keys]
@@ -56,7 +56,9 @@ def _write_lines(path: Path, table: Table, blank: Predictions, answers: Answers)
     write_rows(path, [*map(names.__getitem__, table.columns), *keys], rows, private=table.is_private)
 
 
-def _write_columns(path: Path, table: Table, packs: Mapping[str, Found], blank: Predictions, answers: Answers) -> None:
+def _write_columns(
+    path: Path, table: Table, packs: Mapping[str, Found], blank: Predictions, answers: PredictedRows
+) -> None:
     """The input's columns keep their names, so a new column of the same name gets a number."""
     added = [
         (f"{name}_" * (len(packs) > 1) + column, arrow_type({kind}))

@@ -15,8 +15,16 @@ from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.kinds import Texts
 from mvp_lightning.model.catalog import build_method, modules_needed
 from mvp_lightning.packs.build import build_model
-from mvp_lightning.packs.cuts import counting_cuts
-from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, Manifest, damaged, read_manifest
+from mvp_lightning.packs.manifest import (
+    CARD,
+    MANIFEST,
+    OWN_BACKBONE,
+    Manifest,
+    damaged,
+    read_manifest,
+    require_generation,
+    write_manifest,
+)
 from mvp_lightning.packs.weights import read_weights, write_weights
 from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.tasks.generation_model import GenerationModel
@@ -48,6 +56,7 @@ class Pack:
 
     @property
     def is_own_backbone(self) -> bool:
+        """Whether the pack holds the whole model, as one of `full` does."""
         return self.method.replaces_backbone
 
     @property
@@ -56,7 +65,7 @@ class Pack:
 
     @property
     def alters_backbone(self) -> bool:
-        """A pack that holds the whole model does not: it is a backbone."""
+        """Whether it changes a backbone that others could share. A pack that holds the whole model does not."""
         return self.method.alters_backbone and not self.is_own_backbone
 
     def attach(self, backbone: Backbone) -> None:
@@ -84,16 +93,18 @@ class Pack:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
         del self.state
 
-    def require_room(self, asked: Decoding) -> None:
-        if isinstance(self.model, GenerationModel) and asked.max_new_tokens:
-            self.model.require_room(self.manifest.max_length, asked.max_new_tokens)
-
     def examples(self, rows: Sequence[Texts]) -> list[Example]:
-        examples = examples_of(self.encoder, rows)
-        with counting_cuts() as counts:
-            limit = self.manifest.max_length * self.encoder.windows
-            counts.update((self.manifest.name, limit, example.cut) for example in examples)
-        return examples
+        """Tokenise rows as the pack's training did."""
+        return examples_of(self.encoder, rows)
+
+
+def require_decoding(packs: Sequence[Pack], asked: Decoding) -> None:
+    """Refuse options for decoding that none of the packs takes, or that one of them has no room for."""
+    if packs:
+        require_generation((pack.manifest for pack in packs), asked)
+    for pack in packs:
+        if isinstance(pack.model, GenerationModel) and asked.max_new_tokens:
+            pack.model.require_room(pack.manifest.max_length, asked.max_new_tokens)
 
 
 def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapping[str, Any]) -> None:
@@ -109,7 +120,7 @@ def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapp
         manifest = manifest.model_copy(
             update=fitted | {"unfamiliar": bool(model.familiarity), "weights_digest": digest}
         )
-        (draft / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_manifest(draft, manifest)
         (draft / CARD).write_text(_model_card(manifest, model.trainable_weights, results), encoding="utf-8")
 
 

@@ -1,42 +1,50 @@
 """The rows most worth labelling: those that a pack is unsure of, and that are unlike each other."""
 
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer, inferring
-from mvp_lightning.packs.cuts import counting_cuts
-from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.batches import BatchResult, inferring
 from mvp_lightning.tasks.exits import confidence
 
 CANDIDATES = 10
 """So many times as many of the least sure rows are kept, to pick from."""
 
 
-@counting_cuts()
-def pick(pack: Pack, rows: Iterable[Any], count: int, batch_size: int, dtype: torch.dtype) -> list[int]:
-    """Their places among the rows, the best first. A text that occurs twice is picked once."""
-    backbone, task = pack.model.backbone, pack.model.task
-    candidates: dict[Any, tuple[float, int, Tensor]] = {}
-    usable = (row for row in enumerate(map(pack.inputs.texts, rows)) if pack.inputs.has_text(row[1]))
-    while chunk := list(islice(usable, CHUNK_ROWS)):
-        questions = [Question(pack, example) for example in pack.examples([texts for _, texts in chunk])]
-        for _, places, examples, output in answer(questions, batch_size, dtype):
-            with inferring(backbone, dtype):
-                features = task.features(backbone, output.branches).mean(1).float().cpu()
-            doubts = (1 - confidence(output.mixed).exp()).clamp(min=1e-9).tolist()
-            for place, example, doubt, own in zip(places, examples, doubts, features, strict=True):
-                key = tuple(sequence.key for sequence in example.sequences)
-                candidates.setdefault(key, (doubt, chunk[place][0], own.clone()))
-        candidates = dict(sorted(candidates.items(), key=lambda item: -item[1][0])[: CANDIDATES * count])
+class _Candidate(NamedTuple):
+    doubt: float
+    place: int
+    features: Tensor
+
+
+def pick(results: Iterable[BatchResult], count: int, dtype: torch.dtype) -> list[int]:
+    """Return the keys of the best rows, the best first. Keys are the rows' places, and results are at full depth.
+
+    A text that occurs twice is picked once, at its first place.
+    """
+    candidates: dict[Hashable, _Candidate] = {}
+    for pack, requests, examples, _, output in results:
+        assert output
+        with inferring(pack.model.backbone, dtype):
+            features = pack.model.task.features(pack.model.backbone, output.branches).mean(1).float().cpu()
+        doubts = (1 - confidence(output.mixed).exp()).clamp(min=1e-9).tolist()
+        for request, example, doubt, own in zip(requests, examples, doubts, features, strict=True):
+            text = tuple(sequence.key for sequence in example.sequences)
+            candidates.setdefault(text, _Candidate(doubt, request.key, own.clone()))
+        if len(candidates) > 2 * CANDIDATES * count:
+            candidates = _least_sure(candidates, CANDIDATES * count)
+    candidates = _least_sure(candidates, CANDIDATES * count)
     if not candidates:
         return []
     doubt_of, place_of, features_of = zip(*candidates.values(), strict=True)
     return [place_of[at] for at in spread_out(torch.tensor(doubt_of), torch.stack(features_of), count)]
+
+
+def _least_sure(candidates: dict[Hashable, _Candidate], count: int) -> dict[Hashable, _Candidate]:
+    return dict(sorted(candidates.items(), key=lambda item: -item[1].doubt)[:count])
 
 
 def spread_out(doubts: Tensor, features: Tensor, count: int) -> list[int]:

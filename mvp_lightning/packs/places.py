@@ -6,11 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.packs.manifest import MANIFEST, OWN_BACKBONE, WEIGHTS, Manifest, pack_folder, read_manifest
+from mvp_lightning.packs.manifest import (
+    DIALECT_MANIFEST,
+    MANIFEST,
+    OWN_BACKBONE,
+    WEIGHTS,
+    Manifest,
+    pack_folder,
+    read_manifest,
+)
 
 Place = str | Path | Mapping[str, str | Path]
 """A mapping gives its packs new names."""
-EXPORTED_PACKS = "packs"
+EXPORTED_PACKS, EXPORTED_DIALECT = "packs", "dialect"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?", re.ASCII)
 _FILES = [MANIFEST, WEIGHTS, f"{OWN_BACKBONE}/*"]
 
@@ -21,7 +29,7 @@ class Found(NamedTuple):
 
 
 def find_packs(places: Iterable[Place]) -> dict[str, Found]:
-    """By name."""
+    """Return the packs at these places, by name."""
     found: dict[str, Found] = {}
     for item in places:
         for given, place in item.items() if isinstance(item, Mapping) else [("", item)]:
@@ -38,12 +46,19 @@ def find_packs(places: Iterable[Place]) -> dict[str, Found]:
     return found
 
 
+def exported_dialect(pack: Path) -> Path | None:
+    """Return the folder of the dialect pack that a pack was exported with, if any."""
+    packs = pack.resolve().parent
+    dialect = packs.parent / EXPORTED_DIALECT
+    return dialect if packs.name == EXPORTED_PACKS and (dialect / DIALECT_MANIFEST).is_file() else None
+
+
 def named_twice(name: str) -> MVPError:
     return MVPError(f"Two packs are named '{name}'. Rename one: --pack NAME=DIR, or {{name: folder}} in Python.")
 
 
 def from_argument(argument: str) -> Place:
-    """`[NAME=]DIR`. A sweep's folders have `=` in their names."""
+    """Parse `[NAME=]DIR`. A path that exists is taken whole, since a sweep's folders have `=` in their names."""
     name, _, place = argument.partition("=")
     return {name: place} if place and not Path(argument).exists() else argument
 
@@ -62,7 +77,7 @@ def _folders(place: str | Path) -> list[Path]:
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
-    patterns = [*_FILES, *(f"{EXPORTED_PACKS}/*/{file}" for file in _FILES)]
+    patterns = [*_FILES, f"{EXPORTED_DIALECT}/*", *(f"{EXPORTED_PACKS}/*/{file}" for file in _FILES)]
     try:
         return Path(str(snapshot_download(name, revision=revision, allow_patterns=patterns)))
     except Exception as error:  # The hub's client raises many kinds, with no common base.

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice, repeat, zip_longest
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -10,25 +10,24 @@ from typing import Any
 from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import Prediction
-from mvp_lightning.packs.batches import CHUNK_ROWS, Question
-from mvp_lightning.packs.cuts import counting_cuts
-from mvp_lightning.packs.generating import generate, require_decoding
-from mvp_lightning.packs.loading import Host
-from mvp_lightning.packs.manifest import Manifest
+from mvp_lightning.packs.batches import Batches, BatchResult, Request
+from mvp_lightning.packs.cuts import Counts, counting_cuts
+from mvp_lightning.packs.loading import LoadedBackbone
 from mvp_lightning.packs.outputs import no_prediction
-from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.pack import Pack, require_decoding
 from mvp_lightning.packs.picking import pick
 from mvp_lightning.packs.places import Place
-from mvp_lightning.packs.stages import Share, answer_in_stages
 
+CHUNK_ROWS = 2048
+"""For each pack, the rows that are tokenised and sorted by length at once."""
 _MISSING = object()
 
 
 class Predictor:
     """Labels rows. A row is a string, a pair of strings, or a mapping of the fields that the pack was trained on."""
 
-    def __init__(self, host: Host, max_disagreement: float | None = None) -> None:
-        self._host, self._changing = host, Lock()
+    def __init__(self, loaded: LoadedBackbone, max_disagreement: float | None = None) -> None:
+        self.loaded, self._changing = loaded, Lock()
         self.max_disagreement = max_disagreement
         """As `load` describes it. It may be changed at any time."""
 
@@ -55,26 +54,40 @@ class Predictor:
             max_disagreement: For staged packs, the share of answers that may differ from those at full depth.
                 At 0 no row stops early. Default: each pack's own.
             int8: Multiply in 8-bit integers, on an x86 CPU with AVX2: faster, and a few labels change.
-            dialect: A dialect pack, to go in front of all the packs.
+            dialect: A dialect pack, to go in front of all the packs. Default: that of an export, if it has one.
         """
         _require_share(max_disagreement)
-        return cls(Host(packs, backbone, plugins, device, mixed_precision, int8, dialect), max_disagreement)
+        return cls(LoadedBackbone(packs, backbone, plugins, device, mixed_precision, int8, dialect), max_disagreement)
 
     @property
     def tasks(self) -> list[str]:
         """The packs' names."""
-        return list(self._host.packs)
+        return list(self.packs)
+
+    @property
+    def packs(self) -> Mapping[str, Pack]:
+        """The packs by name. `add` and `remove` replace this mapping, and never change it."""
+        return self.loaded.packs
+
+    def pack(self, task: str | None = None) -> Pack:
+        """Return the pack of that name, or with no name, the only one."""
+        packs = self.packs
+        if task is None and len(packs) == 1:
+            return next(iter(packs.values()))
+        if task is None or task not in packs:
+            raise MVPError(f"There is no task named {task!r:.80}. The packs are: {', '.join(packs) or 'none'}.")
+        return packs[task]
 
     def add(self, *packs: Place) -> list[str]:
         """Put more packs on the loaded backbone, all or none, and return their names. Other threads may predict."""
         with self._changing:
-            return self._host.add(packs)
+            return self.loaded.add(packs)
 
     def remove(self, task: str) -> None:
         """Predictions that are under way still finish."""
         with self._changing:
-            gone = self._pack(task)
-            self._host.packs = {name: pack for name, pack in self._host.packs.items() if pack is not gone}
+            gone = self.pack(task)
+            self.loaded.packs = {name: pack for name, pack in self.packs.items() if pack is not gone}
 
     def predict(
         self,
@@ -85,7 +98,7 @@ class Predictor:
         min_precision: float = 0.0,
         **decoding: Any,
     ) -> list[Prediction]:
-        """One prediction a row, in order: its `label`, each label's `scores`, and each prompt's `gate` weight.
+        """Return one prediction a row, in order: its `label`, each label's `scores`, and each prompt's `gate` weight.
 
         `task` names one pack, or a pack for each row. Without it every pack answers, and if there are several,
         a row's result maps each pack's name to its prediction. Where no score reaches `min_confidence`, the label
@@ -100,17 +113,31 @@ class Predictor:
         `max_new_tokens` and `num_beams`, or sample with a `temperature`, `top_p` and `seed`.
         """
         how = Decoding.of(decoding)
-        rows, packs, least = list(_rows(inputs)), self._host.packs, (min_confidence, min_precision)
-        if task is None and len(packs) > 1:
+        rows, packs = list(_rows(inputs)), self.packs
+        to_all = task is None and len(packs) > 1
+        if to_all:
             asked = [(pack, row) for row in rows for pack in packs.values()]
-            found = iter(self._predict(asked, batch_size, least, how, CHUNK_ROWS * len(packs)))
-            return [dict(zip(packs, islice(found, len(packs)), strict=True)) for _ in rows]
-        chosen = (
-            [self._pack(task)] * len(rows) if task is None or isinstance(task, str) else list(map(self._pack, task))
-        )
-        if len(chosen) != len(rows):
-            raise MVPError(f"There are {len(rows)} rows but {len(chosen)} task names. Give one name, or one a row.")
-        return self._predict(list(zip(chosen, rows, strict=True)), batch_size, least, how, CHUNK_ROWS * len(packs))
+        elif task is None or isinstance(task, str):
+            asked = list(zip(repeat(self.pack(task)), rows))
+        elif len(names := list(task)) == len(rows):
+            asked = list(zip(map(self.pack, names), rows, strict=True))
+        else:
+            raise MVPError(f"There are {len(rows)} rows but {len(names)} task names. Give one name, or one a row.")
+
+        used = list(dict.fromkeys(pack for pack, _ in asked))
+        for pack in used:
+            pack.manifest.require_abstention(min_precision)
+        require_decoding(used, how)
+        # All rows are read first, so that a bad one fails early.
+        requests = [Request(pack, pack.inputs.texts(row), at) for at, (pack, row) in enumerate(asked)]
+        answered: dict[int, Prediction] = {}
+        for result in self.run((one for one in requests if one.pack.inputs.has_text(one.texts)), batch_size, how):
+            decoded = result.pack.model.predictions(result.answers, result.examples, min_confidence, min_precision)
+            answered.update(zip((request.key for request in result.requests), decoded, strict=True))
+        predictions = (answered.get(at) or no_prediction(pack.manifest) for at, (pack, _) in enumerate(asked))
+        if to_all:
+            return [dict(zip(packs, islice(predictions, len(packs)), strict=True)) for _ in rows]
+        return list(predictions)
 
     def evaluate(
         self,
@@ -132,61 +159,47 @@ class Predictor:
         from mvp_lightning.packs.evaluation import Evaluation  # Prediction needs no torchmetrics.
 
         rows = ((line, *row) for line, row in enumerate(labelled_rows(inputs, labels), 1))
-        require_decoding([pack := self._pack(task)], how := Decoding.of(decoding))
+        pack, how = self.pack(task), Decoding.of(decoding)
+        require_decoding([pack], how)
         evaluation = Evaluation(pack, min_confidence, min_precision, out)
-        return evaluation.run(rows, partial(self._answer, batch_size=batch_size, decoding=how))
+        return evaluation.run(rows, partial(self.run, batch_size=batch_size, decoding=how))
 
     def pick(self, inputs: Iterable[Any], count: int, task: str | None = None, batch_size: int = 32) -> list[int]:
-        """The places of the rows most worth labelling, the best first: uncertain, and unlike each other."""
-        (pack := self._pack(task)).manifest.require_pickable(count)
-        return pick(pack, _rows(inputs), count, batch_size, self._host.dtype)
+        """Return the places of the rows most worth labelling, the best first: uncertain, and unlike each other."""
+        pack = self.pack(task)
+        pack.manifest.require_pickable(count)
+        requests = (Request(pack, pack.inputs.texts(row), at) for at, row in enumerate(_rows(inputs)))
+        usable = (request for request in requests if pack.inputs.has_text(request.texts))
+        return pick(self.run(usable, batch_size, stop_early=False), count, self.loaded.dtype)
 
-    @counting_cuts()
-    def _predict(
+    def run(
         self,
-        asked: Sequence[tuple[Pack, Any]],
-        batch_size: int,
-        least: tuple[float, float],
-        decoding: Decoding,
-        chunk_size: int,
-    ) -> list[Prediction]:
-        for pack in (packs := list(dict.fromkeys(pack for pack, _ in asked))):
-            pack.manifest.require_abstention(least[1])
-        require_decoding(packs, decoding)
-        texts = [pack.inputs.texts(row) for pack, row in asked]  # All first, so that a bad one fails early.
-        usable = [at for at, (pack, _) in enumerate(asked) if pack.inputs.has_text(texts[at])]
-        predictions: dict[int, Prediction] = {}
-        for start in range(0, len(usable), chunk_size):
-            chunk = [(at, asked[at][0]) for at in usable[start : start + chunk_size]]
-            examples = {
-                pack: iter(pack.examples([texts[at] for at, other in chunk if other is pack]))
-                for pack in dict.fromkeys(pack for _, pack in chunk)
-            }
-            for share in self._answer(
-                [Question(pack, next(examples[pack])) for _, pack in chunk], batch_size, decoding
-            ):
-                decoded = share.pack.model.predictions(share.answers, share.examples, *least)
-                for place, prediction in zip(share.places, decoded, strict=True):
-                    predictions[usable[start + place]] = prediction
-        return [predictions.get(at) or no_prediction(pack.manifest) for at, (pack, _) in enumerate(asked)]
+        requests: Iterable[Request],
+        batch_size: int = 32,
+        decoding: Decoding = AS_TRAINED,
+        stop_early: bool = True,
+    ) -> Iterator[BatchResult]:
+        """Yield the models' outputs a batch at a time, in no fixed order. Every other way to use a pack builds on this.
 
-    def _answer(
-        self, questions: Sequence[Question], batch_size: int, decoding: Decoding = AS_TRAINED
-    ) -> Iterator[Share]:
-        _require_share(self.max_disagreement)
-        yield from answer_in_stages(questions, batch_size, self._host.dtype, self.max_disagreement)
-        yield from generate(questions, batch_size, self._host.dtype, decoding)
-
-    def _manifests(self) -> dict[str, Manifest]:
-        return {name: pack.manifest for name, pack in self._host.packs.items()}
-
-    def _pack(self, name: str | None) -> Pack:
-        packs = self._host.packs
-        if name is None and len(packs) == 1:
-            return next(iter(packs.values()))
-        if name is None or name not in packs:
-            raise MVPError(f"There is no task named {name!r:.80}. The packs are: {', '.join(packs) or 'none'}.")
-        return packs[name]
+        Args:
+            requests: They are read a chunk at a time, so there may be any number. Each must have some text.
+            batch_size: The number of sequences that go through the backbone at once.
+            decoding: For packs that generate.
+            stop_early: If false, staged packs take every row to full depth, so that every result has its `output`.
+        """
+        if batch_size < 1:
+            raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
+        max_disagreement = self.max_disagreement if stop_early else 0.0
+        _require_share(max_disagreement)
+        remaining, cuts = iter(requests), Counts()
+        while chunk := list(islice(remaining, CHUNK_ROWS * max(len(self.packs), 1))):
+            for result in Batches(chunk, batch_size, self.loaded.dtype, max_disagreement, decoding):
+                manifest = result.pack.manifest
+                limit = manifest.max_length * result.pack.encoder.windows
+                cuts.update((manifest.name, limit, example.cut) for example in result.examples)
+                yield result
+        with counting_cuts() as counts:
+            counts.update(cuts)
 
 
 def labelled_rows(inputs: Iterable[Any], labels: Iterable[Any]) -> Iterator[tuple[Any, Any]]:

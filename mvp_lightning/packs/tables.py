@@ -13,7 +13,7 @@ from mvp_lightning.files.columns import Named, own_inputs, task_inputs
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import row_texts
 from mvp_lightning.files.table import Table, Tally
-from mvp_lightning.packs.outputs import Answers, no_prediction
+from mvp_lightning.packs.outputs import PredictedRows, no_prediction
 from mvp_lightning.packs.places import Found
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 ROWS_IN_MEMORY = 2048
-Row = tuple[int, dict[str, Any]]
-"""Its line, and its cells."""
+NumberedRow = tuple[int, dict[str, Any]]
+"""A row's line in its file, and its cells."""
 
 
 def pack_inputs(
@@ -42,10 +42,10 @@ def pack_inputs(
 
 
 def predict_table(
-    predictor: "Predictor", table: Table, inputs: Mapping[str, Inputs], rows: Iterable[Row], **options: Any
-) -> Answers:
+    predictor: "Predictor", table: Table, inputs: Mapping[str, Inputs], rows: Iterable[NumberedRow], **options: Any
+) -> PredictedRows:
     """`inputs` are each pack's columns, `rows` some of the table's, and `options` those of `Predictor.predict`."""
-    no_text, manifests = {name: Tally(table.unit) for name in inputs}, predictor._manifests()
+    no_text, packs = {name: Tally(table.unit) for name in inputs}, predictor.packs
     rows = with_progress(rows)
     while chunk := list(islice(rows, ROWS_IN_MEMORY)):
         usable = {}
@@ -59,28 +59,28 @@ def predict_table(
         found = predictor.predict(list(usable.values()), tasks, **options)
         by_row = dict(zip(usable, found, strict=True))
         for index, (_, cells) in enumerate(chunk):
-            yield cells, {name: by_row.get((index, name)) or no_prediction(manifests[name]) for name in inputs}
+            yield cells, {name: by_row.get((index, name)) or no_prediction(packs[name].manifest) for name in inputs}
     for name, tally in no_text.items():
         if tally:
             log.warning("%s: '%s' gave no label to %s with no text.", table.source, name, tally)
 
 
 def flags_raised(
-    predictor: "Predictor", table: Table, inputs: Mapping[str, Inputs], rows: Iterable[Row]
+    predictor: "Predictor", table: Table, inputs: Mapping[str, Inputs], rows: Iterable[NumberedRow]
 ) -> dict[str, list[str]]:
     """For each pack, the flags such as `cut` that some row has. An output's columns are needed before its first row."""
     raised, rows = {name: set[str]() for name in inputs}, iter(rows)
     while chunk := list(islice(rows, ROWS_IN_MEMORY)):
         for name, flags in raised.items():
-            pack = predictor._pack(name)
+            pack = predictor.pack(name)
             texts = (pack.inputs.texts(row_texts(table, inputs[name], *row)) for row in chunk)
             for example in examples_of(pack.encoder, list(filter(pack.inputs.has_text, texts))):
                 flags.update(example.flags)
     return {name: sorted(flags) for name, flags in raised.items()}
 
 
-def pick_rows(predictor: "Predictor", table: Table, inputs: Inputs, count: int, batch_size: int) -> list[Row]:
-    """The best first."""
+def pick_rows(predictor: "Predictor", table: Table, inputs: Inputs, count: int, batch_size: int) -> list[NumberedRow]:
+    """Return the rows most worth labelling, the best first."""
     texts = (row_texts(table, inputs, *row) for row in with_progress(table))
     ranks = {place: rank for rank, place in enumerate(predictor.pick(texts, count, batch_size=batch_size))}
     picked = {ranks[place]: row for place, row in enumerate(table) if place in ranks}

@@ -8,8 +8,8 @@ from typing import Any
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import KINDS
-from mvp_lightning.packs.loading import Host
 from mvp_lightning.packs.manifest import read_manifest
+from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.plotting import save_figure
 from mvp_lightning.reports import depths, gates, plots
 from mvp_lightning.reports.rows import Rows, split_rows
@@ -36,16 +36,17 @@ class GateAnalysis:
 
     def write(self, rows: Rows, out: Path | None = None) -> tuple[str, Path]:
         """Returns the table in Markdown, and its folder."""
-        (pack,) = Host([self.folder], self.backbone, self.plugins).packs.values()
+        predictor = Predictor.load(self.folder, backbone=self.backbone, plugins=self.plugins)
+        pack = predictor.pack()
         out = out or next(path for number in count(1) if not (path := Path("analysis", str(number))).exists())
         if pack.model.exits and not pack.manifest.members:
-            return depths.write(depths.analyse(pack, rows), out), out
+            return depths.write(depths.analyse(predictor, rows), out), out
         if len(getattr(pack.model.method, "lengths", ())) < 2 and not pack.manifest.members:
             raise MVPError(
                 f"The pack {self.folder} has no gate. Only a mixture of two or more prompts has one, "
                 "as --model.method mvp trains."
             )
-        analysis = gates.analyse(pack, rows)
+        analysis = gates.analyse(predictor, rows)
         atomic.write_json(out / gates.ANALYSIS, analysis)
         tables = [_packs_table(analysis), _table(analysis)] if "packs" in analysis else [_table(analysis)]
         atomic.write_text(out / "analysis.md", text := "\n".join(table.markdown() for table in tables))

@@ -1,7 +1,6 @@
 """Where a staged pack stops some rows: accuracy against layers, and Table 7 by depth."""
 
 from collections import defaultdict
-from itertools import islice
 from pathlib import Path
 from statistics import mean
 from typing import Any, cast
@@ -11,41 +10,38 @@ from matplotlib.figure import Figure
 
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files.labels import LabelIndex
-from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer
-from mvp_lightning.packs.cuts import counting_cuts
-from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.plotting import save_figure
-from mvp_lightning.reports.gates import words_and_flesch
+from mvp_lightning.reports.gates import at_full_depth, words_and_flesch
 from mvp_lightning.reports.rows import Rows
 from mvp_lightning.reports.tables import Table, figure
 from mvp_lightning.tasks.exits import Exits
+from mvp_lightning.tasks.task_model import Output
 
 DISAGREEMENTS = (0.0, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1)
 EXAMPLE_CHARACTERS = 100
 
 
-@counting_cuts()
-def analyse(pack: Pack, rows: Rows, batch_size: int = 32) -> dict[str, Any]:
+def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
     """Every row goes to full depth once, which shows what it would answer under any setting."""
-    model, index, exits = pack.model, LabelIndex(pack.manifest.labels), cast(Exits, pack.model.exits)
+    model = predictor.pack().model
+    exits = cast(Exits, model.exits)
     settings = sorted({*DISAGREEMENTS, exits.max_disagreement})
     stops: dict[float, list[tuple[int, int]]] = defaultdict(list)
-    alone, labels, styles, examples = [], [], [], defaultdict(list)
-    while chunk := list(islice(rows, CHUNK_ROWS)):
-        known = [-1 if label is None else index(label) for _, label in chunk]
-        questions = [Question(pack, example) for example in pack.examples([texts for texts, _ in chunk])]
-        for _, places, _, output in answer(questions, batch_size):
-            for setting in settings:
-                outputs, _, layers, _ = model.answers(output, setting)
-                stops[setting] += zip(layers or (), outputs.argmax(1).tolist(), strict=True)
-            early = exits.every_output(model.task, cast(torch.Tensor, output.branches.exits))
-            alone += torch.cat([early, output.mixed[:, None]], 1).argmax(-1).tolist()
-            labels += [known[place] for place in places]
-            styles += [words_and_flesch(chunk[place][0]) for place in places]
-            for place, (layer, _) in zip(places, stops[exits.max_disagreement][-len(places) :], strict=True):
-                examples[layer].append((place, " | ".join(chunk[place][0])[:EXAMPLE_CHARACTERS]))
-        examples = defaultdict(list, {layer: [(-1, min(found)[1])] for layer, found in examples.items()})
+    alone, labels, styles = [], [], []
+    examples: dict[int, tuple[int, str]] = {}  # For each depth, the place and the start of the first row to stop there.
+    for result in at_full_depth(predictor, rows):
+        output, requests = cast(Output, result.output), result.requests
+        for setting in settings:
+            outputs, _, layers, _ = model.answers(output, setting)
+            stops[setting] += zip(layers or (), outputs.argmax(1).tolist(), strict=True)
+        early = exits.every_output(model.task, cast(torch.Tensor, output.branches.exits))
+        alone += torch.cat([early, output.mixed[:, None]], 1).argmax(-1).tolist()
+        labels += [request.key[1] for request in requests]
+        styles += [words_and_flesch(request.texts) for request in requests]
+        for request, (layer, _) in zip(requests, stops[exits.max_disagreement][-len(requests) :], strict=True):
+            example = request.key[0], " | ".join(request.texts)[:EXAMPLE_CHARACTERS]
+            examples[layer] = min(examples.get(layer, example), example)
     if not labels:
         raise MVPError("There are no rows to analyse.")
 
@@ -61,7 +57,7 @@ def analyse(pack: Pack, rows: Rows, batch_size: int = 32) -> dict[str, Any]:
             "flesch": _mean([score for row in own if (score := styles[row][1]) is not None]),
             "accuracy": accuracy(own),
             "accuracy_alone": accuracy({row: guesses[at] for row, guesses in enumerate(alone)}),
-            "example": examples[layers][0][1] if own else "",
+            "example": examples[layers][1] if own else "",
         }
 
     return {

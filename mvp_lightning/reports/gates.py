@@ -1,7 +1,7 @@
 """What a pack's gate does with some rows: the measurements behind Table 7."""
 
 import re
-from itertools import islice
+from collections.abc import Iterator
 from statistics import mean
 from typing import Any, cast
 
@@ -13,11 +13,11 @@ from torch import Tensor
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.labels import LabelIndex
 from mvp_lightning.kinds import Texts
-from mvp_lightning.packs.batches import CHUNK_ROWS, Question, answer
-from mvp_lightning.packs.cuts import counting_cuts
-from mvp_lightning.packs.pack import Pack
+from mvp_lightning.packs.batches import BatchResult, Request
+from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.reports.rows import Rows
 from mvp_lightning.tasks.classification import Classification
+from mvp_lightning.tasks.task_model import Output
 
 ANALYSIS = "analysis.json"
 BINS = 200
@@ -33,20 +33,25 @@ def words_and_flesch(texts: Texts) -> tuple[int, float | None]:
     return len(syllables), FleschReadingEase(sum(syllables), len(syllables), len(sentences)) if syllables else None
 
 
-@counting_cuts()
-def analyse(pack: Pack, rows: Rows, batch_size: int = 32) -> dict[str, Any]:
-    model, index = pack.model, LabelIndex(pack.manifest.labels)
+def at_full_depth(predictor: Predictor, rows: Rows) -> Iterator[BatchResult]:
+    """Run the predictor's one pack. A request's key is its row's place and its label's number, or -1 for no label."""
+    pack = predictor.pack()
+    index = LabelIndex(pack.manifest.labels)
+    keyed = ((texts, (at, -1 if label is None else index(label))) for at, (texts, label) in enumerate(rows))
+    return predictor.run((Request(pack, texts, key) for texts, key in keyed), stop_early=False)
+
+
+def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
+    pack = predictor.pack()
     gates, guesses, labels, styles = [], [], [], []
-    while chunk := list(islice(rows, CHUNK_ROWS)):
-        known = [-1 if label is None else index(label) for _, label in chunk]
-        questions = [Question(pack, example) for example in pack.examples([texts for texts, _ in chunk])]
-        for _, batch, _, (mixed, branches) in answer(questions, batch_size):
-            pairs = list(zip(model.members, branches.members or [branches], strict=True))
-            alone = torch.cat([cast(Classification, one.task).each_branch(one.backbone, own) for one, own in pairs], 1)
-            gates.append(branches.log_weights.exp().cpu())
-            guesses.append(torch.cat([alone, mixed[:, None]], 1).argmax(-1).cpu())
-            labels += [known[row] for row in batch]
-            styles += [words_and_flesch(chunk[row][0]) for row in batch]
+    for result in at_full_depth(predictor, rows):
+        mixed, branches = cast(Output, result.output)
+        pairs = list(zip(pack.model.members, branches.members or [branches], strict=True))
+        alone = torch.cat([cast(Classification, one.task).each_branch(one.backbone, own) for one, own in pairs], 1)
+        gates.append(branches.log_weights.exp().cpu())
+        guesses.append(torch.cat([alone, mixed[:, None]], 1).argmax(-1).cpu())
+        labels += [request.key[1] for request in result.requests]
+        styles += [words_and_flesch(request.texts) for request in result.requests]
     if not labels:
         raise MVPError("There are no rows to analyse.")
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
-from mvp_lightning.packs.loading import Host
+from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.plotting import save_figure
 from mvp_lightning.reports import gates, paper, paper_tables, plots, variants
 from mvp_lightning.reports.comparison import Comparison, conditions_table, every_run_table
@@ -126,6 +126,5 @@ def _analysis_in(run: RunDir, make_missing: bool) -> dict[str, Any] | None:
     if make_missing and not file.is_file():
         log.info("Analysing the gate of %s", run.path)
         rows = split_rows(run.config)
-        (pack,) = Host([run.path]).packs.values()
-        atomic.write_json(file, gates.analyse(pack, rows))
+        atomic.write_json(file, gates.analyse(Predictor.load(run.path), rows))
     return json.loads(file.read_bytes()) if file.is_file() else None

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from mvp_lightning import __version__
 from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
-from mvp_lightning.packs.generating import require_decoding
 from mvp_lightning.packs.outputs import line
+from mvp_lightning.packs.pack import require_decoding
 from mvp_lightning.serve.batcher import Batcher, Job
 from mvp_lightning.serve.guard import AsciiJSON, Metrics, guarded_route, while_connected
 from mvp_lightning.serve.limits import Limits
@@ -59,7 +59,7 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
             by_thresholds[job.min_confidence, job.min_precision] += [(job.input, task, result) for task in job.tasks]
         for thresholds, rows in by_thresholds.items():
             inputs, tasks, targets = map(list, zip(*rows, strict=True))
-            decoding = jobs[0].decoding if any(predictor._pack(task).generates for task in tasks) else AS_TRAINED
+            decoding = jobs[0].decoding if any(predictor.pack(task).generates for task in tasks) else AS_TRAINED
             predictions = predictor.predict(inputs, tasks, batch_size, *thresholds, **vars(decoding))
             for task, result, prediction in zip(tasks, targets, predictions, strict=True):
                 result[task] = prediction
@@ -99,7 +99,7 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
         rows_per_job, queued = len(jobs[0].tasks), queued_rows()
         if queued and queued + len(jobs) * rows_per_job > limits.max_queue_rows:
             raise HTTPException(429, f"{queued:,} rows are waiting. Try again soon.", {"Retry-After": "1"})
-        generators = frozenset(task for job in jobs for task in job.tasks if predictor._pack(task).generates)
+        generators = frozenset(task for job in jobs for task in job.tasks if predictor.pack(task).generates)
         batcher, group = (generating, (generators, jobs[0].decoding)) if generators else (labelling, None)
         return await while_connected(request, batcher(jobs, group, rows_per_job))
 
@@ -114,8 +114,8 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
     async def tasks() -> dict[str, list[dict[str, Any]]]:
         """The packs that are loaded, with their kinds, fields and labels."""
         shown = {"task", "fields", "labels", "max_length"}
-        manifests = predictor._manifests()
-        return {"tasks": [{"name": name, **manifests[name].model_dump(include=shown)} for name in manifests]}
+        packs = predictor.packs.items()
+        return {"tasks": [{"name": name, **pack.manifest.model_dump(include=shown)} for name, pack in packs]}
 
     @guarded.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
@@ -146,7 +146,7 @@ def _require_size(inputs: int, packs: int, max_rows: int) -> None:
 
 def _jobs(predictor: "Predictor", query: PredictRequest) -> list[Job]:
     """Check all of a request and make its jobs, so that a bad one never joins another's batch."""
-    manifests, count = predictor._manifests(), len(query.inputs)
+    manifests, count = {name: pack.manifest for name, pack in predictor.packs.items()}, len(query.inputs)
     if not manifests:
         raise HTTPException(404, "No pack is loaded.")
     if isinstance(query.task, list):
@@ -161,7 +161,7 @@ def _jobs(predictor: "Predictor", query: PredictRequest) -> list[Job]:
     if len(tasks_by_input) != count:
         raise MVPError(f"There are {count} inputs but {len(tasks_by_input)} task names. Give one name, or one a row.")
     decoding = Decoding(**query.model_dump(include=set(vars(AS_TRAINED))))
-    require_decoding([predictor._pack(name) for name in names], decoding)
+    require_decoding([predictor.pack(name) for name in names], decoding)
     jobs = []
     for index, (row, tasks) in enumerate(zip(query.inputs, tasks_by_input, strict=True)):
         try:

@@ -47,12 +47,12 @@ def add_page(
 
     @guarded.get("/page/packs", include_in_schema=False)
     async def packs() -> Response:
-        return AsciiJSON(server_view(predictor._host))
+        return AsciiJSON(server_view(predictor.loaded))
 
     @guarded.post("/page/answers", include_in_schema=False)
     async def answers(form: Form, request: Request) -> Response:
-        loaded, names = predictor._host.packs, list(dict.fromkeys(form.packs))
-        if form.version != server_view(predictor._host)["version"] or not names or not set(names) <= set(loaded):
+        loaded, names = predictor.packs, list(dict.fromkeys(form.packs))
+        if form.version != server_view(predictor.loaded)["version"] or not names or not set(names) <= set(loaded):
             raise HTTPException(409, "The server's packs have changed.")
         texts = {name: loaded[name].inputs.texts(form.fields) for name in names}
         if not all(loaded[name].inputs.has_text(texts[name]) for name in names):

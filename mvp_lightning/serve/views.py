@@ -15,23 +15,23 @@ from mvp_lightning.files.texts import SLOTS
 from mvp_lightning.kinds import Mark, Prediction, Texts
 
 if TYPE_CHECKING:
-    from mvp_lightning.packs.loading import Host
+    from mvp_lightning.packs.loading import LoadedBackbone
     from mvp_lightning.packs.pack import Pack
 
 QUOTED_CHARACTERS = 40
 
 
-def server_view(host: "Host") -> dict[str, Any]:
+def server_view(loaded: "LoadedBackbone") -> dict[str, Any]:
     """Describe the packs, with one form for those that take the same fields. A backbone's folder is not disclosed.
 
     `version` changes with the description, so the server can tell that an open page shows other packs than it has.
     """
     forms: dict[str, dict[str, Any]] = {}
-    for name, pack in host.packs.items():
+    for name, pack in loaded.packs.items():
         fields = _fields(pack.inputs)
         forms.setdefault(repr(fields), {"fields": fields, "packs": []})["packs"].append(_pack_view(name, pack))
-    backbone = host.backbone.config.model_type if Path(host.source.name).is_absolute() else host.source.name
-    view = {"backbone": backbone, "depth": host.backbone.depth, "forms": list(forms.values())}
+    backbone = loaded.backbone.config.model_type if Path(loaded.source.name).is_absolute() else loaded.source.name
+    view = {"backbone": backbone, "depth": loaded.backbone.depth, "forms": list(forms.values())}
     return view | {"version": xxhash.xxh3_64_hexdigest(json.dumps(view).encode())}
 
 

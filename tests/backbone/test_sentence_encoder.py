@@ -18,7 +18,7 @@ from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from tests.families import write_family
 from tests.probes import callback
-from tests.tiny import FAST, TEXTS, largest_gap, task_model
+from tests.tiny import FAST, TEXTS, edit_pack, largest_gap, task_model
 
 RELEASED = Path(__file__).parents[1] / "released/format_2"
 CLS = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
@@ -133,5 +133,5 @@ def test_a_run_resumes_and_its_pack_and_export_keep_the_settings(encoder, fit, s
     assert BackboneSource(str(out / "backbone")).sentence_encoder() == OWN
     predictions = Predictor.load(out).predict(TEXTS)
     assert largest_gap(predictions, Predictor.load(run).predict(TEXTS)) == 0
-    (run / "pack/pack.json").write_text(json.dumps(manifest | {"text_prefix": ""}))
+    edit_pack(run / "pack", text_prefix="")
     assert largest_gap(predictions[:3], Predictor.load(run).predict([f"story: {text}" for text in TEXTS[:3]])) < 1e-5

@@ -134,7 +134,7 @@ def test_a_bad_option_is_named(options):
 @pytest.mark.parametrize("benchmark", ["stsb", "go_emotions", "wnut_17", "squad", "codah"])
 def test_it_trains_every_kind_of_task(benchmark, fit, mvp, data_dir):
     folder = fit(benchmark, "method/steered", "--data.train_rows=16")
-    assert Predictor.load(folder)._pack(None).method.edits.up.any()
+    assert Predictor.load(folder).pack().method.edits.up.any()
     scored = json.loads(mvp("evaluate", "--pack", folder, "--input", data_dir / benchmark / "validation.parquet"))
     reported = json.loads((folder / "metrics.json").read_text())["metrics"]["validation"]
     assert {name: scored[name] for name in reported} == pytest.approx(reported, abs=1e-5)

@@ -22,7 +22,8 @@ def predictor(pack, pair_pack, kind_runs):
 
 
 def test_every_kind_answers_a_blank_row_as_the_command_does(predictor):
-    for name, manifest in predictor._manifests().items():
+    for name, pack in predictor.packs.items():
+        manifest = pack.manifest
         columns = manifest.inputs.columns
         rows = [row for blank in BLANKS for row in (blank, [blank] * len(columns), dict.fromkeys(columns, blank))]
         assert predictor.predict(rows, name) == [no_prediction(manifest)] * len(rows)

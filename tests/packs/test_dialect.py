@@ -12,6 +12,7 @@ from mvp_lightning.export.padded import PaddedModel
 from mvp_lightning.export.to_onnx import padded_inputs
 from mvp_lightning.packs import dialect_fit
 from mvp_lightning.packs.backbones import BackboneSource
+from mvp_lightning.packs.dialect import Dialect, write_dialect
 from mvp_lightning.tokens import Tokens
 from tests.families import write_family
 from tests.tiny import TEXTS, largest_gap, reviews
@@ -41,7 +42,7 @@ def dialect(mvp, backbone_dir, tmp_path_factory):
 
 
 def test_new_dialect_texts_get_states_closer_to_the_standard_ones(dialect, pack):
-    plain, adapted = (Predictor.load(pack, dialect=own)._pack(None) for own in (None, dialect))
+    plain, adapted = (Predictor.load(pack, dialect=own).pack() for own in (None, dialect))
     standard, theirs = (plain.encoder([(text,) for text in texts])[0] for texts in parallel(32, "test"))
     here, there = dialect_fit.shared_tokens(theirs, standard)
     wanted = dialect_fit.encode_lower(plain.model.backbone, standard, 2)[there]
@@ -63,7 +64,7 @@ def test_it_goes_in_front_of_packs_that_share_a_batch_and_is_exported(dialect, p
     together.add({"b": packs["b"]})
     found = together.predict(texts)
     for name, folder in packs.items():
-        ours, served = [row[name] for row in found], together._pack(name)
+        ours, served = [row[name] for row in found], together.pack(name)
         assert largest_gap(ours, Predictor.load(folder, dialect=dialect).predict(texts, batch_size=1)) < 1e-5
         assert largest_gap(ours, Predictor.load(folder).predict(texts)) > 1e-4
         rows = padded_inputs(served.encoder([(text,) for text in texts])[0])
@@ -72,9 +73,30 @@ def test_it_goes_in_front_of_packs_that_share_a_batch_and_is_exported(dialect, p
         torch.testing.assert_close(traced, scores, atol=1e-5, rtol=0)
     mvp("export", "--pack", pack, "--dialect", dialect, "--out", tmp_path / "export")
     pd.DataFrame({"sentence": texts}).to_csv(tmp_path / "rows.csv", index=False)
-    flags = ["--pack", tmp_path / "export", "--dialect", tmp_path / "export/dialect", "--input", tmp_path / "rows.csv"]
+    flags = ["--pack", tmp_path / "export", "--input", tmp_path / "rows.csv"]
     scores = [json.loads(line)["scores"] for line in mvp("predict", *flags).splitlines()]
     assert largest_gap(scores, [row["a"]["scores"] for row in found]) < 1e-5
+
+
+def test_an_exports_dialect_is_never_dropped_and_never_reaches_other_packs_unasked(dialect, pack, mvp, tmp_path):
+    mvp("export", "--pack", pack, "--dialect", dialect, "--out", export := tmp_path / "export")
+    expected = Predictor.load(pack, dialect=dialect).predict(TEXTS)
+    mvp("export", "--pack", export, "--out", tmp_path / "again")
+    for place in (export, export / "packs/reviews", tmp_path / "again"):
+        assert Predictor.load(place).predict(TEXTS) == expected
+    assert Predictor.load(export, {"plain": pack}, dialect=dialect).predict(TEXTS, "plain") == expected
+
+    other = Dialect(dialect)
+    doubled = {name: 2 * tensor for name, tensor in other.state.items()}
+    write_dialect(tmp_path / "other", doubled, other.description.rank, other.description.backbone)
+    for refused, message in [
+        (lambda: Predictor.load({"plain": pack}, export), "would also change the answers of 'plain'"),
+        (lambda: Predictor.load(export).add({"plain": pack}), "would also change the answers of 'plain'"),
+        (lambda: Predictor.load({"plain": pack}).add(export), "was exported with the dialect pack"),
+        (lambda: Predictor.load(export, dialect=tmp_path / "other"), "was exported with the dialect pack"),
+    ]:
+        with pytest.raises(MVPError, match=message):
+            refused()
 
 
 @pytest.mark.parametrize("family", ["gpt2", "t5"])

@@ -43,7 +43,7 @@ def together(runs):
 def first_layer_calls(predictor, *args):
     """The number of tokens in each."""
     calls = []
-    with predictor._host.backbone.layers[0].register_forward_pre_hook(lambda _, args: calls.append(args[0].shape[1])):
+    with predictor.loaded.backbone.layers[0].register_forward_pre_hook(lambda _, args: calls.append(args[0].shape[1])):
         predictor.predict(*args)
     return calls
 

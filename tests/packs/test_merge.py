@@ -13,7 +13,7 @@ from mvp_lightning import MVPError, Predictor, merge
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.serve.app import make_app
 from mvp_lightning.serve.limits import Limits
-from tests.tiny import QUIET, TEXTS, contents, exports_onnx, largest_gap, topics
+from tests.tiny import QUIET, TEXTS, contents, edit_pack, exports_onnx, largest_gap, topics
 
 SETS = [["awful", "great", "plot"], ["Plot", "cast"], ["story", "film"]]
 NAMES = ["awful", "great", "plot", "cast", "story", "film"]
@@ -35,9 +35,7 @@ def accuracy(predictor, names):
 
 
 def edited(run, folder, **changes):
-    manifest = shutil.copytree(run / "pack", folder) / "pack.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
-    return folder
+    return edit_pack(shutil.copytree(run / "pack", folder), **changes)
 
 
 def test_the_merged_pack_knows_every_partys_labels(parties, tmp_path):

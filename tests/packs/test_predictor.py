@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,7 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from mvp_lightning import MVPError, Predictor
 from mvp_lightning.model.baselines import Full
-from tests.tiny import TEXTS, largest_gap
+from mvp_lightning.packs.batches import Request
+from tests.tiny import TEXTS, edit_pack, largest_gap
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +22,6 @@ def predictor(pack):
 @pytest.fixture
 def copy(pack, tmp_path):
     return shutil.copytree(pack, tmp_path / "pack")
-
-
-def edit(pack, **changes):
-    (pack / "pack.json").write_text(json.dumps(json.loads((pack / "pack.json").read_text()) | changes))
 
 
 def test_a_predictions_shape(predictor):
@@ -53,7 +52,7 @@ def test_packs_that_cannot_share_are_refused(pack, copy, fit):
         Predictor.load(pack, copy)
     with pytest.raises(MVPError, match="alters its backbone"):
         Predictor.load(pack, fit("sst2", "method/bitfit"))
-    edit(copy, name="other", backbone={"name": "x", "revision": None, "fingerprint": "0"})
+    edit_pack(copy, name="other", backbone={"name": "x", "revision": None, "fingerprint": "0"})
     with pytest.raises(MVPError, match="different backbones"):
         Predictor.load(pack, copy)
 
@@ -76,11 +75,11 @@ def test_bad_calls(predictor, call, cause):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda pack: edit(pack, format=99, task="new"), "format 99, newer"),
-        (lambda pack: edit(pack, labels=["a", "b", "c"]), "weights do not fit"),
-        (lambda pack: edit(pack, max_length="long"), "max_length"),
-        (lambda pack: edit(pack, method={"name": "mvp", "colour": 1}), "cannot be built"),
-        (lambda pack: edit(pack, method={"name": "this.Zen"}), "--plugin this"),
+        (lambda pack: edit_pack(pack, format=99, task="new"), "format 99, newer"),
+        (lambda pack: edit_pack(pack, labels=["a", "b", "c"]), "weights do not fit"),
+        (lambda pack: edit_pack(pack, max_length="long"), "max_length"),
+        (lambda pack: edit_pack(pack, method={"name": "mvp", "colour": 1}), "cannot be built"),
+        (lambda pack: edit_pack(pack, method={"name": "this.Zen"}), "--plugin this"),
         (lambda pack: (pack / "pack.json").write_text("{"), "damaged"),
         (lambda pack: (pack / "pack.json").write_text("[]"), "damaged"),
         (lambda pack: (pack / "pack.json").unlink(), "not a pack"),
@@ -92,6 +91,48 @@ def test_a_damaged_pack_is_named(copy, damage, cause):
     damage(copy)
     with pytest.raises(MVPError, match=cause):
         Predictor.load(copy)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"labels": ["positive", "negative"]},
+        {"template": "{text} <mask>"},
+        {"text_prefix": "query: "},
+        {"max_length": 8},
+        {"temperature": 3.0},
+        {"thresholds": [0.1, 0.1]},
+        {"fields": [["other"]]},
+    ],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_an_edit_that_could_change_answers_is_refused(copy, changes):
+    (copy / "pack.json").write_text(json.dumps(json.loads((copy / "pack.json").read_text()) | changes))
+    with pytest.raises(MVPError, match="was edited"):
+        Predictor.load(copy)
+
+
+def test_a_pack_may_be_renamed_and_laid_out_anew(copy, predictor):
+    manifest = json.loads((copy / "pack.json").read_text().replace('": 1.0,', '": 1,'))
+    (copy / "pack.json").write_text(json.dumps(manifest | {"name": "moods"}, sort_keys=True))
+    assert Predictor.load(copy).predict(TEXTS, "moods") == predictor.predict(TEXTS)
+
+
+def test_labels_renamed_in_a_released_pack_are_refused_where_its_precisions_show_it(tmp_path):
+    released = Path(__file__).parents[1] / "released/format_3/finished/staged/pack"
+    with pytest.raises(MVPError, match="was edited"):
+        Predictor.load(edit_pack(shutil.copytree(released, tmp_path / "pack"), labels=["sad", "glad"]))
+
+
+def test_run_reads_its_requests_a_chunk_at_a_time_and_answers_each_once(predictor, monkeypatch):
+    monkeypatch.setattr("mvp_lightning.packs.predictor.CHUNK_ROWS", 3)
+    texts = [text.strip() for text in TEXTS if text]
+    requests = (Request(predictor.pack(), (texts[at % 4],), at) for at in itertools.count())
+    labels = {}
+    for result in itertools.islice(predictor.run(requests, batch_size=2), 4):
+        labels.update(zip((one.key for one in result.requests), result.answers.outputs.argmax(1).tolist(), strict=True))
+    expected = [["negative", "positive"].index(row["label"]) for row in predictor.predict(texts * 2)]
+    assert labels == dict(enumerate(expected[:6]))
 
 
 def test_a_backbone_may_move_but_not_change(pack, predictor, backbone_dir, tmp_path):

@@ -34,7 +34,7 @@ def tags(fit):
 
 def spread_over_the_depths(predictor):
     """Sets each pack's exits so that some rows stop at each, however well the tiny model has learnt."""
-    for pack in predictor._host.packs.values():
+    for pack in predictor.packs.values():
         if exits := pack.model.exits:
             output = pack.model(pack.examples([(text,) for text in TEXTS]))
             exits.temperatures *= torch.tensor([1.5, 1.0, 0.6])
@@ -47,7 +47,7 @@ def spread_over_the_depths(predictor):
 @pytest.mark.parametrize("name", ["staged", "tags"])
 def test_stopping_rows_gives_the_answers_of_the_definition(name, batch_size, request):
     predictor = spread_over_the_depths(Predictor.load(request.getfixturevalue(name)))
-    pack = predictor._pack(None)
+    pack = predictor.pack()
     examples = pack.examples([(text,) for text in TEXTS])
     expected = pack.model.predictions(pack.model.answers(pack.model(examples)), examples)
     assert largest_gap(predictor.predict(TEXTS, batch_size=batch_size), expected) < 1e-4
@@ -59,7 +59,7 @@ def test_a_text_goes_as_deep_as_its_most_doubtful_pack_in_full_batches(fit, stag
     other = fit("sst2", "method/staged", *LEARNING, "--data.train_rows=16", "--model.method.exits=[0.25,0.5,0.75]")
     predictor = spread_over_the_depths(Predictor.load({"a": staged, "b": other}))
     alone = {name: predictor.predict(TEXTS, name) for name in "ab"}
-    backbone, batches = predictor._host.backbone, {1: [], 2: []}
+    backbone, batches = predictor.loaded.backbone, {1: [], 2: []}
 
     def layer(index, states, attention, keep=None, run=backbone.layer):
         if (index in batches and keep is not None) or index == 1:
@@ -114,7 +114,7 @@ def test_a_run_with_the_released_share_keeps_it_when_it_goes_on(fit, tmp_path):
     for _ in range(2):  # The second time, it has finished.
         fit(*words, run_dir=tmp_path)
     assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] > 0
-    assert Predictor.load(tmp_path)._pack(None).method.max_disagreement == 0.02
+    assert Predictor.load(tmp_path).pack().method.max_disagreement == 0.02
 
 
 def test_the_commands_take_the_setting_and_write_the_layers(staged, mvp, data_dir, tmp_path):
@@ -136,7 +136,7 @@ def test_the_commands_take_the_setting_and_write_the_layers(staged, mvp, data_di
 def test_it_stacks_on_custom_and_a_few_held_out_rows_stop_nothing(fit, tmp_path):
     (file := tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"{t},c{y}\n" for t, y in reviews(120, 0)))
     predictor = Predictor.load(fit("custom", "method/staged", f"--data.train={file}", "--data.train_rows=100"))
-    assert (predictor._pack(None).method.pooling, predictor._pack(None).manifest.template) == ("mean", None)
+    assert (predictor.pack().method.pooling, predictor.pack().manifest.template) == ("mean", None)
     assert {row["layers"] for row in predictor.predict(TEXTS)} == {4}
     predictor.max_disagreement = 0.3
     assert min(row["layers"] for row in predictor.predict(TEXTS)) < 4

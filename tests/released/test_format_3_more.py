@@ -75,7 +75,6 @@ def test_an_export_predicts_as_it_did():
     assert gap(Predictor.load(FILES / "export"), PACKS["export"]) < 1e-4
 
 
-@pytest.mark.xfail(strict=False, reason="An export's dialect is not applied unless it is named.")
 def test_an_export_applies_its_dialect():
     assert gap(Predictor.load(FILES / "dialect_export"), PACKS["dialect_export"]) < 1e-4
 

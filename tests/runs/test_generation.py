@@ -152,7 +152,7 @@ def test_the_written_prompt_gives_the_stock_models_text(on, generator_dir, famil
         wanted.append(tokenizer.decode(new, skip_special_tokens=True).strip())
     predictor = Predictor.load(run)
     assert texts_of(predictor.predict(TEXTS)) == wanted
-    [example] = predictor._pack(None).examples([("</s> <s>",)])
+    [example] = predictor.pack().examples([("</s> <s>",)])
     assert example.sequences[0].ids.count(tokenizer.eos_token_id) == (family != "gpt2")
 
 
@@ -201,7 +201,7 @@ def test_the_steered_recipe_edits_every_layer_only_in_generation(summary_run, fi
 
 def test_a_subclass_of_steered_need_not_take_an_entry(fit):
     run = fit("sst2", "method/steered", f"--model.method={__name__}.RankOne", "--data.train_rows=8")
-    assert Predictor.load(run, plugins=[__name__])._pack(None).method.plan().entry == 2
+    assert Predictor.load(run, plugins=[__name__]).pack().method.plan().entry == 2
 
 
 def test_a_frozen_encoder_runs_once_for_each_row(generator_dir, data_dir):
@@ -232,7 +232,7 @@ def test_packs_share_one_backbone_with_each_other_and_with_classifiers(on, fit, 
     runs["c"] = fit("sst2", "method/fast", f"--model.backbone={generator_dir(family)}", "--data.train_rows=8")
     mvp("export", *(f"--pack={name}={run}" for name, run in runs.items()), "--out", tmp_path / "bundle")
     together = Predictor.load(tmp_path / "bundle")
-    first_layers = {together._pack(name).model.backbone.layers[0] for name in runs}
+    first_layers = {together.pack(name).model.backbone.layers[0] for name in runs}
     alone = {name: Predictor.load(run).predict(TEXTS) for name, run in runs.items()}
     assert len(first_layers) == 1
     assert largest_gap(together.predict(TEXTS), [{name: alone[name][at] for name in runs} for at in range(3)]) < 1e-4
@@ -294,7 +294,7 @@ def test_what_a_generation_pack_cannot_do_is_refused(summary_run, mvp, tmp_path)
         ),
         "cannot be merged": lambda: merge({"a": summary_run, "b": summary_run}, out=tmp_path / "out"),
         "cannot be combined": lambda: Predictor.load(summary_run).predict(TEXTS, num_beams=2, temperature=1),
-        "leaves 1536 for new": lambda: Predictor.load(summary_run)._pack(None).model.require_room(512, 1537),
+        "leaves 1536 for new": lambda: Predictor.load(summary_run).pack().model.require_room(512, 1537),
         "no option 'top_k'": lambda: Predictor.load(summary_run).predict(TEXTS, top_k=5),
         "seed must be a whole number": lambda: Predictor.load(summary_run).predict(TEXTS, seed="1"),
         "needs a temperature": lambda: Predictor.load(summary_run).predict(TEXTS, top_p=0.5),

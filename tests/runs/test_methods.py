@@ -52,7 +52,7 @@ def test_the_checkpoint_holds_only_what_trains(trained):
 
 def test_the_pack_is_the_model_that_was_scored(trained, mvp, data_dir):
     _, run, record = trained
-    loaded = Predictor.load(run / "pack")._pack(None).model.state_dict()
+    loaded = Predictor.load(run / "pack").pack().model.state_dict()
     torch.testing.assert_close(loaded, record["weights"], atol=0, rtol=0)
     evaluated = json.loads(mvp("evaluate", "--pack", run / "pack", "--input", data_dir / "sst2/validation.parquet"))
     reported = json.loads((run / "metrics.json").read_text())["metrics"]["validation"]

@@ -235,7 +235,7 @@ def test_exits_are_fitted_without_held_out_rows_but_stop_none(own, tmp_path):
     table(40).to_csv(path := tmp_path / "rows.csv", index=False)
     run, _ = own(path, "--config=method/staged", f"--data.validation={path}", ONE_STEP)
     predictor = Predictor.load(run, max_disagreement=0.3)
-    assert predictor._pack(None).model.exits.weight.flatten(1).any(1).all()
+    assert predictor.pack().model.exits.weight.flatten(1).any(1).all()
     assert {row["layers"] for row in predictor.predict(list(table().Review))} == {4}
 
 

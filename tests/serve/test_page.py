@@ -147,7 +147,7 @@ def test_a_long_text_is_told_how_much_was_read(page, live):
     _, shown = ask(page, "reviews", text)
     expect(shown.locator(".notice")).to_contain_text("of 13,000 characters were read")
     read = int(re.search(r"first ([\d,]+)", shown.locator(".notice").inner_text())[1].replace(",", ""))
-    whole, part, less = live.predictor._pack("reviews").examples(
+    whole, part, less = live.predictor.pack("reviews").examples(
         [(text[:end].strip(),) for end in (None, read, read - 7)]
     )
     assert whole.sequences == part.sequences != less.sequences and not part.cut

@@ -15,7 +15,7 @@ import mvp_lightning
 from mvp_lightning import MVPDataModule, MVPError, MVPModule, Predictor, configs
 from mvp_lightning.training.assembly import Assembly
 from tests.probes import callback
-from tests.tiny import FAST, QUIET, TEXTS, contents, largest_gap, topics
+from tests.tiny import FAST, QUIET, TEXTS, contents, edit_pack, largest_gap, topics
 
 RELEASED = Path(__file__).parents[1] / "released"
 STILL = ["--model.lr=0", "--model.head_lr=0", "--seed_everything=5"]
@@ -129,8 +129,7 @@ def test_rows_with_no_mask_and_another_backbone_are_refused(fit, tmp_path):
 
 def test_a_pack_causes_no_import(fit, pack, tmp_path):
     shutil.copytree(pack, copy := tmp_path / "pack")
-    manifest = json.loads((copy / "pack.json").read_text())
-    (copy / "pack.json").write_text(json.dumps(manifest | {"method": {"name": "not_imported.Method"}}))
+    edit_pack(copy, method={"name": "not_imported.Method"})
     with pytest.raises(MVPError, match="--plugin not_imported"):
         fit("sst2", "method/fast", f"--model.init_from={copy}")
 

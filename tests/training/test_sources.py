@@ -73,7 +73,7 @@ def test_it_predicts_the_same_trained_alone_beside_others_and_traced(mixed, pack
     together, texts = Predictor.load(mixed, pack), [text.strip() for text in TEXTS if text]
     found = [row["sst2"] for row in together.predict(texts)]
     assert largest_gap(found, Predictor.load(mixed).predict(texts, batch_size=1)) < 1e-5
-    served = together._pack("sst2")
+    served = together.pack("sst2")
     rows = served.encoder([(text,) for text in texts])[0]
     scores = torch.tensor([[*row["scores"].values()] for row in found])
     gates = torch.tensor([row["gate"] for row in found])
@@ -118,7 +118,7 @@ def test_every_kind_takes_a_source_of_another(fit, kind_runs, benchmark, source,
 def test_a_staged_run_keeps_its_exits(fit, pack):
     predictor = Predictor.load(fit("sst2", "method/staged", sources(pack)), max_disagreement=1)
     assert all(row["layers"] < 4 for row in predictor.predict(TEXTS[:3]))
-    predictor.max_disagreement, (own,) = 0, predictor._host.packs.values()
+    predictor.max_disagreement, (own,) = 0, predictor.packs.values()
     deepest = predictor.predict(TEXTS)
     own.model.exits.bounds[0], own.model.exits.temperatures[:] = 0, 1e6  # All rows go by stages, and none stops.
     assert largest_gap(predictor.predict(TEXTS), deepest) < 1e-5
