@@ -20,9 +20,13 @@ from benchmarks.turns import in_turns, ratio, summary
 from benchmarks.workload import best_seconds
 from mvp_lightning import Predictor, atomic, fit
 from mvp_lightning.packs.batches import Request
+from mvp_lightning.tasks.classification import Classification
+from mvp_lightning.tasks.precision import precision_steps, score_needed
 
 ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
 SAMPLES, SAMPLE_ROWS, TURNS = 20, 160, 3
+PRECISION, POOL_ROWS, DRAWS, HELD_OUT_ROWS = 0.95, 3000, 100, (50, 100, 250, 1000)
+SMALL_ENCODER = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
 FOLDS, ONE_STEP = {"data.folds": 5}, {"trainer.max_steps": 1, "model.fit_head": False}
 
 
@@ -44,13 +48,38 @@ def wrong_labels(out: Path) -> dict[str, Any]:
 
 
 def precision(out: Path) -> dict[str, Any]:
-    found = {}
-    for name, split in (("ag_news", "test"), ("sst2", "validation")):
-        predictor = trained(sets.rows_of(name, "train")[:ROWS], out / f"precision_{name}", **FOLDS)
-        fresh = sets.rows_of(name, split)[:FRESH_ROWS]
-        scores = predictor.evaluate(fresh.text, fresh.label, min_precision=0.95)
-        found[name] = scores | {"nonsense": predictor.predict(["asdf qwer zxcv"])[0]["unfamiliar"]}
-    return found
+    """One pack for each set predicts a pool of rows. Held-out sets are drawn from the pool, and the rest is fresh."""
+    figures = {}
+    for name in sets.NAMES:
+        predictions, labels = _pool(name, out / f"pool_{name}")
+        figures[name] = {"accuracy": mean(row["label"] == y for row, y in zip(predictions, labels, strict=True))}
+        figures[name] |= {str(rows): _fresh_precision(predictions, labels, rows) for rows in HELD_OUT_ROWS}
+    return figures
+
+
+def _pool(name: str, run_dir: Path) -> tuple[list[Any], list[str]]:
+    if not (file := run_dir.with_suffix(".json")).is_file():
+        rows = sets.rows_of(name, "train")
+        predictor, pool = trained(rows[:ROWS], run_dir, **SMALL_ENCODER), rows[ROWS : ROWS + POOL_ROWS]
+        atomic.write_json(file, [predictor.predict(pool.text), list(pool.label)])
+    predictions, labels = json.loads(file.read_bytes())
+    return predictions, labels
+
+
+def _fresh_precision(predictions: list[Any], labels: list[str], rows: int) -> dict[str, Any]:
+    """Over all the draws: the precision, the share of rows answered, and the draws whose own precision fell short."""
+    answers = np.array([row["label"] for row in predictions])
+    scores, is_right = np.array([max(row["scores"].values()) for row in predictions]), answers == labels
+    generator, given, right, short = np.random.default_rng(rows), 0, 0, 0
+    for _ in range(DRAWS):
+        held, fresh = np.split(generator.permutation(len(labels)), [rows])
+        steps = precision_steps(Classification, [predictions[at] for at in held], [[labels[at]] for at in held])
+        needed = {label: score_needed(steps, label, PRECISION) for label in set(answers)}
+        answered = fresh[scores[fresh] >= [needed[label] for label in answers[fresh]]]
+        given, right = given + len(answered), right + int(is_right[answered].sum())
+        short += int(is_right[answered].sum() < PRECISION * len(answered))
+    share = given / DRAWS / (len(labels) - rows)
+    return {"precision": right / given if given else None, "answered": share, "draws short": short}
 
 
 def cost_of_folds(out: Path) -> dict[str, Any]:

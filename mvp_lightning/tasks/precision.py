@@ -1,46 +1,89 @@
-"""The score that each label needs for its answers to reach a precision."""
+"""The score that each label needs for a classifier's answers to reach a precision on fresh rows."""
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from mvp_lightning.kinds import Prediction, TaskKind
 
 Steps = dict[str, dict[int, float]]
-"""For each label: precisions in percent, each with the lowest score that reached it on held-out rows."""
+"""For each label: precisions in percent, each with the lowest score at which the label is given."""
+Answer = tuple[float, bool]
+"""The score of a label that was given, and whether the label was right."""
 MOST_PRECISION = 0.99
+DEVIATIONS = 2.58
+"""The half-width of a 99% interval. At 95%, the luckiest of the many scores that are tried passes too often."""
 _DIGITS = 10**6
 
 
+def wilson(count: Any, rows: float, z: float) -> tuple[Any, Any]:
+    """Wilson's interval for a share, `z` standard deviations wide on each side. It keeps a width at 0 and at 1."""
+    reach = z * (count * (rows - count) / (rows or 1) + z**2 / 4) ** 0.5
+    return (count + z**2 / 2 - reach) / (rows + z**2), (count + z**2 / 2 + reach) / (rows + z**2)
+
+
+def answers_needed(precision: float) -> int:
+    """The fewest held-out answers, all of them right, that show a precision."""
+    return math.ceil(DEVIATIONS**2 * precision / (1 - precision))
+
+
 def precision_steps(task: TaskKind, predictions: Iterable[Prediction], right: Iterable[Collection[str]]) -> Steps:
-    """One more wrong answer is counted than was seen, which offsets the luck in choosing the lowest score."""
-    answers: dict[str, list[tuple[float, bool]]] = {}
+    """Find the scores that each precision takes, from held-out rows and their `right` labels.
+
+    From such a score upwards, the whole interval of the precision of all the answers lies above the precision. A label
+    needs a higher score if its own answers fall short there, so that good labels do not hide a bad one.
+    """
+    by_label: dict[str, list[Answer]] = {}
     for prediction, labels in zip(predictions, right, strict=True):
         for label in task.answered(prediction):
             score = math.floor(prediction["scores"][label] * _DIGITS) / _DIGITS
-            answers.setdefault(label, []).append((score, label in labels))
-    return {label: _steps(own) for label, own in answers.items()}
+            by_label.setdefault(label, []).append((score, label in labels))
+    floors, best = {}, 0
+    for score, hits, count in _from_each_score(answer for own in by_label.values() for answer in own):
+        if (percent := int(100 * wilson(hits, count, DEVIATIONS)[0])) > best:
+            floors |= dict.fromkeys(range(best + 1, percent + 1), score)
+            best = percent
+    return {label: _label_steps(answers, floors) for label, answers in by_label.items()}
 
 
-def _steps(answers: list[tuple[float, bool]]) -> dict[int, float]:
+def _from_each_score(answers: Iterable[Answer]) -> Iterator[tuple[float, int, int]]:
+    """Yield each score, the lowest first, with how many answers from there upwards are right and how many there are."""
+    answers = list(answers)
     given, right = Counter(score for score, _ in answers), Counter(score for score, is_right in answers if is_right)
-    steps, best, count, hits = {}, 0, given.total(), right.total()
+    count, hits = given.total(), right.total()
     for score in sorted(given):
-        if (percent := 100 * hits // (count + 1)) > best:
-            steps[best := percent] = score
+        yield score, hits, count
         count, hits = count - given[score], hits - right[score]
-    return steps
+
+
+def _label_steps(answers: list[Answer], floors: dict[int, float]) -> dict[int, float]:
+    """Raise each precision's floor until one label's answers reach it. Precisions that share a score are one step."""
+    remaining, percents = iter(_from_each_score(answers)), {}
+    needed, (score, hits, count) = 0.0, next(remaining)
+    for percent, floor in floors.items():
+        needed = max(needed, floor)
+        while count and (score < needed or 100 * hits < percent * count):
+            is_short = score >= needed
+            score, hits, count = next(remaining, (math.inf, 0, 0))
+            needed = score if is_short else needed
+        if count:
+            percents[needed] = percent
+    return {percent: score for score, percent in percents.items()}
+
+
+def score_needed(steps: Steps, label: str, precision: float) -> float:
+    """The lowest score at which a label is given. It is infinite if the label never reached the precision."""
+    scores = (score for percent, score in steps.get(label, {}).items() if percent / 100 >= precision)
+    return min(scores, default=math.inf)
 
 
 def at_precision(task: TaskKind, prediction: Prediction, steps: Steps, precision: float) -> Prediction:
-    """Without the labels whose score is too low. A label that never reached the precision is never given."""
-
-    def is_sure(label: str) -> bool:
-        needed = (score for percent, score in steps.get(label, {}).items() if percent / 100 >= precision)
-        return prediction["scores"][label] >= min(needed, default=math.inf)
-
-    return prediction | task.answer_of(list(filter(is_sure, task.answered(prediction))))
+    """A copy of a prediction without the labels whose score is too low for the precision."""
+    scores, labels = prediction["scores"], task.answered(prediction)
+    sure = [label for label in labels if scores[label] >= score_needed(steps, label, precision)]
+    return prediction | task.answer_of(sure)
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """ROUGE, BLEU and chrF from their reference libraries, as counts for each row that add up over rows and ranks."""
 
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import regex
 import torch
 from rouge_score.rouge_scorer import RougeScorer
-from rouge_score.tokenizers import DefaultTokenizer
+from rouge_score.tokenizers import DefaultTokenizer, Tokenizer
 from sacrebleu.metrics import BLEU, CHRF
 from torch import Tensor
 from torchmetrics import Metric
@@ -19,6 +21,25 @@ _COLUMNS = {
     "bleu": slice(3, 13),
     "chrf": slice(13, 31),
 }
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+"""The scripts that put no spaces between words. Each of their letters counts as a word."""
+_UNSPACED_LETTER = regex.compile(rf"{_UNSPACED}\p{{M}}*")
+_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*|\p{So}")
+
+
+class _AnyScript(Tokenizer):
+    """Splits ASCII text as `rouge-score` does, and keeps the letters and emoji that its tokenizer would drop."""
+
+    def __init__(self) -> None:
+        self._english = DefaultTokenizer(use_stemmer=True)
+
+    def tokenize(self, text: str) -> list[str]:
+        words = _WORD.findall(_spaced(unicodedata.normalize("NFC", text.casefold())))
+        return [self._english.tokenize(word)[0] if word.isascii() else word for word in words]
+
+
+def _spaced(text: str) -> str:
+    return _UNSPACED_LETTER.sub(r" \g<0> ", text)
 
 
 @cache
@@ -27,15 +48,16 @@ def _corpus_metrics() -> dict[str, Any]:
 
 
 def statistics(outputs: Sequence[str], targets: Sequence[str]) -> Tensor:
-    """`(rows, 31)`: ROUGE's F-measures, and then the counts that sacreBLEU's own bootstrap resamples."""
-    rouge = RougeScorer(_ROUGE, tokenizer=DefaultTokenizer(use_stemmer=True))
+    """Return `(rows, 31)`: ROUGE's F-measures, and then the counts that sacreBLEU's own bootstrap resamples."""
+    rouge, corpus = RougeScorer(_ROUGE, tokenizer=_AnyScript()), _corpus_metrics()
     scores = [[score.fmeasure for score in rouge.score(*pair).values()] for pair in zip(targets, outputs, strict=True)]
-    counts = [metric._extract_corpus_statistics(outputs, [targets]) for metric in _corpus_metrics().values()]
-    return torch.cat([torch.tensor(part, dtype=torch.float32) for part in (scores, *counts)], 1)
+    bleu = corpus["bleu"]._extract_corpus_statistics(list(map(_spaced, outputs)), [list(map(_spaced, targets))])
+    chrf = corpus["chrf"]._extract_corpus_statistics(outputs, [targets])
+    return torch.cat([torch.tensor(part, dtype=torch.float32) for part in (scores, bleu, chrf)], 1)
 
 
 class TextScore(Metric):
-    """From 0 to 1. ROUGE is the mean over the rows, and the others are those of the whole corpus."""
+    """A score from 0 to 1. ROUGE is the mean over the rows, and the others are those of the whole corpus."""
 
     sums: Tensor
     rows: Tensor

@@ -1,5 +1,9 @@
 """Intervals, the scores for a precision, and unfamiliar texts, on numbers alone."""
 
+import json
+import math
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +16,9 @@ from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.familiarity import Familiarity, closeness, groups_of
 from mvp_lightning.tasks.intervals import interval, share_interval
 from mvp_lightning.tasks.multi_label import MultiLabel
-from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps
+from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps, score_needed
+from mvp_lightning.formats.packs import upgrade_pack
+from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.tasks.regression import Regression
 
 
@@ -79,10 +85,32 @@ def test_each_class_reaches_the_precision_on_fresh_rows():
         seen[prediction["label"]].add(Classification.answered(kept), right)
     a, b = (seen[label].shares() for label in "ab")
     assert min(a["precision"], b["precision"]) > 0.87
-    assert a["coverage"] > 0.3 > b["coverage"] > 0.05
+    assert a["coverage"] > b["coverage"] > 0.05
 
 
-@pytest.mark.parametrize(("rows", "label"), [(18, None), (19, "a")])
+@pytest.mark.parametrize("rows", [50, 100, 250])
+@pytest.mark.parametrize("precision", [0.8, 0.95])
+def test_a_precision_holds_over_many_small_sets_of_held_out_rows(rows, precision):
+    """An answer is right as often as its score says, and the scores are uniform, so the true precision is known."""
+    rng, given, right = np.random.default_rng(rows), 0, 0
+    for _ in range(100):
+        scores = rng.uniform(0.5, 1, rows)
+        predictions = [{"label": "a", "scores": {"a": score}} for score in scores]
+        steps = precision_steps(Classification, predictions, [["a"] if hit else [] for hit in rng.random(rows) < scores])
+        lowest = min(score_needed(steps, "a", precision), 1)
+        given, right = given + 1 - lowest, right + (1 - lowest**2) / 2
+    assert right >= precision * given
+    assert given > 10 or (rows, precision) != (250, 0.8)
+
+
+def test_a_released_packs_precisions_promise_only_what_its_fewest_possible_rows_show():
+    content = json.loads((Path(__file__).parents[1] / "released/format_3/finished/staged/pack/pack.json").read_text())
+    content["precisions"] = {"good": {"33": 0.5, "95": 0.8, "99": 0.9}}
+    steps = Manifest(**upgrade_pack(content)).precisions
+    assert [score_needed(steps, "good", p) for p in (0.7, 0.9, 0.95)] == [0.8, 0.9, math.inf]
+
+
+@pytest.mark.parametrize(("rows", "label"), [(126, None), (127, "a")])
 def test_a_precision_needs_enough_rows_to_show_it(rows, label):
     sure = {"label": "a", "scores": {"a": 1.0}}
     steps = precision_steps(Classification, [sure] * rows, [["a"]] * rows)
