@@ -1,11 +1,15 @@
 """Which rows of a user's file are held out."""
 
+import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from mvp_lightning.data.batching import Indices
+from mvp_lightning.files.cells import folded
 
 SHARE = 1 / 8
 MAX_ROWS = 2000
@@ -26,6 +30,11 @@ class Learned(NamedTuple):
     def __or__(self, other: "Learned") -> "Learned":
         trained, held_out = np.union1d(self.trained, other.trained), np.union1d(self.held_out, other.held_out)
         return Learned(trained, held_out, (*dict.fromkeys(self.unknown + other.unknown),))
+
+
+def text_hash(texts: Sequence[str]) -> int:
+    """A number that is the same for texts that differ only by case and spacing."""
+    return xxhash.xxh3_64_intdigest(json.dumps(list(map(folded, texts))).encode()) >> 1
 
 
 def hold_out(classes: Indices, groups: Indices, seed: int, rows: int | None = None) -> Indices:

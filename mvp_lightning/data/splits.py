@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -14,12 +14,11 @@ import xxhash
 from datasets import Dataset
 
 from mvp_lightning.data.batching import Indices
-from mvp_lightning.data.holdout import Learned, Mask, folds_of, hold_out, hold_out_again, is_representative
+from mvp_lightning.data.holdout import Learned, Mask, folds_of, hold_out, hold_out_again, is_representative, text_hash
 from mvp_lightning.data.own_file import LABEL_NAMES, training_rows, validation_rows
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
 from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files.cells import folded
 from mvp_lightning.files.frames import named
 from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.files.table import listed
@@ -100,10 +99,6 @@ def divided(whole: Splits, options: "DataOptions", fold: int | None = None, lear
         train, selection, reported = _of_own_file(whole, options, fold, learned)
     samples = {name: split.sample(options.eval_rows, options.sample_seed) for name, split in reported.items()}
     return Splits(train, selection, samples)
-
-
-def text_hash(texts: Sequence[str]) -> int:
-    return xxhash.xxh3_64_intdigest(json.dumps(list(map(folded, texts))).encode()) >> 1
 
 
 def unseen_rows(splits: Splits) -> Indices:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from mvp_lightning.plotting import save_figure
 
-MOST_CLASSES_DRAWN = 150
+MAX_CLASSES_DRAWN = 150
 
 
 def draw_confusion(matrix: Tensor, labels: Sequence[str], path: Path) -> None:
     mistakes = matrix.sum(0) + matrix.sum(1) - 2 * matrix.diag()
-    shown = mistakes.argsort(descending=True, stable=True)[:MOST_CLASSES_DRAWN].sort().values
+    shown = mistakes.argsort(descending=True, stable=True)[:MAX_CLASSES_DRAWN].sort().values
     counts = matrix[shown][:, shown]
     shares = counts / matrix.sum(1)[shown, None].clamp(min=1)
     names = [" ".join(labels[at].split())[:32] for at in shown.tolist()]
@@ -24,7 +24,7 @@ def draw_confusion(matrix: Tensor, labels: Sequence[str], path: Path) -> None:
     figure.colorbar(image, label="Share of the label's rows", shrink=0.7)
     axes.set_xticks(range(len(names)), names, rotation=90, size=size, parse_math=False)
     axes.set_yticks(range(len(names)), names, size=size, parse_math=False)
-    which = f", the {len(names)} most confused classes" * (len(names) < len(labels))
+    which = f", the {len(names)} most confused classes" if len(names) < len(labels) else ""
     axes.set(xlabel="Prediction", ylabel="Label", title=f"{int(matrix.sum()):,} scored rows{which}")
     for row, column in counts.nonzero().tolist():
         colour = "white" if shares[row, column] > 0.55 else "black"

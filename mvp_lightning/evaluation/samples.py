@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mvp_lightning.files import write_rows
 
-SAMPLES, MOST_SAMPLES = "samples.csv", 100
+SAMPLES, MAX_SAMPLES = "samples.csv", 100
 
 
 class Samples:
@@ -21,7 +21,7 @@ class Samples:
         return list(self._kept.values())
 
     def add(self, places: Sequence[int], rows: Sequence[dict[str, str]]) -> None:
-        """`rows` are what `Task.samples` gives, which for most kinds is none."""
+        """Add rows at these places. They are what `Task.samples` gives, which for most kinds is none."""
         self._keep(dict(zip(places, rows, strict=False)))
 
     def write(self, folder: Path) -> None:
@@ -29,4 +29,4 @@ class Samples:
             write_rows(folder / SAMPLES, list(rows[0]), rows)
 
     def _keep(self, rows: Mapping[int, dict[str, str]]) -> None:
-        self._kept = dict(sorted({**self._kept, **rows}.items())[:MOST_SAMPLES])
+        self._kept = dict(sorted({**self._kept, **rows}.items())[:MAX_SAMPLES])

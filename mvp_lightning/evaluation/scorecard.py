@@ -14,60 +14,60 @@ from torchmetrics.functional.classification import (
     multiclass_recall,
 )
 
+from mvp_lightning.evaluation.intervals import expected_warnings, interval, on_this_rank, share_interval
 from mvp_lightning.files import write_rows
 from mvp_lightning.files.texts import SLOTS
 from mvp_lightning.kinds import Texts
-from mvp_lightning.tasks.intervals import expected_warnings, interval, on_this_rank, share_interval
 from mvp_lightning.tasks.task import Task
 
 CONFUSION, MISTAKES = "confusion_matrix.png", "mistakes.csv"
 RowAt = Callable[[int], tuple[int, Texts]]
-"""From a row's place among those added to its line in the file, and its texts."""
+"""Gives a row's line in its file and its texts, from its place among the rows that are added."""
 
 
 class Scorecard:
-    """It keeps a few numbers for each row, and texts only for the mistakes."""
+    """Gathers scored rows. It keeps a few numbers for each row, and texts only for the mistakes."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self._found, self._wanted, self._confidence = list[Tensor](), list[Tensor](), list[Tensor]()
+        self._preds, self._targets, self._confidence = list[Tensor](), list[Tensor](), list[Tensor]()
         self._mistakes: list[dict[str, Any]] = []
 
-    def add(self, found: Tensor, wanted: Tensor, outputs: Tensor | None, row_at: RowAt | None = None) -> None:
-        """Takes what `Task.compared` gives. A classifier's verdict needs the `outputs` too."""
-        self._found.append(found := found.cpu())
-        self._wanted.append(wanted := wanted.cpu())
+    def add(self, preds: Tensor, targets: Tensor, outputs: Tensor | None, row_at: RowAt | None = None) -> None:
+        """Add what `Task.compared` gave for some rows. A classifier's figures need its `outputs` too."""
+        self._preds.append(preds := preds.cpu())
+        self._targets.append(targets := targets.cpu())
         if outputs is None or not self.task.single_label:
             return
         self._confidence.append(confidence := self.task.probabilities(outputs).amax(1).float().cpu())
-        for at in (found != wanted).nonzero()[:, 0].tolist() if row_at else ():
+        for at in (preds != targets).nonzero()[:, 0].tolist() if row_at else ():
             line, texts = row_at(at)  # type: ignore[misc]
-            names = {"label": self.task.labels[wanted[at]], "prediction": self.task.labels[found[at]]}
+            names = {"label": self.task.labels[targets[at]], "prediction": self.task.labels[preds[at]]}
             cells = {"line": line, **dict(zip(SLOTS, texts, strict=False)), **names}
             self._mistakes.append(cells | {"confidence": float(confidence[at])})
 
     @property
     def compared(self) -> tuple[Tensor, Tensor]:
-        return torch.cat(self._found), torch.cat(self._wanted)
+        return torch.cat(self._preds), torch.cat(self._targets)
 
     def scores(self) -> dict[str, float]:
-        found, wanted = self.compared
+        preds, targets = self.compared
         with expected_warnings():
             for metric in (metrics := self.task.metrics()).values():
-                on_this_rank(metric).update(found, wanted)
-            return self.task.scores(metrics) | {"rows": len(found)}
+                on_this_rank(metric).update(preds, targets)
+            return self.task.scores(metrics) | {"rows": len(preds)}
 
     def results(self) -> dict[str, Any]:
-        """As `metrics.json` has them."""
-        task, scores, (found, wanted) = self.task, self.scores(), self.compared
+        """The intervals, and for a classifier each class's figures and the calibration, as in `metrics.json`."""
+        task, scores, (preds, targets) = self.task, self.scores(), self.compared
         intervals = {
-            name: interval(task.known_metrics[name], len(task.labels), scores[name], found, wanted)
+            name: interval(task.known_metrics[name], len(task.labels), scores[name], preds, targets)
             for name in task.metric_names
         }
         if not self._confidence:
             return {"intervals": {"metrics": intervals}}
         metrics = {"precision": multiclass_precision, "recall": multiclass_recall, "f1": multiclass_f1_score}
-        figures = {key: metric(found, wanted, len(task.labels), "none").tolist() for key, metric in metrics.items()}
+        figures = {key: metric(preds, targets, len(task.labels), "none").tolist() for key, metric in metrics.items()}
         matrix = self._matrix()
         right, given, rows = matrix.diag().tolist(), matrix.sum(0).tolist(), matrix.sum(1).tolist()
         classes = {
@@ -75,27 +75,15 @@ class Scorecard:
             for at, name in enumerate(task.labels)
         }
         of_classes = dict(zip(task.labels, map(_class_intervals, right, given, rows), strict=True))
-        error = binary_calibration_error(torch.cat(self._confidence), (found == wanted).long())
+        error = binary_calibration_error(torch.cat(self._confidence), (preds == targets).long())
         return {
             "classes": classes,
             "calibration": {"temperature": task.temperature, "error": float(error)},
             "intervals": {"metrics": intervals, "classes": of_classes},
         }
 
-    def against_majority(self, commonest: int) -> dict[str, Any]:
-        """Compare a classifier with always answering the commonest label, by a sign test on the rows that differ."""
-        preds, targets = self.compared
-        right, by_majority = preds == targets, targets == commonest
-        wins, losses = int((right & ~by_majority).sum()), int((by_majority & ~right).sum())
-        if wins <= losses:
-            verdict = "no_better"
-        else:
-            verdict = "better" if share_interval(wins / (wins + losses), wins + losses)[0] > 0.5 else "unclear"
-        majority = {"label": self.task.labels[commonest], "accuracy": float(by_majority.float().mean())}
-        return {"majority": majority, "verdict": verdict}
-
     def write(self, folder: Path, texts: int) -> None:
-        """The surest mistakes come first, since those are often wrong labels."""
+        """Write a classifier's confusion matrix and its mistakes, the surest first: those are often wrong labels."""
         if not self._confidence:
             return
         from mvp_lightning.evaluation.confusion import draw_confusion  # Slow to import, and benchmarks draw nothing.

@@ -72,10 +72,25 @@ def _from_2(pack: Content) -> Content:
 
 
 def _from_3(pack: Content) -> Content:
-    """In format 4, a method's options are concrete values."""
+    """In format 4, a method's options are concrete values, and a precision allows for the luck of few rows."""
     pack = _from_2(pack)  # Format 3 gained these keys one at a time.
     members = [member | {"method": upgrade_method(member["method"], pack["task"])} for member in pack["members"]]
-    return pack | {"method": upgrade_method(pack["method"], pack["task"]), "members": members}
+    # A pack with sources may have been calibrated on rows that they had learned.
+    precisions = None if members or pack["precisions"] is None else _assured_precisions(pack["precisions"])
+    return pack | {"method": upgrade_method(pack["method"], pack["task"]), "members": members, "precisions": precisions}
+
+
+def _assured_precisions(precisions: Mapping[str, Mapping[str, float]]) -> Content:
+    """Lower each precision to the low end of its 99% interval on the fewest rows that could have given it.
+
+    Format 3 kept no counts. It took `right / (answers + 1)`, so `p` percent needed `p / (100 - p)` right answers.
+    """
+    assured: Content = {}
+    for label, steps in precisions.items():
+        assured[label] = {}
+        for percent, score in sorted((int(percent), score) for percent, score in steps.items()):
+            assured[label].setdefault(str(int(100 * percent / (percent + 2.58**2 * (100 - percent)))), score)
+    return assured
 
 
 _STEPS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3}

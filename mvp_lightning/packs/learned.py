@@ -25,10 +25,8 @@ def write_record(run: Path, inherited: Learned, own: Learned | None = None, pack
     arrays: dict[str, Any] = {
         f"{name}/{field}": values for name, part in parts.items() for field, values in part._asdict().items()
     }
-    with atomic.staged(run / RECORD) as draft:
-        draft.touch(0o600)
-        with draft.open("wb") as file:
-            np.savez(file, pack=read_manifest(pack).weights_digest if pack else "", **arrays)
+    with atomic.staged(run / RECORD, private=True) as draft, draft.open("wb") as file:
+        np.savez(file, pack=read_manifest(pack).weights_digest if pack else "", **arrays)
 
 
 def inherited_by(run: Path) -> Learned | None:

@@ -11,16 +11,19 @@ import torch
 from mvp_lightning.atomic import require_writable
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import examples_of
+from mvp_lightning.data.holdout import text_hash
 from mvp_lightning.data.template import parse_template
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.labels import LabelIndex, numbered
 from mvp_lightning.files.table import listed
 from mvp_lightning.formats.fingerprints import same_backbone
+from mvp_lightning.kinds import Texts
 from mvp_lightning.model.catalog import import_plugins
 from mvp_lightning.packs.backbones import backbone_of
 from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.gate_fit import fit_gate, sample
+from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.manifest import Manifest, Member
 from mvp_lightning.packs.mixture import Mixture
 from mvp_lightning.packs.pack import write_pack
@@ -80,7 +83,8 @@ class Merger:
         """`rows` are inputs with their labels."""
         manifest, index = self.manifest, LabelIndex(self.manifest.labels)
         read = ((manifest.inputs.texts(row), label) for row, label in rows or ())
-        chosen = sample([numbered(manifest.task, x, y, index) for x, y in read if manifest.task_class.has_text(x)])
+        usable = [numbered(manifest.task, x, y, index) for x, y in read if manifest.task_class.has_text(x)]
+        chosen = sample(self._unlearned(usable))
         if rows is not None and not chosen:
             raise MVPError("There are no rows to fit the gate on. Give some, or none.")
         self._give_notices()
@@ -97,6 +101,16 @@ class Merger:
             fit_gate(model, [example._replace(target=y) for example, (_, y) in zip(examples, chosen, strict=True)])
         manifest = manifest.model_copy(update={"backbone": found, "temperature": model.task.temperature})
         write_pack(self.out, manifest, model, {"metrics": {}})
+
+    def _unlearned(self, rows: list[tuple[Texts, Any]]) -> list[tuple[Texts, Any]]:
+        """The rows that no party is known to have learned. On the others, a party seems better than it is."""
+        learned = set(learned_by({part.folder for part in self.parts}).trained.tolist()) if rows else set()
+        kept = [row for row in rows if text_hash(row[0]) not in learned]
+        if rows and not kept:
+            raise MVPError("The packs were trained on all of these rows. Fit the gate on other rows, or on none.")
+        if len(kept) < len(rows):
+            log.warning("%d of the %d rows are left out: a pack was trained on them.", len(rows) - len(kept), len(rows))
+        return kept
 
     @torch.no_grad()
     def _model(self, backbone: Backbone) -> Mixture:

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.intervals import CONFIDENCE, resampled_scores
 from mvp_lightning.reports.runs import scale
 from mvp_lightning.runs.answers import read_answers
 from mvp_lightning.runs.records import Record
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.tasks.catalog import TASKS
-from mvp_lightning.tasks.intervals import CONFIDENCE, resampled_scores
 
 RESAMPLES = 1000
 NO_ANSWERS, OTHER_ROWS = "no answers", "other rows"

@@ -15,22 +15,19 @@ from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.data.splits import VALIDATION, Split, unseen_rows
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.calibration import calibrate, calibrated_outputs
 from mvp_lightning.evaluation.scorecard import Scorecard
+from mvp_lightning.evaluation.verdict import against_majority, collapsed_label
 from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.learned import write_record
 from mvp_lightning.runs.run_dir import RunDir
-from mvp_lightning.tasks.exits import for_decoding
 from mvp_lightning.tasks.familiarity import Familiarity
-from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.callbacks.scored_rows import ScoredRows
 from mvp_lightning.training.callbacks.text_embeddings import TextEmbeddings
 from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.module import MVPModule
 
-PRECISIONS = (0.8, 0.9, 0.95, 0.99)
-COLLAPSE_ROWS, COLLAPSE_BATCH = 256, 8
-"""The training rows that must all get one label for a model to count as collapsed, and how many are run at once."""
 SMOKE_STEPS = 10
 """A run of fewer steps only checks the plumbing, so it does not fail if it collapses."""
 KEEP_COLLAPSED = "MVP_KEEP_COLLAPSED"
@@ -78,7 +75,7 @@ def assess(
         results |= further | {"metrics": results["metrics"] or {VALIDATION: scores}}
     if data.options.train == LABEL_NAMES:
         return results
-    if (label := _only_label(model, data.train)) is not None:
+    if (label := collapsed_label(model, data.train)) is not None:
         results["verdict"] = "collapsed"
         is_control = all(name.startswith("task.") for name in model.trained_state())
         is_trial = os.environ.get(KEEP_COLLAPSED) or os.environ.get("WANDB_SWEEP_ID")
@@ -111,24 +108,6 @@ def split_facts(parts: Sequence[Rows]) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
-def _only_label(model: TaskModel, rows: Rows) -> str | None:
-    """The label that a classifier gives to all of a sample of its training rows, or `None` if it gives several."""
-    if not model.task.single_label or len(np.unique(rows.labels)) < 2:
-        return None
-    # Each row's rank within its class, so that every class comes early.
-    order = np.random.default_rng(0).permutation(len(rows))
-    order = order[rows.labels[order].argsort(kind="stable")]
-    ranks = np.arange(len(rows)) - np.searchsorted(rows.labels[order], rows.labels[order])
-    sample, given = order[ranks.argsort(kind="stable")][:COLLAPSE_ROWS], set[int]()
-    model.eval()
-    for at in range(0, len(sample), COLLAPSE_BATCH):
-        given.update(model(rows.take(sample[at : at + COLLAPSE_BATCH])).mixed.argmax(1).tolist())
-        if len(given) > 1:
-            return None
-    return model.task.labels[given.pop()]
-
-
 def _calibrate_and_score(
     model: TaskModel, parts: list[HeldOut], trained: Indices, folder: Path, texts: int
 ) -> tuple[dict[str, float], dict[str, Any]]:
@@ -136,33 +115,11 @@ def _calibrate_and_score(
     task, scorecard, results = model.task, Scorecard(model.task), dict[str, Any]()
     if task.has_scores and any(len(part.unseen) for part in parts):
         unseen = {name: torch.cat([part.scored[name][part.unseen] for part in parts]) for name in parts[0].scored}
-        task.calibrate(unseen["deepest"], unseen["wanted"], bool(model.exits))
-        results["coverage"] = _fit_precisions(model, unseen)
+        results["coverage"] = calibrate(model, unseen["outputs"], unseen["deepest"], unseen["wanted"])
     for part in parts:
-        outputs = _calibrated(model, part.scored) if task.has_scores else None
+        outputs = calibrated_outputs(model, part.scored["outputs"], part.scored["deepest"]) if task.has_scores else None
         scorecard.add(part.scored["found"], part.scored["wanted"], outputs, part.row)
     scorecard.write(folder, texts)
     if task.single_label:
-        results |= scorecard.against_majority(int(np.bincount(trained).argmax()))
+        results |= against_majority(*scorecard.compared, task.labels, int(np.bincount(trained).argmax()))
     return scorecard.scores(), results | scorecard.results()
-
-
-def _calibrated(model: TaskModel, scored: Mapping[str, Tensor]) -> Tensor:
-    """A row that stopped early was calibrated at its exit, which the new temperature must not undo."""
-    outputs, went_on = scored["outputs"].clone(), (scored["outputs"] == scored["deepest"]).flatten(1).all(1)
-    outputs[~went_on] = for_decoding(model.task, outputs[~went_on])
-    return outputs
-
-
-def _fit_precisions(model: TaskModel, scored: Mapping[str, Tensor]) -> dict[str, float]:
-    """Returns the share of the rows that get an answer at some usual precisions."""
-    task = model.task
-    predictions, right = task.decode(_calibrated(model, scored), ()), task.named(scored["wanted"])
-    steps = model.precisions = precision_steps(task, predictions, right)
-    shares = {}
-    for precision in PRECISIONS:
-        coverage = Coverage()
-        for prediction, labels in zip(predictions, right, strict=True):
-            coverage.add(task.answered(at_precision(task, prediction, steps, precision)), labels)
-        shares[str(precision)] = coverage.shares()["coverage"]
-    return shares

@@ -3,19 +3,16 @@
 import shlex
 from typing import Any
 
+from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.evaluation.samples import SAMPLES
 from mvp_lightning.evaluation.scorecard import CONFUSION, MISTAKES
+from mvp_lightning.evaluation.verdict import VERDICTS
 from mvp_lightning.evaluation.wording import class_table, score_line
 from mvp_lightning.runs.run import Run
+from mvp_lightning.tasks.precision import answers_needed
 
 FEW_ROWS = 500
-VERDICTS = {
-    "better": "better than always answering the commonest label",
-    "unclear": "not shown to be better than always answering the commonest label: too few rows tell them apart",
-    "no_better": "no better than always answering the commonest label",
-    "collapsed": "collapsed to one label, so no better than always answering the commonest label",
-}
 
 
 def summary(run: Run, results: dict[str, Any]) -> str:
@@ -36,11 +33,15 @@ def summary(run: Run, results: dict[str, Any]) -> str:
             lines[split] += "\n--data.folds 5 would score every row, and train on all of them"
         if layers := results.get("layers"):
             lines[split] += f", through {layers[split]:.1f} of {run.module.model.backbone.depth} layers on average"
+    if run.data.options.train not in (None, LABEL_NAMES) and not results["metrics"]:
+        lines["scores"] = "none, since no row was held out"
     if run.module.model.task.thresholds:
         lines["thresholds"] = "the pack has one for each label, fitted on these rows; the scores above are at 0.5"
     if coverage := results.get("coverage"):
         shares = (f"{share:.0%} at {precision}" for precision, share in coverage.items())
         lines["answered"] = f"with --min_precision, of the rows: {', '.join(shares)}"
+        if not coverage["0.95"]:
+            lines["answered"] += f"\nto show a precision of 0.95 takes at least {answers_needed(0.95)} held-out rows"
     if majority := results.get("majority"):
         lines["majority"] = f"always answering {majority['label']!r} would score {majority['accuracy']:.2%}"
         lines["confusion"], lines["mistakes"] = str(folder.path / CONFUSION), str(folder.path / MISTAKES)

@@ -21,10 +21,18 @@ def multiclass(metric: str, classes: int, **options: Any) -> torchmetrics.Metric
     return getattr(torchmetrics, metric)("multiclass", num_classes=classes, validate_args=False, **options)
 
 
-def _label_f1(label: int, found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+def _label_f1(label: int, preds: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """GLUE's F1, which is that of the positive class."""
-    found, wanted = found == label, wanted == label
-    return 2 * (found & wanted).sum(), found.sum() + wanted.sum()
+    preds, targets = preds == label, targets == label
+    return 2 * (preds & targets).sum(), preds.sum() + targets.sum()
+
+
+def _label_cases(classes: int, preds: Tensor, targets: Tensor) -> float:
+    return metrics.f1_cases((preds == classes - 1).sum(), (targets == classes - 1).sum())
+
+
+def _macro_cases(classes: int, preds: Tensor, targets: Tensor) -> float:
+    return metrics.f1_cases(preds.bincount(minlength=classes), targets.bincount(minlength=classes), "macro")
 
 
 class Classification(Task, ClassificationKind):
@@ -32,8 +40,8 @@ class Classification(Task, ClassificationKind):
 
     known_metrics: ClassVar = {
         "accuracy": MetricSpec(lambda classes: multiclass("Accuracy", classes, average="micro"), counts_rows=True),
-        "f1": MetricSpec(lambda classes: metrics.Ratio(partial(_label_f1, classes - 1))),
-        "f1_macro": MetricSpec(lambda classes: multiclass("F1Score", classes, average="macro")),
+        "f1": MetricSpec(lambda classes: metrics.Ratio(partial(_label_f1, classes - 1)), cases=_label_cases),
+        "f1_macro": MetricSpec(lambda classes: multiclass("F1Score", classes, average="macro"), cases=_macro_cases),
         "matthews": MetricSpec(lambda classes: multiclass("MatthewsCorrCoef", classes), is_share=False),
     }
 
@@ -57,11 +65,11 @@ class Classification(Task, ClassificationKind):
 
     exported = probabilities
 
-    def calibrate(self, outputs: Tensor, wanted: Tensor, has_exits: bool) -> None:
-        self.temperature = best_temperature(outputs, wanted)
+    def calibrate(self, outputs: Tensor, targets: Tensor, has_exits: bool) -> None:
+        self.temperature = best_temperature(outputs, targets)
 
-    def named(self, wanted: Tensor) -> list[list[str]]:
-        return [[self.labels[at]] for at in wanted.tolist()]
+    def named(self, targets: Tensor) -> list[list[str]]:
+        return [[self.labels[at]] for at in targets.tolist()]
 
     def decode(self, outputs: Tensor, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
         rows = (dict(zip(self.labels, row, strict=True)) for row in self.probabilities(outputs).tolist())

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.precision import at_least_fp32
-from mvp_lightning.tasks.intervals import wilson
+from mvp_lightning.tasks.precision import wilson
 
 if TYPE_CHECKING:
     from mvp_lightning.tasks.task import Task

@@ -11,7 +11,7 @@ FLAGGED_SHARE = 0.05
 GROUP_ROWS = 3
 """A class has many topics, so its own mean would lie as near to a new topic as to one of those."""
 NEIGHBOURS = 8
-LEAST_ROWS, LEAST_ROWS_A_CLASS = 8, 2
+MIN_ROWS, MIN_ROWS_A_CLASS = 8, 2
 """The mean of a class of one row would be that row's embedding, which a pack must not hold."""
 
 
@@ -28,8 +28,8 @@ class Familiarity(NamedTuple):
     @classmethod
     def of(cls, embeddings: Tensor, labels: Tensor) -> "Familiarity | None":
         """From `(rows, depths, dim)`, for distinct rows. Each is compared with means that leave it out."""
-        kept = labels.bincount()[labels] >= LEAST_ROWS_A_CLASS
-        if kept.sum() < LEAST_ROWS:
+        kept = labels.bincount()[labels] >= MIN_ROWS_A_CLASS
+        if kept.sum() < MIN_ROWS:
             return None
         units = F.normalize(embeddings[kept], dim=-1).transpose(0, 1)
         groups = groups_of(units[-1], labels[kept])

@@ -41,14 +41,14 @@ class Generation(Task, GenerationKind):
 
     def compared(self, outputs: Any, batch: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """Each output's statistics against its target."""
-        found = text_scores.statistics([row.text for row in outputs], [Target(*row.target).text for row in batch])
-        return self.send(found), self.send(torch.ones(len(batch), dtype=torch.long))
+        preds = text_scores.statistics([row.text for row in outputs], [Target(*row.target).text for row in batch])
+        return self.send(preds), self.send(torch.ones(len(batch), dtype=torch.long))
 
     def decode(self, outputs: Any, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
         return [row._asdict() for row in outputs]
 
     def samples(self, outputs: Any, batch: Sequence[Example]) -> list[dict[str, str]]:
         return [
-            {"source": "\n\n".join(row.texts), "target": Target(*row.target).text, "output": found.text}
-            for found, row in zip(outputs, batch, strict=True)
+            {"source": "\n\n".join(row.texts), "target": Target(*row.target).text, "output": output.text}
+            for output, row in zip(outputs, batch, strict=True)
         ]

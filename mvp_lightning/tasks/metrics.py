@@ -20,8 +20,8 @@ class Ratio(Metric):
         for name in ("numerator", "denominator"):
             self.add_state(name, torch.zeros(()), dist_reduce_fx="sum")
 
-    def update(self, found: Any, wanted: Any) -> None:
-        numerator, denominator = self.count(found, wanted)
+    def update(self, preds: Any, targets: Any) -> None:
+        numerator, denominator = self.count(preds, targets)
         self.numerator += numerator
         self.denominator += denominator
 
@@ -29,8 +29,18 @@ class Ratio(Metric):
         return self.numerator / self.denominator.clamp(min=1)
 
 
+def f1_cases(given: Tensor, present: Tensor, average: str = "micro") -> float:
+    """The cases that an F1 rests on, from how often each label was given and how often it is there.
+
+    A macro F1 is as uncertain as if every label had the harmonic mean of the labels' cases.
+    """
+    cases = (given + present).flatten() / 2
+    cases = cases[cases > 0]
+    return float(cases.sum() if average == "micro" or not len(cases) else len(cases) ** 2 / (1 / cases).sum())
+
+
 class Fp32Metrics(MetricCollection):
-    """They follow their module to a device, but not to a dtype: a count in bf16 stops growing at 256."""
+    """Metrics that follow their module to a device, but not to a dtype: a count in bf16 stops growing at 256."""
 
     def __init__(self, metrics: Mapping[str, Metric]) -> None:
         super().__init__({name: metric.to(torch.float32) for name, metric in metrics.items()}, compute_groups=False)

@@ -15,10 +15,11 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import MultiLabelKind, Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
+from mvp_lightning.tasks.metrics import f1_cases
 from mvp_lightning.tasks.task import MetricSpec, Task
 
 THRESHOLD = 0.5
-LEAST_ROWS = 10
+MIN_THRESHOLD_ROWS = 10
 """A label needs so many held-out rows for a threshold of its own."""
 
 
@@ -26,10 +27,17 @@ def _f1(average: Any, labels: int) -> torchmetrics.Metric:
     return torchmetrics.classification.MultilabelF1Score(labels, average=average, validate_args=False)
 
 
+def _cases(average: str, labels: int, preds: Tensor, targets: Tensor) -> float:
+    return f1_cases(preds.sum(0), targets.sum(0), average)
+
+
 class MultiLabel(Task, MultiLabelKind):
     """Its outputs are the log-probabilities that each label is absent and present, `(batch, labels, 2)`."""
 
-    known_metrics: ClassVar = {f"f1_{average}": MetricSpec(partial(_f1, average)) for average in ("micro", "macro")}
+    known_metrics: ClassVar = {
+        f"f1_{average}": MetricSpec(partial(_f1, average), cases=partial(_cases, average))
+        for average in ("micro", "macro")
+    }
 
     def initialise(self, backbone: Backbone, targets: Sequence[Any] = ()) -> None:
         """Each label starts at its frequency. Words' logits only mean something against each other."""
@@ -59,17 +67,19 @@ class MultiLabel(Task, MultiLabelKind):
         least = self.send(torch.tensor(self.thresholds)) if self.thresholds else THRESHOLD
         return (outputs[..., 1].exp() >= least).long(), self.targets(batch)
 
-    def calibrate(self, outputs: Tensor, wanted: Tensor, has_exits: bool) -> None:
+    def calibrate(self, outputs: Tensor, targets: Tensor, has_exits: bool) -> None:
         """Each label's threshold becomes the one with the best F1. The exits' rule rests on the usual one."""
-        if has_exits or wanted.sum(0).max() < LEAST_ROWS:
+        if has_exits or targets.sum(0).max() < MIN_THRESHOLD_ROWS:
             return
         tried = sorted((step / 20 for step in range(1, 20)), key=lambda least: abs(least - THRESHOLD))
         given = (self.probabilities(outputs) >= least for least in tried)
-        f1 = torch.stack([2 * (marks * wanted).sum(0) / (marks.sum(0) + wanted.sum(0)).clamp(min=1) for marks in given])
-        self.thresholds = [tried[at] for at in (f1.argmax(0) * (wanted.sum(0) >= LEAST_ROWS)).tolist()]
+        f1 = torch.stack(
+            [2 * (marks * targets).sum(0) / (marks.sum(0) + targets.sum(0)).clamp(min=1) for marks in given]
+        )
+        self.thresholds = [tried[at] for at in (f1.argmax(0) * (targets.sum(0) >= MIN_THRESHOLD_ROWS)).tolist()]
 
-    def named(self, wanted: Tensor) -> list[list[str]]:
-        return [list(compress(self.labels, marks)) for marks in wanted.tolist()]
+    def named(self, targets: Tensor) -> list[list[str]]:
+        return [list(compress(self.labels, marks)) for marks in targets.tolist()]
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return outputs[..., 1].exp().clamp(max=1)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from mvp_lightning.kinds import Prediction, TaskKind
@@ -15,6 +16,9 @@ Answer = tuple[float, bool]
 MOST_PRECISION = 0.99
 DEVIATIONS = 2.58
 """The half-width of a 99% interval. At 95%, the luckiest of the many scores that are tried passes too often."""
+MARGIN = 2
+"""The lowest score that shows a precision lies where a lucky run of right answers ends. So of the `n` answers from
+there upwards, this many times the square root of `n` are given up, unless they are all the answers."""
 _DIGITS = 10**6
 
 
@@ -32,25 +36,36 @@ def answers_needed(precision: float) -> int:
 def precision_steps(task: TaskKind, predictions: Iterable[Prediction], right: Iterable[Collection[str]]) -> Steps:
     """Find the scores that each precision takes, from held-out rows and their `right` labels.
 
-    From such a score upwards, the whole interval of the precision of all the answers lies above the precision. A label
-    needs a higher score if its own answers fall short there, so that good labels do not hide a bad one.
+    From such a score upwards, the whole interval of the precision lies above the one asked for: that of the label's own
+    answers, or else that of all answers. In the second case, the label's own answers must still reach the precision, so
+    that good labels do not hide a bad one.
     """
     by_label: dict[str, list[Answer]] = {}
     for prediction, labels in zip(predictions, right, strict=True):
         for label in task.answered(prediction):
             score = math.floor(prediction["scores"][label] * _DIGITS) / _DIGITS
             by_label.setdefault(label, []).append((score, label in labels))
-    floors, best = {}, 0
-    for score, hits, count in _from_each_score(answer for own in by_label.values() for answer in own):
-        if (percent := int(100 * wilson(hits, count, DEVIATIONS)[0])) > best:
-            floors |= dict.fromkeys(range(best + 1, percent + 1), score)
-            best = percent
-    return {label: _label_steps(answers, floors) for label, answers in by_label.items()}
+    shared = _floors([answer for answers in by_label.values() for answer in answers])
+    steps = {}
+    for label, answers in by_label.items():
+        floors = [min(pair) for pair in zip_longest(shared, _floors(answers), fillvalue=math.inf)]
+        steps[label] = _label_steps(answers, floors)
+    return steps
 
 
-def _from_each_score(answers: Iterable[Answer]) -> Iterator[tuple[float, int, int]]:
+def _floors(answers: list[Answer]) -> list[float]:
+    """For each percent from 1 that the answers show, the lowest score from which they show it, with a margin."""
+    floors, scores = list[float](), sorted(score for score, _ in answers)
+    for _, hits, count in _from_each_score(answers):
+        margin = round(MARGIN * count**0.5) if count < len(scores) else 0
+        percent = int(100 * wilson(hits, count, DEVIATIONS)[0])
+        if margin < count:
+            floors += [max([scores[margin - count], *floors[-1:]])] * (percent - len(floors))
+    return floors
+
+
+def _from_each_score(answers: list[Answer]) -> Iterator[tuple[float, int, int]]:
     """Yield each score, the lowest first, with how many answers from there upwards are right and how many there are."""
-    answers = list(answers)
     given, right = Counter(score for score, _ in answers), Counter(score for score, is_right in answers if is_right)
     count, hits = given.total(), right.total()
     for score in sorted(given):
@@ -58,11 +73,11 @@ def _from_each_score(answers: Iterable[Answer]) -> Iterator[tuple[float, int, in
         count, hits = count - given[score], hits - right[score]
 
 
-def _label_steps(answers: list[Answer], floors: dict[int, float]) -> dict[int, float]:
+def _label_steps(answers: list[Answer], floors: list[float]) -> dict[int, float]:
     """Raise each precision's floor until one label's answers reach it. Precisions that share a score are one step."""
     remaining, percents = iter(_from_each_score(answers)), {}
     needed, (score, hits, count) = 0.0, next(remaining)
-    for percent, floor in floors.items():
+    for percent, floor in enumerate(floors, 1):
         needed = max(needed, floor)
         while count and (score < needed or 100 * hits < percent * count):
             is_short = score >= needed

@@ -23,15 +23,15 @@ LONGEST_ANSWER = 30
 _SQUAD_METRICS = ("f1", "exact_match")
 
 
-def _squad(found: str, wanted: list[str]) -> list[float]:
+def _squad(answer: str, answers: list[str]) -> list[float]:
     """One row's `_SQUAD_METRICS`, from 0 to 1."""
-    theirs: Any = {"id": "", "answers": {"text": wanted}}
-    scores = squad({"id": "", "prediction_text": found}, theirs)
+    theirs: Any = {"id": "", "answers": {"text": answers}}
+    scores = squad({"id": "", "prediction_text": answer}, theirs)
     return [float(scores[name]) / 100 for name in _SQUAD_METRICS]
 
 
-def _mean_score(name: str, found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    return found[:, _SQUAD_METRICS.index(name)].sum(), wanted.sum()
+def _mean_score(name: str, preds: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    return preds[:, _SQUAD_METRICS.index(name)].sum(), targets.sum()
 
 
 class QuestionAnswering(Task, QuestionAnsweringKind):

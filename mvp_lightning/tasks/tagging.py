@@ -20,15 +20,19 @@ from mvp_lightning.tasks.task import MetricSpec, Task
 _IGNORED = -100
 
 
-def _entity_f1(found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
-    right, named = found.sum(0)
-    return 2 * right, named + wanted.sum()
+def _entity_f1(preds: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    right, named = preds.sum(0)
+    return 2 * right, named + targets.sum()
+
+
+def _entities(tags: int, preds: Tensor, targets: Tensor) -> float:
+    return metrics.f1_cases(preds[:, 1].sum(), targets.sum())
 
 
 class Tagging(Task, TaggingKind):
     """Its outputs are log-probabilities, `(batch, most words, tags)`."""
 
-    known_metrics: ClassVar = {"f1": MetricSpec(lambda _: metrics.Ratio(_entity_f1))}
+    known_metrics: ClassVar = {"f1": MetricSpec(lambda _: metrics.Ratio(_entity_f1), cases=_entities)}
 
     def initialise(self, backbone: Backbone, targets: Sequence[Any] = ()) -> None:
         """Each tag starts at its frequency, since nearly all words are outside any entity."""
@@ -47,9 +51,9 @@ class Tagging(Task, TaggingKind):
         return F.nll_loss(outputs.mT, self.send(tags), reduction="none", ignore_index=_IGNORED).sum(1)
 
     def compared(self, outputs: Tensor, batch: Sequence[Example]) -> tuple[Tensor, Tensor]:
-        found = [spans_of(row["tags"]) for row in self.decode(outputs, batch)]
-        wanted = [spans_of([self.labels[tag] for tag in example.target]) for example in batch]
-        right_and_named, entities = entity_counts(found, wanted)
+        preds = [spans_of(row["tags"]) for row in self.decode(outputs, batch)]
+        targets = [spans_of([self.labels[tag] for tag in example.target]) for example in batch]
+        right_and_named, entities = entity_counts(preds, targets)
         return self.send(right_and_named), self.send(entities)
 
     def decode(self, outputs: Tensor, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
@@ -67,10 +71,10 @@ class Tagging(Task, TaggingKind):
         return predictions
 
 
-def entity_counts(found: Sequence[list[Span]], wanted: Sequence[list[Span]]) -> tuple[Tensor, Tensor]:
+def entity_counts(preds: Sequence[list[Span]], targets: Sequence[list[Span]]) -> tuple[Tensor, Tensor]:
     """For each row: how many entities were right and how many were named, and then how many there are.
 
     An entity is right if its words and its type are, as in CoNLL's shared tasks.
     """
-    counts = [(len(set(ours) & set(theirs)), len(ours)) for ours, theirs in zip(found, wanted, strict=True)]
-    return torch.tensor(counts), torch.tensor(list(map(len, wanted)))
+    counts = [(len(set(ours) & set(theirs)), len(ours)) for ours, theirs in zip(preds, targets, strict=True)]
+    return torch.tensor(counts), torch.tensor(list(map(len, targets)))

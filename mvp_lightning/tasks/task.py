@@ -27,11 +27,14 @@ NEVER = -1e4
 
 class MetricSpec(NamedTuple):
     make: Callable[[int], torchmetrics.Metric]
-    """From the number of labels."""
+    """Makes the metric from the number of labels."""
     is_share: bool = True
     """Whether it runs from 0 to 1, and so can be shown as a percentage."""
     counts_rows: bool = False
     """Whether it is the share of the rows that are right."""
+    cases: Callable[[int, Tensor, Tensor], float] | None = None
+    """Counts what a share is a share of, such as entities, from the number of labels and what `compared` gives.
+    Default: the rows."""
 
 
 class Task(torch.nn.Module, TaskKind):
@@ -109,11 +112,11 @@ class Task(torch.nn.Module, TaskKind):
         """`(batch, labels)`. This and the next two are for a kind with `has_scores`."""
         raise NotImplementedError
 
-    def calibrate(self, outputs: Tensor, wanted: Tensor, has_exits: bool) -> None:
+    def calibrate(self, outputs: Tensor, targets: Tensor, has_exits: bool) -> None:
         """Fit what `decode` needs, on held-out rows."""
         raise NotImplementedError
 
-    def named(self, wanted: Tensor) -> list[list[str]]:
+    def named(self, targets: Tensor) -> list[list[str]]:
         """Each row's labels, from the right answers as `compared` gives them."""
         raise NotImplementedError
 

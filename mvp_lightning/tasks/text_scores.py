@@ -68,9 +68,9 @@ class TextScore(Metric):
         self.add_state("sums", torch.zeros(self.columns.stop - self.columns.start), dist_reduce_fx="sum")
         self.add_state("rows", torch.zeros(()), dist_reduce_fx="sum")
 
-    def update(self, found: Tensor, wanted: Tensor) -> None:
-        self.sums += found[:, self.columns].sum(0)
-        self.rows += len(found)
+    def update(self, preds: Tensor, targets: Tensor) -> None:
+        self.sums += preds[:, self.columns].sum(0)
+        self.rows += len(preds)
 
     def compute(self) -> Tensor:
         if self.name in _ROUGE:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torchmetrics import SumMetric
 
+from mvp_lightning.evaluation.intervals import expected_warnings
 from mvp_lightning.kinds import METRICS
-from mvp_lightning.tasks.intervals import expected_warnings
 from mvp_lightning.tasks.task import Task
 from mvp_lightning.training.loaders import Batch
 

@@ -304,7 +304,7 @@ def test_what_a_generation_pack_cannot_do_is_refused(summary_run, mvp, tmp_path)
             attempt()
 
 
-SENTENCES = st.lists(st.sampled_from(["the", "cats", "cat", "sat", "Ölmühle", "on", "."]), max_size=9).map(" ".join)
+SENTENCES = st.lists(st.sampled_from(["the", "cats", "cat", "sat", "O'Neil_2", "on", "."]), max_size=9).map(" ".join)
 
 
 @given(st.lists(st.tuples(SENTENCES, SENTENCES), min_size=1, max_size=5))

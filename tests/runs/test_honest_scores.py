@@ -85,6 +85,17 @@ def test_new_rows_of_one_class_do_not_stand_for_the_file(train):
     assert results(run)["metrics"] == {}
 
 
+def test_a_merged_pack_is_not_calibrated_on_rows_that_a_party_learned(train, first, tmp_path):
+    parties, learned = {"a": first[0], "b": train(ROWS[80:120])[0]}, OLD[OLD.text.isin(first[1])]
+    with pytest.raises(MVPError, match="trained on all of these rows"):
+        mvp_lightning.merge(parties, out=tmp_path / "none", inputs=learned.text, labels=learned.label)
+    merged = [
+        mvp_lightning.merge(parties, out=tmp_path / str(len(rows)), inputs=rows.text, labels=rows.label)
+        for rows in (FRESH, pd.concat([learned, FRESH]))
+    ]
+    assert merged[0].predict(["great film"]) == merged[1].predict(["great film"])
+
+
 def test_the_record_is_its_owners_alone_and_no_hash_is_in_the_pack(first):
     record = first[0] / "learned.npz"
     assert record.stat().st_mode & 0o077 == 0

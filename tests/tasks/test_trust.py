@@ -11,15 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvp_lightning.data.holdout import folds_of
+from mvp_lightning.evaluation.intervals import interval, share_interval
+from mvp_lightning.formats.packs import upgrade_pack
+from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.packs.picking import spread_out
 from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.familiarity import Familiarity, closeness, groups_of
-from mvp_lightning.tasks.intervals import interval, share_interval
+from mvp_lightning.tasks.generation import Generation
 from mvp_lightning.tasks.multi_label import MultiLabel
 from mvp_lightning.tasks.precision import Coverage, at_precision, precision_steps, score_needed
-from mvp_lightning.formats.packs import upgrade_pack
-from mvp_lightning.packs.manifest import Manifest
 from mvp_lightning.tasks.regression import Regression
+from mvp_lightning.tasks.tagging import Tagging
+from mvp_lightning.tasks.text_scores import statistics
 
 
 def clusters(rows, classes, noise, seed=0, dim=24):
@@ -35,7 +38,7 @@ def test_an_interval_is_wilsons():
 
 @pytest.mark.parametrize("metric", ["accuracy", "f1_macro"])
 def test_intervals_cover_the_true_score_about_as_often_as_they_claim(metric, monkeypatch):
-    monkeypatch.setattr("mvp_lightning.tasks.intervals.RESAMPLES", 30)
+    monkeypatch.setattr("mvp_lightning.evaluation.intervals.RESAMPLES", 30)
     spec, generator, covered = Classification.known_metrics[metric], torch.Generator().manual_seed(0), 0
     for _ in range(60):
         wanted = torch.randint(2, (60,), generator=generator)
@@ -51,6 +54,26 @@ def test_rows_that_are_all_right_still_leave_doubt():
     assert interval(Classification.known_metrics["f1_macro"], 2, 1.0, labels, labels)[0] < 0.75
 
 
+def test_an_f1s_interval_counts_the_entities_or_labels_and_not_the_rows():
+    rare = (torch.arange(37) == 0).long()
+    entity = interval(Tagging.known_metrics["f1"], 3, 1.0, torch.stack([rare, rare], 1), rare)
+    label = interval(MultiLabel.known_metrics["f1_micro"], 2, 1.0, *[torch.stack([rare, 0 * rare], 1)] * 2)
+    positive = interval(Classification.known_metrics["f1"], 2, 1.0, rare, rare)
+    assert entity == label == positive == pytest.approx([0.2065, 1], abs=1e-4)
+    assert interval(Classification.known_metrics["f1_macro"], 2, 1.0, rare, rare)[0] < 0.55
+
+
+@pytest.mark.parametrize("text", ["Кошка спит на диване", "猫在沙发上睡觉", "แมวนอนบนโซฟา", "बिल्ली सोफे पर सोती है"])
+def test_a_text_scores_in_full_against_itself_in_any_script(text):
+    metrics = (task := Generation(4, [])).metrics()
+    metrics.update(statistics([text], [text]), torch.ones(1))
+    assert task.scores(metrics) == pytest.approx(dict.fromkeys(["rouge1", "rouge2", "rougeL", "bleu", "chrf"], 1))
+
+
+def test_lost_letters_lower_the_rouge():
+    assert statistics(["lamp 20 ód"], ["{lamp < 20} Łódź"])[0, :3].tolist() == pytest.approx([2 / 3, 1 / 2, 2 / 3])
+
+
 def test_a_correlation_has_an_interval_too():
     wanted = torch.linspace(0, 1, 50)
     found, spec = wanted + 0.3 * torch.sin(wanted * 100), Regression.known_metrics["pearson"]
@@ -63,7 +86,7 @@ def test_an_interval_from_part_of_the_rows_is_as_wide_as_that_from_all(monkeypat
     found, spec = wanted + 0.3 * torch.sin(wanted * 100), Regression.known_metrics["pearson"]
     arguments = (spec, 0, float(spec.make(0)(found, wanted)), found, wanted)
     whole = interval(*arguments)
-    monkeypatch.setattr("mvp_lightning.tasks.intervals.MOST_RESAMPLED_ROWS", 200)
+    monkeypatch.setattr("mvp_lightning.evaluation.intervals.MAX_RESAMPLED_ROWS", 200)
     assert np.ptp(interval(*arguments)) == pytest.approx(np.ptp(whole), rel=0.25)
 
 
@@ -84,8 +107,9 @@ def test_each_class_reaches_the_precision_on_fresh_rows():
         kept = at_precision(Classification, prediction, steps, 0.9)
         seen[prediction["label"]].add(Classification.answered(kept), right)
     a, b = (seen[label].shares() for label in "ab")
-    assert min(a["precision"], b["precision"]) > 0.87
-    assert a["coverage"] > b["coverage"] > 0.05
+    assert a["precision"] > 0.9
+    assert b["precision"] > 0.87
+    assert a["coverage"] > 0.15 > b["coverage"] > 0.05
 
 
 @pytest.mark.parametrize("rows", [50, 100, 250])
@@ -96,7 +120,8 @@ def test_a_precision_holds_over_many_small_sets_of_held_out_rows(rows, precision
     for _ in range(100):
         scores = rng.uniform(0.5, 1, rows)
         predictions = [{"label": "a", "scores": {"a": score}} for score in scores]
-        steps = precision_steps(Classification, predictions, [["a"] if hit else [] for hit in rng.random(rows) < scores])
+        labels = [["a"] if is_right else [] for is_right in rng.random(rows) < scores]
+        steps = precision_steps(Classification, predictions, labels)
         lowest = min(score_needed(steps, "a", precision), 1)
         given, right = given + 1 - lowest, right + (1 - lowest**2) / 2
     assert right >= precision * given
