@@ -112,7 +112,7 @@ def test_copies_of_one_text_earn_no_precision(own, rows, tmp_path):
     )
     run, _ = own(rows, f"--data.validation={file}", BRIEF)
     assert results(run)["metrics"]["validation"]["accuracy"] == 1
-    assert results(run)["coverage"]["0.9"] == 0
+    assert results(run)["coverage"]["0.8"] == 0
 
 
 def test_folds_serve_other_kinds(own):
@@ -155,7 +155,7 @@ def test_a_precision_holds_back_answers_alike_everywhere(folded, mvp, tmp_path):
     fresh.to_csv(file := tmp_path / "fresh.csv", index=False)
     predictor = Predictor.load(run)
     assert {row["label"] for row in predictor.predict(fresh.text, min_precision=0.99)} == {None}
-    expected = predictor.predict(fresh.text, min_precision=0.9)
+    expected = predictor.predict(fresh.text, min_precision=0.8)
     assert sum(row["label"] is not None for row in expected) > 30
     printed = mvp("predict", "--pack", run, "--input", file, "--min_precision=0.99").splitlines()
     assert {json.loads(line)["label"] for line in printed} == {None}
@@ -163,7 +163,7 @@ def test_a_precision_holds_back_answers_alike_everywhere(folded, mvp, tmp_path):
         for precision, label in ((0.8, "good"), (0.99, None)):
             answer = client.post("/predict", json={"inputs": ["great lovely great"], "min_precision": precision})
             assert answer.json()["predictions"][0]["label"] == label
-    scores = predictor.evaluate(fresh.text, fresh.label, min_precision=0.9)
+    scores = predictor.evaluate(fresh.text, fresh.label, min_precision=0.8)
     given = [row["label"] == label for row, label in zip(expected, fresh.label, strict=True) if row["label"]]
     assert (scores["coverage"], scores["precision"]) == (len(given) / len(fresh), sum(given) / len(given))
 
