@@ -54,7 +54,7 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
     def predict_batch(jobs: list[Job]) -> list[dict[str, Any]]:
         """Return each job's predictions, by pack. Jobs that generate all have the same options for decoding."""
         results: list[dict[str, Any]] = [{} for _ in jobs]
-        by_thresholds = defaultdict(list)
+        by_thresholds: dict[tuple[float, float], list[tuple[Any, str, dict[str, Any]]]] = defaultdict(list)
         for job, result in zip(jobs, results, strict=True):
             by_thresholds[job.min_confidence, job.min_precision] += [(job.input, task, result) for task in job.tasks]
         for thresholds, rows in by_thresholds.items():

@@ -2,6 +2,7 @@ import asyncio
 import threading
 
 import httpx
+import pytest
 from fastapi.testclient import TestClient
 
 from mvp_lightning import Predictor
@@ -45,11 +46,12 @@ def test_a_batch_whose_requests_were_all_cancelled_is_not_run():
     assert (asyncio.run(scenario()), batches) == ((2, 0), [])
 
 
-def test_a_full_queue_refuses_at_once_and_then_drains(pack):
-    predictor, busy, go = Predictor.load(pack), threading.Event(), threading.Event()
+@pytest.mark.parametrize("names", ["a", "abc"], ids=["one pack", "three packs"])
+def test_a_full_queue_refuses_at_once_and_then_drains(pack, names):
+    predictor, busy, go = Predictor.load(dict.fromkeys(names, pack)), threading.Event(), threading.Event()
     predict = predictor.predict
     predictor.predict = lambda *args, **options: (busy.set(), go.wait(60), predict(*args, **options))[-1]
-    transport = httpx.ASGITransport(make_app(predictor, Limits(max_queue_rows=4), batch_size=1))
+    transport = httpx.ASGITransport(make_app(predictor, Limits(max_queue_rows=4 * len(names)), batch_size=1))
 
     async def scenario():
         async with httpx.AsyncClient(transport=transport, base_url="http://server") as client:
@@ -70,21 +72,3 @@ def test_an_input_counts_as_a_row_for_each_pack_that_it_goes_to(pack):
     refused = client.post("/predict", json={"inputs": ["great"] * 3})
     assert refused.status_code == 413
     assert "not 9. Each of its 3 inputs goes to all 3 packs" in refused.json()["detail"]
-
-
-def test_the_queue_counts_rows_in_the_same_way(pack):
-    predictor, busy, go = Predictor.load(dict.fromkeys("abc", pack)), threading.Event(), threading.Event()
-    predict = predictor.predict
-    predictor.predict = lambda *args, **options: (busy.set(), go.wait(60), predict(*args, **options))[-1]
-    transport = httpx.ASGITransport(make_app(predictor, Limits(max_queue_rows=9), batch_size=1))
-
-    async def scenario():
-        async with httpx.AsyncClient(transport=transport, base_url="http://server") as client:
-            first = asyncio.create_task(client.post("/predict", json={"inputs": ["a"] * 3}))
-            await asyncio.to_thread(busy.wait, 60)
-            metrics = await client.get("/metrics")
-            go.set()
-            await first
-            return metrics.text
-
-    assert "mvp_queued_rows 6.0" in asyncio.run(scenario())
