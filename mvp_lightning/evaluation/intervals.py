@@ -41,13 +41,16 @@ def share_interval(share: float, rows: float) -> list[float]:
     return [max(min(low, share), 0), min(max(high, share), 1)]
 
 
-def interval(spec: MetricSpec, labels: int, score: float, preds: Tensor, targets: Tensor) -> list[float]:
+def interval(
+    spec: MetricSpec, labels: int, score: float, preds: Tensor, targets: Tensor, copies: float = 1
+) -> list[float]:
     """A bootstrap interval for a score.
 
     For a share it is Wilson's, on as many cases as would give the bootstrap's variance and no more than were scored.
+    Rows with the same text are right or wrong together, so `copies` of them count as one.
     """
     if spec.counts_rows:
-        return share_interval(score, len(preds))
+        return share_interval(score, len(preds) / copies)
     keys = torch.cat([rows.reshape(len(rows), -1).double() for rows in (preds, targets)], 1)
     order = torch.from_numpy(np.lexsort(keys.numpy().T))  # So that the order of the batches changes nothing.
     size = min(len(preds), MAX_RESAMPLED_ROWS)
@@ -55,12 +58,13 @@ def interval(spec: MetricSpec, labels: int, score: float, preds: Tensor, targets
     if size < len(preds):  # The spread falls with the square root of the rows.
         scores = score + (scores - scores.mean()) * (size / len(preds)) ** 0.5
     if not spec.is_share:
-        return np.quantile(scores, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]).tolist()
+        ends = np.quantile(scores, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+        return (score + (ends - score) * copies**0.5).tolist()
     spread, variance = score * (1 - score), float(scores.var())
     cases = spec.cases(labels, preds, targets) if spec.cases else len(preds)
     if min(spread, variance) > 1e-12:
         cases = min(cases, spread / variance) if spec.cases else spread / variance
-    return share_interval(score, cases)
+    return share_interval(score, cases / copies)
 
 
 def resampled_scores(

@@ -1,6 +1,8 @@
 """What scored rows say of a model: scores with intervals, and for a classifier, each class's and the mistakes."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +33,14 @@ class Scorecard:
     def __init__(self, task: Task) -> None:
         self.task = task
         self._preds, self._targets, self._confidence = list[Tensor](), list[Tensor](), list[Tensor]()
+        self._texts = Counter[int]()
         self._mistakes: list[dict[str, Any]] = []
 
-    def add(self, preds: Tensor, targets: Tensor, outputs: Tensor | None, row_at: RowAt | None = None) -> None:
-        """Add what `Task.compared` gave for some rows. A classifier's figures need its `outputs` too."""
+    def add(
+        self, preds: Tensor, targets: Tensor, outputs: Tensor | None, hashes: Iterable[int], row_at: RowAt | None = None
+    ) -> None:
+        """Add what `Task.compared` gave for some rows, and their texts' hashes. A classifier also needs `outputs`."""
+        self._texts.update(hashes)
         self._preds.append(preds := preds.cpu())
         self._targets.append(targets := targets.cpu())
         if outputs is None or not self.task.single_label:
@@ -50,6 +56,11 @@ class Scorecard:
     def compared(self) -> tuple[Tensor, Tensor]:
         return torch.cat(self._preds), torch.cat(self._targets)
 
+    @property
+    def copies(self) -> float:
+        """How many rows have a row's text, on average over the rows. That is Kish's design effect."""
+        return sum(count**2 for count in self._texts.values()) / self._texts.total()
+
     def scores(self) -> dict[str, float]:
         preds, targets = self.compared
         with expected_warnings():
@@ -61,7 +72,7 @@ class Scorecard:
         """The intervals, and for a classifier each class's figures and the calibration, as in `metrics.json`."""
         task, scores, (preds, targets) = self.task, self.scores(), self.compared
         intervals = {
-            name: interval(task.known_metrics[name], len(task.labels), scores[name], preds, targets)
+            name: interval(task.known_metrics[name], len(task.labels), scores[name], preds, targets, self.copies)
             for name in task.metric_names
         }
         if not self._confidence:
@@ -74,7 +85,9 @@ class Scorecard:
             name: {key: values[at] for key, values in figures.items()} | {"rows": rows[at]}
             for at, name in enumerate(task.labels)
         }
-        of_classes = dict(zip(task.labels, map(_class_intervals, right, given, rows), strict=True))
+        of_classes = dict(
+            zip(task.labels, map(partial(_class_intervals, self.copies), right, given, rows), strict=True)
+        )
         error = binary_calibration_error(torch.cat(self._confidence), (preds == targets).long())
         return {
             "classes": classes,
@@ -97,8 +110,8 @@ class Scorecard:
         return multiclass_confusion_matrix(*self.compared, len(self.task.labels))
 
 
-def _class_intervals(right: int, given: int, rows: int) -> Mapping[str, list[float]]:
+def _class_intervals(copies: float, right: int, given: int, rows: int) -> Mapping[str, list[float]]:
     """F1 rises with the share of right answers among the rows that have the label or were given it."""
     counts = (given, rows, given + rows - right)
-    precision, recall, overlap = (share_interval(right / max(count, 1), count) for count in counts)
+    precision, recall, overlap = (share_interval(right / max(count, 1), count / copies) for count in counts)
     return {"precision": precision, "recall": recall, "f1": [2 * share / (1 + share) for share in overlap]}

@@ -1,14 +1,13 @@
 """Whether a classifier is of any use: better than always answering the commonest label, or collapsed to one label."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.evaluation.intervals import share_interval
+from mvp_lightning.evaluation.scorecard import Scorecard
 from mvp_lightning.tasks.task_model import TaskModel
 
 COLLAPSE_ROWS, COLLAPSE_BATCH = 256, 8
@@ -22,15 +21,17 @@ VERDICTS = {
 """The values of `verdict` in `metrics.json`, each in words."""
 
 
-def against_majority(preds: Tensor, targets: Tensor, labels: Sequence[str], commonest: int) -> dict[str, Any]:
+def against_majority(scorecard: Scorecard, commonest: int) -> dict[str, Any]:
     """Compare a classifier with always answering the commonest label, by a sign test on the rows that differ."""
+    preds, targets = scorecard.compared
     right, by_majority = preds == targets, targets == commonest
     wins, losses = int((right & ~by_majority).sum()), int((by_majority & ~right).sum())
     if wins <= losses:
         verdict = "no_better"
     else:
-        verdict = "better" if share_interval(wins / (wins + losses), wins + losses)[0] > 0.5 else "unclear"
-    majority = {"label": labels[commonest], "accuracy": float(by_majority.float().mean())}
+        low, _ = share_interval(wins / (wins + losses), (wins + losses) / scorecard.copies)
+        verdict = "better" if low > 0.5 else "unclear"
+    majority = {"label": scorecard.task.labels[commonest], "accuracy": float(by_majority.float().mean())}
     return {"majority": majority, "verdict": verdict}
 
 

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning import atomic
+from mvp_lightning.data.holdout import text_hash
 from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.samples import Samples
 from mvp_lightning.evaluation.scorecard import Scorecard
 from mvp_lightning.files.labels import LabelIndex, numbered
 from mvp_lightning.packs.batches import BatchResult, Request
+from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tasks.precision import Coverage
 
@@ -28,6 +30,7 @@ class Evaluation:
         self.pack, self.thresholds = pack, (min_confidence, min_precision)
         self.out = None if out is None else atomic.require_writable(out, "Name a new folder.")
         self._samples = Samples()
+        self._learned, self._learned_rows = set(learned_by([pack.folder]).trained.tolist()), 0
         self._scorecard, self._coverage, self._layers = Scorecard(pack.model.task), Coverage(), 0
 
     def run(
@@ -51,6 +54,8 @@ class Evaluation:
             count += len(result.requests)
         if skipped:
             log.warning("Skipped %d of %d rows, which have no text.", skipped, skipped + count)
+        if self._learned_rows:
+            log.warning("The pack was trained on %d of these %d rows. New rows score lower.", self._learned_rows, count)
         if not count:
             raise MVPError("There are no rows to score.")
         scores = {name: value for name, value in self._scorecard.scores().items() if name != "rows"}
@@ -73,7 +78,9 @@ class Evaluation:
         rows = [(request.key, request.texts) for request in result.requests]
         model, outputs = self.pack.model, result.answers.outputs
         preds, targets = model.task.compared(outputs, result.examples)
-        self._scorecard.add(preds, targets, outputs, rows.__getitem__ if self.out else None)
+        hashes = [text_hash(texts) for _, texts in rows]
+        self._learned_rows += sum(text in self._learned for text in hashes)
+        self._scorecard.add(preds, targets, outputs, hashes, rows.__getitem__ if self.out else None)
         self._samples.add([line for line, _ in rows], model.task.samples(outputs, result.examples))
         self._layers += sum(result.answers.layers or ())
         if any(self.thresholds):

@@ -118,8 +118,8 @@ def _calibrate_and_score(
         results["coverage"] = calibrate(model, unseen["outputs"], unseen["deepest"], unseen["wanted"])
     for part in parts:
         outputs = calibrated_outputs(model, part.scored["outputs"], part.scored["deepest"]) if task.has_scores else None
-        scorecard.add(part.scored["found"], part.scored["wanted"], outputs, part.row)
+        scorecard.add(part.scored["found"], part.scored["wanted"], outputs, part.split.hashes.tolist(), part.row)
     scorecard.write(folder, texts)
     if task.single_label:
-        results |= against_majority(*scorecard.compared, task.labels, int(np.bincount(trained).argmax()))
+        results |= against_majority(scorecard, int(np.bincount(trained).argmax()))
     return scorecard.scores(), results | scorecard.results()

@@ -9,7 +9,7 @@ import pytest
 import mvp_lightning
 from mvp_lightning import MVPError
 from mvp_lightning.runs.run import Run
-from tests.tiny import results, reviews
+from tests.tiny import largest_gap, results, reviews
 
 BRIEF = "--trainer.max_steps=2"
 ROWS = pd.DataFrame([(text, ["bad", "good"][y]) for text, y in reviews(260, 0)], columns=["text", "label"])
@@ -94,6 +94,16 @@ def test_a_merged_pack_is_not_calibrated_on_rows_that_a_party_learned(train, fir
         for rows in (FRESH, pd.concat([learned, FRESH]))
     ]
     assert merged[0].predict(["great film"]) == merged[1].predict(["great film"])
+
+
+def test_copies_of_the_scored_rows_do_not_narrow_an_interval_and_learned_rows_are_pointed_out(first, tmp_path, caplog):
+    predictor, rows = mvp_lightning.Predictor.load(first[0]), OLD[:40]
+    for copies in (1, 5):
+        predictor.evaluate([*rows.text] * copies, [*rows.label] * copies, out=tmp_path / str(copies))
+    once, often = (results(tmp_path / name)["intervals"] for name in "15")
+    assert once["metrics"]["accuracy"] == pytest.approx(often["metrics"]["accuracy"])
+    assert largest_gap(once["classes"], often["classes"]) < 1e-6
+    assert f"trained on {rows.text.isin(first[1]).sum()} of these 40 rows" in caplog.text
 
 
 def test_the_record_is_its_owners_alone_and_no_hash_is_in_the_pack(first):
