@@ -5,6 +5,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from fastapi import Request, Response
@@ -13,6 +14,7 @@ from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from starlette.exceptions import HTTPException
+from starlette.types import Message
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.serve.limits import Limits
@@ -20,6 +22,8 @@ from mvp_lightning.serve.limits import Limits
 T = TypeVar("T")
 CLIENT_LEFT = 499
 """nginx's status for a request whose client has disconnected. Only `/metrics` shows it."""
+DISCARD_SECONDS = 5
+"""How long the rest of a refused request's body is waited for."""
 
 
 class AsciiJSON(JSONResponse):
@@ -50,10 +54,11 @@ def guarded_route(limits: Limits, token: str | None, metrics: Metrics) -> type[A
             handle = super().get_route_handler()
 
             async def guarded(request: Request) -> Response:
-                start = time.perf_counter()
+                start, body = time.perf_counter(), _Body(request, limits.max_body_bytes)
                 try:
                     _require_token(request, token)
-                    response = await handle(_with_size_limit(request, limits.max_body_bytes))
+                    body.require_size(int(request.headers.get("content-length", 0)))
+                    response = await handle(Request(request.scope, body.receive))
                 except HTTPException as error:
                     response = AsciiJSON({"detail": error.detail}, error.status_code, error.headers)
                 except RequestValidationError as error:
@@ -66,6 +71,7 @@ def guarded_route(limits: Limits, token: str | None, metrics: Metrics) -> type[A
                 if request.method == "POST":
                     metrics.requests.labels(response.status_code).inc()
                     metrics.seconds.observe(time.perf_counter() - start)
+                await body.discard_rest()
                 return response
 
             return guarded
@@ -98,19 +104,27 @@ def _require_token(request: Request, token: str | None) -> None:
         raise HTTPException(401, "Send the token as 'Authorization: Bearer TOKEN'.", {"WWW-Authenticate": "Bearer"})
 
 
-def _with_size_limit(request: Request, max_bytes: int) -> Request:
-    """A chunked body states no length, so it is counted as it comes."""
-    too_large = HTTPException(413, f"A request may hold {max_bytes:,} bytes. Send fewer rows at once.")
-    received = 0
-    if int(request.headers.get("content-length", 0)) > max_bytes:
-        raise too_large
+class _Body:
+    """A request's body. It is counted as it comes, since a chunked one states no length."""
 
-    async def receive() -> Any:
-        nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        if received > max_bytes:
-            raise too_large
+    def __init__(self, request: Request, max_bytes: int) -> None:
+        self._request, self._max_bytes, self._received = request, max_bytes, 0
+        self._is_coming = "expect" not in request.headers  # Such a client sends nothing until it is asked.
+
+    def require_size(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise HTTPException(413, f"A request may hold {self._max_bytes:,} bytes. Send fewer rows at once.")
+
+    async def receive(self) -> Message:
+        message = await self._request.receive()
+        self._is_coming = message.get("more_body", False)
+        self._received += len(message.get("body", b""))
+        self.require_size(self._received)
         return message
 
-    return Request(request.scope, receive)
+    async def discard_rest(self) -> None:
+        """Closing the connection on a client that is still sending would lose our refusal: nginx then answers 502."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DISCARD_SECONDS):
+                while self._is_coming:
+                    self._is_coming = (await self._request.receive()).get("more_body", False)

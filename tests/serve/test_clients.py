@@ -1,11 +1,12 @@
 """The API, reached directly and through nginx under a path prefix."""
 
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.serve.conftest import leaving_client
+from tests.serve.conftest import LiveServer, leaving_client
 
 
 @pytest.fixture(params=["direct", "behind nginx"])
@@ -64,3 +65,13 @@ def test_every_address_that_the_server_hands_out_leads_back_to_it(client):
     [server] = description.json()["servers"]
     assert client.get(description.url.join(server["url"]).join("health")).json() == {"status": "ok"}
     assert "location" not in client.get("/tasks/").headers
+
+
+@pytest.mark.parametrize(("token", "status"), [(LiveServer.token, 413), ("other", 401)], ids=["too large", "no token"])
+def test_a_refusal_reaches_a_client_that_sends_its_whole_body_first(live, token, status):
+    """nginx does so, and asks for the connection to be closed. The body is more than the sockets' buffers hold."""
+    body = b" " * 20_000_000
+    head = f"Authorization: Bearer {token}\r\nConnection: close\r\nContent-Length: {len(body)}"
+    with socket.create_connection(("127.0.0.1", live.port), timeout=60) as connection, connection.makefile() as reply:
+        connection.sendall(f"POST /predict HTTP/1.1\r\nHost: a\r\n{head}\r\n\r\n".encode() + body)
+        assert reply.readline().split()[1] == str(status)
