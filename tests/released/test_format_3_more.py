@@ -151,6 +151,6 @@ def test_a_sweep_is_reported(source, mvp):
 def test_run_directories_are_reported(mvp):
     mvp("report", FILES / "finished", "--out=report")
     assert sorted((row["Benchmark"], row["Accuracy"]) for row in rows(Path("report/runs.csv"))) == [
-        *[("pairs", "40.0"), ("reviews", "66.7"), ("samsum", "")],
+        *[("pairs/label", "40.0"), ("reviews/mood", "66.7"), ("samsum", "")],
         *[("sst2", "25.0"), ("sst2", "37.5"), ("sst2", "37.5"), ("sst2", "87.5"), ("wnut_17", "")],
     ]
