@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from mvp_lightning.model.global_batch import GlobalBatch
     from mvp_lightning.model.method import Branches, Method, Penalty
     from mvp_lightning.model.mvp import MVP
+    from mvp_lightning.model.plan import Encoded, Plan
+    from mvp_lightning.model.prompts import PromptBank
     from mvp_lightning.model.steered import Steered
     from mvp_lightning.packs.dialect_fit import learn_dialect
     from mvp_lightning.packs.merging import merge
@@ -37,6 +39,7 @@ __all__ = [
     "AttentionGate",
     "AverageGate",
     "Branches",
+    "Encoded",
     "Family",
     "GlobalBatch",
     "MNLIDataModule",
@@ -45,7 +48,9 @@ __all__ = [
     "MVPModule",
     "Method",
     "Penalty",
+    "Plan",
     "Predictor",
+    "PromptBank",
     "QNLIDataModule",
     "SST2DataModule",
     "Steered",
@@ -66,6 +71,8 @@ _HOMES = {
         "model.global_batch": "GlobalBatch",
         "model.method": "Branches Method Penalty",
         "model.mvp": "MVP",
+        "model.plan": "Encoded Plan",
+        "model.prompts": "PromptBank",
         "model.steered": "Steered",
         "packs.dialect_fit": "learn_dialect",
         "packs.merging": "merge",

@@ -36,9 +36,12 @@ class PaddedModel(nn.Module):
     def __init__(self, model: TaskModel, mask_id: int | None) -> None:
         super().__init__()
         for method in (member.method for member in model.members):
-            if method.plan().own_pass:
-                name = type(method).__name__
-                raise MVPError(f"{name} has a forward pass of its own, which cannot be exported to ONNX.")
+            plan = method.plan()
+            if plan.own_pass or plan.row_prompts:
+                what = "a forward pass of its own" if plan.own_pass else "a prompt for each row"
+                raise MVPError(
+                    f"{type(method).__name__} has {what}, which cannot be exported to ONNX. Use --format folder."
+                )
         self.model, self.mask_id = model, -1 if mask_id is None else mask_id
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Any:

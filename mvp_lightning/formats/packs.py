@@ -53,6 +53,9 @@ def upgrade_method(description: Mapping[str, Any], kind: str | None) -> Content:
         known = {*meaning_of_null} if method["name"] == "mvp" else {*method}
         method |= {name: value for name, value in meaning_of_null.items() if name in known and method.get(name) is None}
 
+    if method["name"] == "mvp":
+        method.setdefault("separate_heads", False)
+
     gate = method.get("gate")
     is_attention = isinstance(gate, Mapping) and (gate.get("name") == "attention" or {"width", "start_norm"} <= {*gate})
     if gate and is_attention and gate.get("start_norm") is None:

@@ -11,14 +11,14 @@ from mvp_lightning.backbone.attention import Context
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.method import Branches, Method
-from mvp_lightning.model.mvp import MOST_PROMPT_TOKENS, MVP
+from mvp_lightning.model.mvp import MVP
 from mvp_lightning.model.plan import Encoded
-from mvp_lightning.model.prompts import common_tokens
+from mvp_lightning.model.prompts import MAX_PROMPT_TOKENS, common_tokens
 
 
 def _checked(option: str, value: int) -> int:
-    if not 1 <= value <= MOST_PROMPT_TOKENS:
-        raise MVPError(f"--model.method.{option} must be from 1 to {MOST_PROMPT_TOKENS}, not {value}.")
+    if not 1 <= value <= MAX_PROMPT_TOKENS:
+        raise MVPError(f"--model.method.{option} must be from 1 to {MAX_PROMPT_TOKENS}, not {value}.")
     return value
 
 

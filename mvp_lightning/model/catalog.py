@@ -14,11 +14,13 @@ from mvp_lightning.model.gates import describe_gate, gate_factory
 from mvp_lightning.model.gates import gate_class as gate_class
 from mvp_lightning.model.method import Method
 from mvp_lightning.model.mvp import MVP
+from mvp_lightning.model.sparse import Sparse
 from mvp_lightning.model.steered import Steered
 
 METHODS: dict[str, type[Method]] = {
     "mvp": MVP,
     "steered": Steered,
+    "sparse": Sparse,
     "full": baselines.Full,
     "classifier": baselines.Classifier,
     "adapter": baselines.Adapter,

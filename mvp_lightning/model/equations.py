@@ -35,9 +35,9 @@ def encode(layers: Sequence[Layer], text: Tensor, prompts: Sequence[Tensor], rea
     return branches
 
 
-def classify(head: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-    """Eq. 5: one classifier scores every branch. Returns log-probabilities, `(batch, K, classes)`."""
-    return head(features).log_softmax(-1)
+def classify(logits: Tensor) -> Tensor:
+    """Eq. 5: each branch's log-probabilities, from the classifier's logits for it, `(batch, K, classes)`."""
+    return logits.log_softmax(-1)
 
 
 def mix(log_probabilities: Tensor, log_weights: Tensor) -> Tensor:

@@ -47,6 +47,8 @@ class Method(nn.Module):
     """True if the template must hold `<mask>`."""
     needs_random_batches = False
     """True if a loss term takes each batch for a fair sample of the rows."""
+    has_heads = False
+    """True if it returns `Branches.logits`. Its weights then belong to one list of labels."""
     trains = True
     """False if not even the head learns."""
     free_options: ClassVar[tuple[str, ...]] = ()
@@ -55,7 +57,9 @@ class Method(nn.Module):
     """For a plan with exits, the share of answers that may differ from those at full depth."""
 
     reads: Reads = "summary"
-    """What the task's head reads. The model sets it before `attach`."""
+    """What the task's head reads. The model sets this and `outputs` before `attach`."""
+    outputs = 0
+    """The number of logits that the task's head gives."""
     arguments: tuple[Sequence[Any], dict[str, Any]]
     """What the constructor was given, by position and by name."""
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.gates import AttentionGate, AverageGate, Gate, gate_factory
@@ -17,7 +18,22 @@ from mvp_lightning.model.plan import Encoded, Plan
 from mvp_lightning.model.prompts import PromptBank, Start
 from mvp_lightning.model.text_pass import Pooling
 
-MOST_PROMPT_TOKENS = 4096
+
+class BranchHeads(nn.Module):
+    """A linear head for each branch, whose logits are added to those of the task's head. They start at zero."""
+
+    def __init__(self, count: int, dim: int, outputs: int) -> None:
+        super().__init__()
+        self.weight, self.bias = (
+            nn.Parameter(torch.zeros(count, outputs, dim)),
+            nn.Parameter(torch.zeros(count, outputs)),
+        )
+
+    def forward(self, states: Tensor) -> Tensor:
+        """Map `(rows, K, dim)` to `(rows, K, outputs)`, in at least fp32."""
+        with torch.autocast(states.device.type, enabled=False):
+            states, weight, bias = map(at_least_fp32, (states, self.weight, self.bias))
+            return torch.einsum("rkd,kod->rko", states, weight) + bias
 
 
 class MVP(Method):
@@ -38,6 +54,7 @@ class MVP(Method):
             that starts at 0.
         exits: Shares of the depth at which a row may stop in prediction. They need read-only prompts.
         max_disagreement: With exits, the share of answers that may differ from those at full depth.
+        separate_heads: Give each prompt a linear head of its own, beside the one that they share.
     """
 
     appends_prompts = True
@@ -57,12 +74,10 @@ class MVP(Method):
         pooling: Pooling = "first",
         exits: Sequence[float] = (),
         max_disagreement: float = 0.01,
+        separate_heads: bool = False,
     ) -> None:
         super().__init__()
-        if not lengths or min(lengths) < 1 or sum(lengths) > MOST_PROMPT_TOKENS:
-            raise MVPError(
-                f"Prompt lengths must each be at least 1, and at most {MOST_PROMPT_TOKENS} in all, not {list(lengths)}."
-            )
+        PromptBank.check(lengths)
         layers_from(entry, 1)
         if not all(0 < share < 1 for share in exits):
             raise MVPError(f"--model.method.exits are shares of the depth, above 0 and below 1, not {exits}.")
@@ -79,6 +94,8 @@ class MVP(Method):
         self.read_only, self.entry, self.deep, self.start = read_only, entry, deep, start
         self.pooling: Pooling = pooling
         self.exits, self.max_disagreement = list(exits), max_disagreement
+        self.has_heads = self.has_heads or separate_heads
+        self.separate_heads = separate_heads
 
     @property
     def has_input_prompts(self) -> bool:  # type: ignore[override]
@@ -106,6 +123,7 @@ class MVP(Method):
         self.exit_layers = tuple(sorted(below - {0}))
         has_gain = self.pooling != "first" and self.reads == "summary"
         self.gain = nn.Parameter(torch.zeros(backbone.dim)) if has_gain else None
+        self.heads = BranchHeads(len(self.lengths), backbone.dim, self.outputs) if self.separate_heads else None
 
     def initialise(self, backbone: Backbone) -> None:
         self.bank.initialise(backbone)
@@ -122,7 +140,8 @@ class MVP(Method):
         )
 
     def read(self, encoded: Encoded) -> Branches:
-        return self.branches(encoded.summary, encoded.prompts, encoded.tokens)
+        branches = self.branches(encoded.summary, encoded.prompts, encoded.tokens)
+        return replace(branches, logits=self.heads(getattr(branches, self.reads))) if self.heads else branches
 
     def branches(self, text: Tensor, prompts: Tensor, tokens: Tensor | None = None) -> Branches:
         """Apply Eq. 8 to 10 to the prompts' final states. `text` is the pooled text, `(batch, K or 1, dim)`."""

@@ -14,6 +14,7 @@ from torch import Tensor
 from mvp_lightning.backbone.attention import Context
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import Pass
+from mvp_lightning.errors import MVPError
 from mvp_lightning.model.text_pass import Pooling, TextView
 from mvp_lightning.tokens import Tokens
 
@@ -39,6 +40,8 @@ class Branches:
     """In a mixture, whose branches these are end to end: those of its own method, and then of each source."""
     embedding: Tensor | None = None
     """`(batch, dim)`, the text's embedding, where `Plan.has_embedding`."""
+    logits: Tensor | None = None
+    """`(batch, K, outputs)`, or `(tokens, K, outputs)`: those of the method's own heads, added to the task's."""
 
     @classmethod
     def single(cls, summary: Tensor, answer: Tensor, tokens: Tensor | None = None) -> "Branches":
@@ -55,9 +58,14 @@ class Encoded(NamedTuple):
     mask: Tensor
     """`(batch, K, dim)`, the template's mask token. With read-only prompts, it is the state that they start from."""
     prompts: Tensor
-    """`(batch, prompt tokens, dim)`, all prompts end to end. Without prompts, the second dimension is 0."""
+    """`(batch, prompt tokens, dim)`, all prompts end to end. Without prompts, the second dimension is 0.
+
+    With `Plan.row_prompts`, whose lengths may differ, it is `(batch, 1, dim)`: the mean over each row's prompt.
+    """
     tokens: Tensor | None = None
     """`(tokens, K, dim)`, the texts end to end, if `Plan.every_token`."""
+    texts: Sequence[Tensor] = ()
+    """What `Plan.row_prompts` was given, if the plan has them."""
 
 
 class Prompts(Protocol):
@@ -87,6 +95,8 @@ class Plan:
     """The number of lowest layers that the method leaves alone. Their states are shared between packs, and cached."""
     prompts: Prompts | None = None
     """They follow the text, one in each branch."""
+    row_prompts: Callable[[Sequence[Tensor]], Sequence[Tensor]] | None = None
+    """In place of `prompts`: maps each row's states at `entry`, `(tokens, dim)`, to its own prompt, `(length, dim)`."""
     read_only: bool = False
     """True if the text does not attend to the prompts. Its whole pass is then shared and cached."""
     edit: Callable[[int, Tensor], Tensor] | None = None
@@ -103,6 +113,18 @@ class Plan:
     """True if the method has changed the layers themselves, so that no states can be cached."""
     own_pass: Callable[[Backbone, Sequence[Tokens]], Pass[Branches]] | None = None
     """Runs in place of an executor, for a method that calls the backbone itself."""
+
+    def __post_init__(self) -> None:
+        faults = {
+            "both prompts and row_prompts": self.prompts and self.row_prompts,
+            "read_only without prompts": self.read_only and not self.prompts,
+            "read_only with an edit or contexts, which change the text's pass": self.read_only
+            and (self.edit or self.contexts),
+            "an entry above its prompts' first layer": self.entry > self.joins_at,
+            "read_only with an entry below its prompts' first layer": self.read_only and self.entry < self.joins_at,
+        }
+        if fault := next((fault for fault, is_there in faults.items() if is_there), None):
+            raise MVPError(f"A method's plan cannot have {fault}.")
 
     @property
     def lengths(self) -> list[int]:

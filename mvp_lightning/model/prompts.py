@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
+from mvp_lightning.errors import MVPError
 from mvp_lightning.tokens import Tokens
 
 Start = Literal["tokens", "gaussian", "mask"]
+MAX_PROMPT_TOKENS = 4096
 COMMON_TOKENS = 2000
 FIRST_OFFSET_STD = 0.05
 NORMALISED_SIZE = 0.3
@@ -19,16 +21,40 @@ _SAMPLE = "The shop opens at nine, but on most days the first people come in a l
 
 
 class PromptBank(nn.Module):
-    """`offsets[0]` is the paper's V. Deep prompts have one more offset for each later layer."""
+    """K prompts. `offsets[0]` is the paper's V, and deep prompts have one more offset for each later layer.
+
+    Args:
+        lengths: One length for each prompt.
+        backbone: The one that they are for.
+        layers: The layers that they go through. Default: all.
+        deep: Add a learned offset before each of those layers.
+        start: What `initialise` starts them as: random common tokens, Gaussian noise, or each row's mask token.
+    """
 
     scales: Tensor | None
     """Where layers do not normalise their outputs, states grow with depth. Offsets are then in units of their size."""
 
-    def __init__(self, lengths: Sequence[int], backbone: Backbone, layers: range, deep: bool, start: Start) -> None:
+    def __init__(
+        self,
+        lengths: Sequence[int],
+        backbone: Backbone,
+        layers: range | None = None,
+        deep: bool = False,
+        start: Start = "tokens",
+    ) -> None:
         super().__init__()
+        layers = layers or backbone.in_one_stack(range(backbone.depth))
         self.lengths, self.layers, self.deep, self.start = list(lengths), layers, deep, start
         self.offsets = nn.Parameter(torch.zeros(len(layers) if deep else 1, sum(lengths), backbone.dim))
         self.register_buffer("scales", torch.ones(len(self.offsets)) if backbone.family.final_norm else None)
+
+    @staticmethod
+    def check(lengths: Sequence[int]) -> None:
+        """Refuse lengths that no bank can have. A method calls this in its constructor, so that it fails early."""
+        if not lengths or min(lengths) < 1 or sum(lengths) > MAX_PROMPT_TOKENS:
+            raise MVPError(
+                f"Prompt lengths must each be at least 1, and at most {MAX_PROMPT_TOKENS} in all, not {list(lengths)}."
+            )
 
     @torch.no_grad()
     def initialise(self, backbone: Backbone) -> None:
@@ -43,8 +69,12 @@ class PromptBank(nn.Module):
         words = states[:, -1] / (1 if self.scales is None else self.scales[0])
         first.copy_(words if self.start == "tokens" else torch.randn_like(words) * words.std())
 
+    def prompts(self) -> Sequence[Tensor]:
+        """Return each prompt as it enters its first layer, `(length, dim)`, without any mask token's state."""
+        return self._scaled(0).split(self.lengths)
+
     def enter(self, mask_states: Tensor) -> Tensor:
-        """The prompts as they enter their first layer, `(batch, prompt tokens, dim)`, from `(batch, dim)`."""
+        """Return the prompts as they enter their first layer, `(batch, prompt tokens, dim)`, from `(batch, dim)`."""
         if self.start == "mask":
             return mask_states[:, None] + self._scaled(0)
         return self._scaled(0).expand(mask_states.shape[0], -1, -1)
@@ -53,7 +83,7 @@ class PromptBank(nn.Module):
         return self.deep and layer > self.layers.start
 
     def offset(self, layer: int) -> Tensor:
-        """What is added to the prompts before a layer, after they have entered, `(prompt tokens, dim)`."""
+        """Return what is added to the prompts before a layer, after they have entered, `(prompt tokens, dim)`."""
         return self._scaled(layer - self.layers.start) if self.shifts(layer) else torch.zeros_like(self.offsets[0])
 
     def _scaled(self, index: int) -> Tensor:
@@ -62,13 +92,13 @@ class PromptBank(nn.Module):
 
 @torch.no_grad()
 def state_scales(backbone: Backbone) -> Tensor:
-    """For each layer, how many times larger its input is than in a model that normalises its states."""
+    """Return, for each layer, how many times larger its input is than in a model that normalises its states."""
     layers = backbone.trace([Tokens(backbone.tokenizer.encode(_SAMPLE)[: backbone.family.positions])])
     return torch.stack([layer.states.abs().median() for layer in layers]) / NORMALISED_SIZE
 
 
 def common_tokens(backbone: Backbone, count: int) -> list[Tokens]:
-    """Rows of the opening token and one random common word. Vocabularies list frequent tokens early."""
+    """Return rows of the opening token and one random common word. Vocabularies list frequent tokens early."""
     tokenizer = backbone.tokenizer
     ordinary = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
     words = (token for token in ordinary if _is_word(str(tokenizer.decode([token]))))

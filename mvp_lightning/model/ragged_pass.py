@@ -11,6 +11,7 @@ from mvp_lightning.backbone.attention import Attention, Context, can_spare
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import Pass, Step, last_layer
 from mvp_lightning.backbone.ragged import Padded, Ragged, send
+from mvp_lightning.errors import MVPError
 from mvp_lightning.model.plan import Branches, Encoded, Plan, Prompts
 from mvp_lightning.model.text_pass import TextEncoding, blend
 from mvp_lightning.tokens import Tokens
@@ -28,6 +29,9 @@ def upper_pass(backbone: Backbone, batch: Sequence[Tokens], plan: Plan, states: 
     every_token, anchors = plan.every_token or embeds, backbone.anchors(batch)
     if plan.prompts:
         encoded = yield from _with_prompts(backbone, plan, plan.prompts, states, texts, anchors, every_token)
+    elif plan.row_prompts:
+        own = states.split(texts.lengths.tolist())
+        encoded = yield from _with_row_prompts(backbone, plan, own, plan.row_prompts(own), anchors, every_token)
     else:
         encoded = yield from _text_alone(backbone, plan, states, texts, anchors, every_token)
     if embeds and encoded.tokens is not None:
@@ -88,7 +92,36 @@ def _with_prompts(
         wanted.append((starts[:, None] + places[:, None])[places < texts.lengths[:, None]])
     final = yield from _final_states(backbone, step, torch.cat([part.flatten() for part in wanted]))
     parts = final.split([part.numel() for part in wanted])
-    return Encoded(*(states.unflatten(0, places.shape) for states, places in zip(parts, wanted, strict=True)))
+    first, mask, prompts, *tokens = (part.unflatten(0, at.shape) for part, at in zip(parts, wanted, strict=True))
+    return Encoded(first, mask, prompts, tokens[0] if tokens else None)
+
+
+def _with_row_prompts(
+    backbone: Backbone,
+    plan: Plan,
+    texts: Sequence[Tensor],
+    prompts: Sequence[Tensor],
+    anchors: Tensor,
+    every_token: bool,
+) -> Pass[Encoded]:
+    parts = [part for pair in zip(texts, prompts, strict=True) for part in pair]
+    sizes = torch.tensor([len(part) for part in parts]).view(-1, 2)
+    if not sizes.all():
+        raise MVPError("`row_prompts` must give each row a prompt of at least one token.")
+    rows, states = Ragged(sizes.sum(1), backbone.device), torch.cat(parts)
+    attention = Attention(rows)
+    for layer in range(plan.entry, backbone.depth - 1):
+        states = yield _step(plan, layer, states, attention)
+
+    is_prompt = torch.tensor([False, True]).repeat(len(texts)).repeat_interleave(sizes.flatten())
+    wanted = [(rows.starts[:, None] + anchors).flatten(), is_prompt.nonzero()[:, 0]]
+    if every_token:
+        wanted.append((~is_prompt).nonzero()[:, 0])
+    final = yield from _final_states(backbone, _step(plan, backbone.depth - 1, states, attention), torch.cat(wanted))
+    anchored, prompt_states, *tokens = final[:, None].split([len(part) for part in wanted])
+    first, mask = anchored.view(len(texts), 2, -1).chunk(2, 1)
+    means = Ragged(sizes[:, 1], backbone.device).mean(prompt_states)
+    return Encoded(first, mask, means, tokens[0] if tokens else None, texts)
 
 
 def _sequences(texts: Ragged, prompt_lengths: list[int]) -> tuple[Tensor, Ragged]:

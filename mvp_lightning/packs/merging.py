@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 from typing import Any
 
 import torch
@@ -30,6 +30,7 @@ from mvp_lightning.packs.pack import write_pack
 from mvp_lightning.packs.parts import Part, named_apart, read_parts, require_few
 from mvp_lightning.packs.places import Place
 from mvp_lightning.packs.predictor import Predictor, labelled_rows
+from mvp_lightning.tasks.multi_label import THRESHOLD
 from mvp_lightning.tasks.task import NEVER
 
 log = logging.getLogger(__name__)
@@ -125,7 +126,7 @@ class Merger:
             manifest.members,
         ).eval()
         assert isinstance(model, Mixture)
-        model.task.temperature = manifest.temperature
+        model.task.temperature, model.task.thresholds = manifest.temperature, _thresholds(self.parts, manifest.labels)
         for at, (part, member) in enumerate(zip(self.parts, model.members, strict=True)):
             unknown = ~torch.tensor(part.carry_over(member))
             member.task.head.weight[unknown], member.task.head.bias[unknown] = 0, NEVER
@@ -140,12 +141,10 @@ class Merger:
                 log.info("'%s' (%s) lacks the labels %s.", member.name, part.folder, listed(member.lacks, 10))
         if any(part.manifest.exits for part in self.parts):
             log.warning("A merged pack has no exits: every row goes to full depth.")
-        if any(part.manifest.thresholds for part in self.parts):
-            log.warning("A merged pack has no fitted thresholds: each label is given from a score of 0.5.")
 
 
 def _require_alike(first: Part, part: Part) -> None:
-    """All members read the same tokens."""
+    """Refuse a pack that reads other tokens than the first, or is for another task."""
     part.require_shareable()
     ours, theirs = first.manifest, part.manifest
     both = f"The packs {first.folder} and {part.folder}"
@@ -161,7 +160,7 @@ def _require_alike(first: Part, part: Part) -> None:
 
 
 def _layout(manifest: Manifest) -> tuple[Any, ...]:
-    """Equal for templates that differ only in what they call the columns."""
+    """Return a value that is equal for templates that differ only in what they call the columns."""
     return manifest.text_prefix, manifest.template and parse_template(manifest.template, manifest.inputs)
 
 
@@ -179,6 +178,19 @@ def _merged_manifest(parts: Sequence[Part], name: str | None) -> Manifest:
         "temperature": geometric_mean(part.manifest.temperature for part in parts),
     }
     return first.model_copy(update=changes)
+
+
+def _thresholds(parts: Sequence[Part], labels: Sequence[str]) -> list[float] | None:
+    """Return each label's mean threshold over the parties that know it, since their scores are averaged too."""
+    if not any(part.manifest.thresholds for part in parts):
+        return None
+    known: list[list[float]] = [[] for _ in labels]
+    for part in parts:
+        own = part.manifest.thresholds or [THRESHOLD] * len(part.manifest.labels)
+        for thresholds, row in zip(known, part.rows_of(labels), strict=True):
+            if row is not None:
+                thresholds.append(own[row])
+    return list(map(mean, known))
 
 
 def _member(part: Part, labels: Sequence[str]) -> Member:

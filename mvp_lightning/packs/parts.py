@@ -10,6 +10,7 @@ from torch import Tensor
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import distinct_names, folded
 from mvp_lightning.files.labels import spoken
+from mvp_lightning.files.table import listed
 from mvp_lightning.kinds import TaskKind
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
@@ -36,7 +37,7 @@ class Part:
 
     @property
     def method(self) -> Method:
-        """Not attached. It only answers questions about itself."""
+        """A new instance of its method, which is not attached and only answers questions about itself."""
         return build_method(self.member.method)
 
     def require_shareable(self) -> None:
@@ -49,17 +50,17 @@ class Part:
             )
 
     def has_head_for(self, kind: str, label_words: Sequence[str] | None) -> bool:
-        """A head of label words reads other features than a plain one."""
+        """Return whether its head suits a task. A head of label words reads other features than a plain one."""
         return (self.manifest.task, bool(self.member.label_words)) == (kind, bool(label_words))
 
     def rows_of(self, labels: Sequence[str]) -> list[int | None]:
-        """Each label's row in the head, by its name, whatever its case and spaces."""
+        """Return each label's row in the head, by its name, whatever its case and spaces."""
         exact = {name: row for row, name in enumerate(self.manifest.labels) if name not in self.member.lacks}
         loose = {folded(name): row for name, row in exact.items()}
         return [exact.get(name, loose.get(folded(name))) for name in labels]
 
     def as_member(self, task: type[TaskKind], labels: Sequence[str], words: Sequence[str] | None) -> Member:
-        """For another task, which has these label words or none. The head goes on reading what it read, if it can."""
+        """Describe it as a member for a task with these label words, or none. Its head reads what it did, if it can."""
         method, own = self.member.method.copy(), self.member.label_words
         if method.get("exits"):
             method["exits"] = []
@@ -73,7 +74,14 @@ class Part:
 
     @torch.no_grad()
     def carry_over(self, model: TaskModel) -> list[bool]:
-        """Into a model that is initialised. Returns which of the head's rows came from here."""
+        """Copy its weights into an initialised model. Return which of the head's rows came from here."""
+        task, manifest = model.task, self.manifest
+        is_same_head = self.has_head_for(task.kind, task.label_words) and task.labels == manifest.labels
+        if self.method.has_heads and not is_same_head:
+            raise MVPError(
+                f"The method of {self.folder} has heads of its own, so it serves only {manifest.task} with its own "
+                f"labels, in their order: {listed(manifest.labels)}. Use those, or a pack with no such heads."
+            )
         own = model.trained_state()
         shared = [name for name in own if name in self.state and name.startswith(("method.", "backbone."))]
         try:
@@ -103,7 +111,7 @@ class Part:
 
 
 def read_parts(place: Place, plugins: Collection[str]) -> list[Part]:
-    """Those of one pack. The first is its own."""
+    """Return the parts of one pack. The first is the pack's own method."""
     (name, (folder, _)), *others = find_packs([place]).items()
     if others:
         raise MVPError(f"{place} holds {1 + len(others)} packs. Name one of them, such as {folder}.")

@@ -64,6 +64,8 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
     weights, truth = torch.cat(gates), torch.tensor(labels)
     right = (torch.cat(guesses) == truth[:, None])[truth >= 0]
     *each, together = right.double().mean(0).tolist() if len(right) else [None] * right.shape[1]
+    if any(one.method.plan().row_prompts for one, _ in pairs):  # Only the favoured prompt of each row has run.
+        each = [None] * len(each)
     favourites, prompts = weights.argmax(1).tolist(), []
     for prompt, (length, weight) in enumerate(zip(lengths, weights.T, strict=True)):
         favouring = [style for style, favourite in zip(styles, favourites, strict=True) if favourite == prompt]

@@ -47,7 +47,7 @@ class Classification(Task, ClassificationKind):
 
     def each_branch(self, backbone: Backbone, branches: Branches) -> Tensor:
         """`(batch, K, classes)`."""
-        return equations.classify(self.logits, self.features(backbone, branches))
+        return equations.classify(self.branch_logits(backbone, branches))
 
     def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
         return equations.mix(self.each_branch(backbone, branches), log_weights)

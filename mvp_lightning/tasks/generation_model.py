@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.generation import generate, has_frozen_encoder, log_likelihoods
+from mvp_lightning.model.method import Method
 from mvp_lightning.tasks.generation import Target
+from mvp_lightning.tasks.task import Task
 from mvp_lightning.tasks.task_model import Output, TaskModel, sequences_of
 
 
@@ -15,6 +18,15 @@ class GenerationModel(TaskModel):
     """`forward` scores the rows' targets, and `generate` writes texts."""
 
     backbone: LanguageModel
+
+    def __init__(self, backbone: Backbone, method: Method, task: Task, dropout: bool = False) -> None:
+        super().__init__(backbone, method, task, dropout)
+        plan = method.plan()
+        if plan.own_pass or plan.row_prompts or method.has_heads:
+            raise MVPError(
+                f"{type(method).__name__} has its own pass, its own heads or a prompt for each row, which generation "
+                "cannot follow. Use method/steered, method/mvp or method/lora as they are."
+            )
 
     @property
     def has_frozen_part(self) -> bool:

@@ -46,7 +46,7 @@ class MultiLabel(Task, MultiLabelKind):
         self.head.bias.copy_(((self._marks(targets).sum(0) + 1).float() / (len(targets) + 2)).logit())
 
     def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
-        return equations.mix(self.from_logits(self.logits(self.features(backbone, branches))), log_weights)
+        return equations.mix(self.from_logits(self.branch_logits(backbone, branches)), log_weights)
 
     def from_logits(self, logits: Tensor) -> Tensor:
         return F.logsigmoid(torch.stack([-logits, logits], -1))

@@ -24,7 +24,7 @@ class MultipleChoice(Task, MultipleChoiceKind):
     }
 
     def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
-        logits = self.logits(self.features(backbone, branches))[..., 0].split([len(row.sequences) for row in batch])
+        logits = self.branch_logits(backbone, branches)[..., 0].split([len(row.sequences) for row in batch])
         return equations.mix(torch.nn.utils.rnn.pad_sequence(list(logits), True, NEVER).mT.log_softmax(-1), log_weights)
 
     def loss(self, outputs: Tensor, batch: Sequence[Example]) -> Tensor:

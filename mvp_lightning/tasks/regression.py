@@ -42,7 +42,7 @@ class Regression(Task, RegressionKind):
 
     def each_branch(self, backbone: Backbone, branches: Branches) -> Tensor:
         """`(batch, K)`."""
-        return self.logits(self.features(backbone, branches))[..., 0] * self.spread / LOGITS_PER_DEVIATION + self.centre
+        return self.branch_logits(backbone, branches)[..., 0] * self.spread / LOGITS_PER_DEVIATION + self.centre
 
     def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
         return self.mix(self.each_branch(backbone, branches), log_weights)

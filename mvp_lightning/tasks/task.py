@@ -89,6 +89,11 @@ class Task(torch.nn.Module, TaskKind):
         weight, bias = map(at_least_fp32, (self.head.weight, self.head.bias))
         return F.linear(features.to(weight.dtype), weight, bias)
 
+    def branch_logits(self, backbone: Backbone, branches: Branches) -> Tensor:
+        """Return each branch's logits: the head's, plus those of any heads that the method has."""
+        logits = self.logits(self.features(backbone, branches))
+        return logits if branches.logits is None else logits + branches.logits
+
     def forward(self, backbone: Backbone, branches: Branches, log_weights: Tensor, batch: Sequence[Example]) -> Tensor:
         """Eq. 6. `branches` has an entry for each sequence; `log_weights` and the result have one for each row."""
         raise NotImplementedError
@@ -159,7 +164,10 @@ class Task(torch.nn.Module, TaskKind):
         own = [torch.tensor([place[0] for place in example.places] or [-1]) for example in batch]
         at = torch.nn.utils.rnn.pad_sequence(own, True, -1)
         index = self.send(at.clamp(min=0) + (lengths.cumsum(0) - lengths)[:, None])
-        return self.logits(branches.tokens)[index].transpose(1, 2), self.send(at >= 0)
+        logits = self.logits(branches.tokens)
+        if branches.logits is not None:
+            logits = logits + branches.logits
+        return logits[index].transpose(1, 2), self.send(at >= 0)
 
 
 def at_least_fp32(tensor: Tensor) -> Tensor:

@@ -48,6 +48,7 @@ class TaskModel(nn.Module):
     def __init__(self, backbone: Backbone, method: Method, task: Task, dropout: bool = False) -> None:
         super().__init__()
         method.reads = "tokens" if task.per_token else "answer" if task.label_words else "summary"
+        method.outputs = task.width()
         method.attach(backbone)
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
         self.cache: TextCache | None = None
@@ -127,6 +128,8 @@ class TaskModel(nn.Module):
             weights = mean(branches.log_weights.exp()).clamp(min=torch.finfo(torch.float32).tiny)
             embedding = None if branches.embedding is None else mean(branches.embedding)
             rows = Branches(mean(branches.summary), mean(branches.answer), weights.log(), embedding=embedding)
+            if self.task.pools_windows and branches.logits is not None:
+                rows.logits = mean(branches.logits)
         read = rows if self.task.pools_windows else branches
         with torch.autocast(self.backbone.device.type, enabled=False):  # bf16 is too coarse for logits.
             return Output(self.task(self.backbone, read, rows.log_weights, batch), rows)

@@ -89,9 +89,14 @@ def test_the_operations_under_autocast_with_the_hosts_own(twelve_layers, monkeyp
     assert 320 < operations.count <= 520
 
 
-@pytest.mark.parametrize("description", [FAST, DEEP, *({"name": n} for n in METHODS if n != "zero_shot")], ids=str)
+@pytest.mark.parametrize(
+    "description", [FAST, DEEP, *({"name": n} for n in METHODS if n not in ("zero_shot", "sparse"))], ids=str
+)
 def test_a_step_reads_nothing_back_from_the_device(backbone_dir, description, on_meta):
-    """Tensors on the meta device have no values, so whatever would wait for a GPU raises there."""
+    """Tensors on the meta device have no values, so whatever would wait for a GPU raises there.
+
+    The sparse method must read back its router's choice, which decides the rows' lengths.
+    """
     _, gradients = step(on_meta(task_model(backbone_dir, description)))
     assert all(gradient.is_meta for gradient in gradients)
 

@@ -49,6 +49,7 @@ def test_the_papers_recipe_is_described_in_full():
         "pooling": "first",
         "exits": [],
         "max_disagreement": 0.01,
+        "separate_heads": False,
     }
 
 

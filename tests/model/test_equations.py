@@ -34,7 +34,7 @@ def test_eq_5_to_7_mix_probabilities_of_one_shared_head(rows, k, seed):
     torch.manual_seed(seed)
     head, features, weights = torch.nn.Linear(6, 3), torch.randn(rows, k, 6), torch.randn(rows, k).softmax(-1)
     labels = torch.randint(3, (rows,))
-    mixed = equations.mix(equations.classify(head, features), weights.log())
+    mixed = equations.mix(equations.classify(head(features)), weights.log())
     for row in range(rows):
         branches = [softmax(affine(head, vector)) for vector in features[row].tolist()]
         expected = [dot(weights[row].tolist(), column) for column in zip(*branches, strict=True)]

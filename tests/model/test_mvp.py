@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from mvp_lightning import MVPError
 from mvp_lightning.model.catalog import METHODS, build_method
 from mvp_lightning.model.method import Penalty
 from mvp_lightning.model.mvp import MVP
@@ -28,6 +29,11 @@ class OwnForward(MVP):
         return super().forward(backbone, batch[::-1])
 
 
+class Editing(MVP):
+    def edit(self, layer, states):
+        return states + (layer == 0) * torch.arange(states.shape[1])
+
+
 class Unannounced(MVP):
     def attach(self, backbone):
         super().attach(backbone)
@@ -46,7 +52,7 @@ def test_only_read_only_prompts_on_an_unchanged_backbone_have_a_frozen_text():
     assert not any(cls().frozen_text for cls in METHODS.values())
     frozen = [cls for cls in (MVP, Sparse, OwnSteps, OwnForward, Unfreezing) if cls(read_only=True).frozen_text]
     assert frozen == [MVP, Sparse]
-    assert [name for name, cls in METHODS.items() if cls.appends_prompts] == ["mvp", "prompt"]
+    assert [name for name, cls in METHODS.items() if cls.appends_prompts] == ["mvp", "sparse", "prompt"]
 
 
 @pytest.mark.parametrize(("cls", "passes"), [(Sparse, 1), (OwnSteps, 2), (OwnForward, 2)])
@@ -60,6 +66,19 @@ def test_a_subclass_shares_the_texts_pass_unless_it_has_its_own(backbone_dir, cl
         _, together = run_jobs(backbone, [Job(model.method.plan(), BATCH), Job(method.plan(), BATCH)])
     assert sum(tokens) == 13 * passes
     torch.testing.assert_close(vars(together), vars(method(backbone, BATCH)), atol=1e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_a_subclasss_edit_acts_below_its_prompts_too_and_rules_out_read_only_ones(backbone_dir):
+    model = task_model(backbone_dir, like_fast(Editing, read_only=False))
+    (plain := build_method(FAST | {"read_only": False})).attach(model.backbone)
+    plain.load_state_dict(model.method.state_dict())
+    shift = torch.arange(model.backbone.dim)
+    with model.backbone.layers[0].register_forward_pre_hook(lambda _, args: (args[0] + shift, *args[1:])):
+        expected = plain(model.backbone, BATCH)
+    torch.testing.assert_close(model.own_branches(BATCH).summary, expected.summary, atol=1e-4, rtol=0)
+    with pytest.raises(MVPError, match="cannot be read-only"):
+        task_model(backbone_dir, like_fast(Editing))
 
 
 @pytest.mark.parametrize("cls", [Unfreezing, Unannounced])

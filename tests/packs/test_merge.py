@@ -115,6 +115,16 @@ def test_each_of_several_labels_is_scored_by_those_who_know_it(kind_runs, tmp_pa
     assert largest_gap(found["scores"], alone["scores"] | {"new": alone["scores"][first]}) < 1e-5
 
 
+def test_a_merged_pack_gives_each_label_at_the_mean_of_its_parties_thresholds(kind_runs, tmp_path):
+    run = kind_runs["go_emotions"]
+    first, *others = Predictor.load(run).pack().manifest.labels
+    low = edited(run, tmp_path / "a", thresholds=[0.1] * (1 + len(others)))
+    high = edited(run, tmp_path / "b", labels=["new", *others], thresholds=[0.3] * (1 + len(others)))
+    manifest = merge(low, high, out=tmp_path / "out").pack().manifest
+    expected = {first: 0.1, **dict.fromkeys(others, 0.2), "new": 0.3}
+    assert dict(zip(manifest.labels, manifest.thresholds, strict=True)) == pytest.approx(expected)
+
+
 def test_packs_of_two_recipes_give_the_mean_of_their_scores(fit, pack, tmp_path, caplog):
     runs = [pack, *(fit("sst2", recipe, "--data.train_rows=8") for recipe in ("method/steered", "method/staged"))]
 

@@ -25,7 +25,8 @@ from mvp_lightning.tasks.catalog import TASKS
 from mvp_lightning.training.callbacks.last_checkpoint import AGREE_STEPS, Interrupted, LastCheckpoint
 
 aten = torch.ops.aten
-RECIPES = ["fast", *(name for name, method in METHODS.items() if method.trains)]
+# The sparse method reads its router's choice back, since that decides the rows' lengths.
+RECIPES = ["fast", *(name for name, method in METHODS.items() if method.trains and name != "sparse")]
 SHIPPED = sorted((path.stem for path in configs.shipped("configs").glob("*.yaml")), reverse=True)
 BENCHMARKS = {configs.benchmark(name).get("task"): name for name in SHIPPED} | {DEFAULT_KIND: "sst2"}
 WITH_HEADS = [kind for kind in TASKS if not TASKS[kind].generates]
