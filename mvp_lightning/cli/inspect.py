@@ -17,9 +17,12 @@ def inspect(args: Sequence[str]) -> None:
     parser.add_argument("input", metavar="FILE", help=SOURCE_HELP)
     add_reading_flags(parser, label=True)
     parser.add_argument("--task", choices=KINDS, help="The kind of task. Default: by the file's contents.")
+    parser.add_argument(
+        "--labels", metavar="NAME", nargs="+", help="All the labels, in order. Default: those in the file."
+    )
     options = parser.parse_args(args)
     table = open_input(options)
     kind = options.task or kind_of(table, options.label)
     columns = task_columns(table, kind, options.text, options.text_pair, options.label, flags="--", needs_label=False)
     is_unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
-    print(json.dumps(summarise(table, columns), indent=2, ensure_ascii=not is_unicode))
+    print(json.dumps(summarise(table, columns, options.labels), indent=2, ensure_ascii=not is_unicode))

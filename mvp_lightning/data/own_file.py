@@ -30,7 +30,7 @@ class InMemory:
 
     def __init__(self, rows: Any) -> None:
         self.rows = rows
-        self.table = open_table(rows)
+        self.table = open_table(rows, flags="--data.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InMemory, (self.rows,)

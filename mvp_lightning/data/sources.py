@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 DATA_DIR = "MVP_DATA_DIR"
 _SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".xlsx")
+_GLUE_COLUMNS = {"premise": "sentence1", "hypothesis": "sentence2", "label": "gold_label"}
+"""What GLUE's original files call MNLI's columns. VALUE keeps that layout."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,9 @@ class Source:
     """This source's name for a column, where it is not the task's."""
 
     def load(self, split: str, columns: Sequence[str]) -> Dataset:
-        """Just `columns`, under the task's names."""
+        """Load a split, with just `columns` under the task's names."""
         table = self._local(split) if self._folder() else self._from_hub(split)
-        names = {self.renamed.get(column, column): column for column in columns}
+        names = {self._column(table, column): column for column in columns}
         if not names.keys() <= set(table.column_names):  # Translation sets keep their languages in one struct.
             table = table.flatten()
             inner = {name.rpartition(".")[2]: name for name in table.column_names}
@@ -53,6 +55,11 @@ class Source:
             raise MVPError(f"{self.name}/{split} has no rows.")
         return table.select_columns(list(names)).rename_columns(names)
 
+    def _column(self, table: Dataset, column: str) -> str:
+        """The table's name for one of the task's columns."""
+        is_original = column not in table.column_names and _GLUE_COLUMNS.get(column) in table.column_names
+        return self.renamed.get(column) or (_GLUE_COLUMNS[column] if is_original else column)
+
     def is_labelled(self, split: str, label: str) -> bool:
         """Whether there is such a local file, with labels. GLUE's test splits have -1 for all of them."""
         if not (path := self._file(split)):
@@ -60,7 +67,7 @@ class Source:
         return str(_read(path)[0].get(self.renamed.get(label, label))) not in ("None", "", "-1")
 
     def stamp(self) -> list[str | None]:
-        """Changes when the data does, but not when it moves."""
+        """Digests that change when the data does, but not when it moves."""
         folder = self._folder()
         files = sorted(path for path in folder.glob("*") if path.suffix in _SUFFIXES) if folder else []
         return [_file_digest(path, path.stat().st_mtime_ns) for path in files] or [self.hub]
@@ -72,9 +79,8 @@ class Source:
 
     def _file(self, split: str) -> Path | None:
         folder = self._folder()
-        return (
-            next(filter(Path.is_file, (folder / f"{split}{suffix}" for suffix in _SUFFIXES)), None) if folder else None
-        )
+        names = (f"{name}{suffix}" for name in _split_names(split) for suffix in _SUFFIXES)
+        return next(filter(Path.is_file, map(folder.joinpath, names)), None) if folder else None
 
     def _local(self, split: str) -> Dataset:
         if path := self._file(split):
@@ -88,13 +94,22 @@ class Source:
             raise MVPError(f"The data set '{self.name}' has no place on the hub. {cure}")
         path, _, subset = self.hub.partition(":")
         try:
-            return datasets.load_dataset(path, subset or None, split=split)
+            splits = datasets.load_dataset(path, subset or None)
         except Exception as error:  # The hub's client raises many kinds, with no common base.
             raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
+        for name in _split_names(split):
+            if name in splits:
+                return splits[name]
+        raise MVPError(f"'{self.hub}' has no split '{split}', only: {', '.join(splits)}. Check --data.splits.")
+
+
+def _split_names(split: str) -> list[str]:
+    """A split's name, and then what GLUE's original files and VALUE call it: `dev_matched` for `validation_matched`."""
+    return list(dict.fromkeys([split, split.replace("validation", "dev", 1)]))
 
 
 def stamp(source: str) -> str:
-    """Of a user's file or folder of classes, or of a hub name."""
+    """A digest of the contents of a user's file or folder of classes. A hub name stands for itself."""
     if (path := Path(source).expanduser()).is_dir():
         files = [(file.parts[-2:], stamp(str(file))) for file in class_paths(path)]
         return hashlib.sha256(repr(files).encode()).hexdigest()
@@ -102,7 +117,7 @@ def stamp(source: str) -> str:
 
 
 def stamps(options: "DataOptions") -> list[Any]:
-    """Of all that a run reads."""
+    """The stamps of all the data that a run reads."""
     if options.train:
         return [stamp(source) for source in (options.train, options.validation) if source]
     return [source.stamp() for source in sources_of(options).values()]
@@ -133,7 +148,7 @@ def _read(path: Path) -> Dataset:
 
 
 def sources_of(options: "DataOptions") -> dict[str, Source]:
-    """Under the prefix that their splits are reported with. The one with none is also trained on."""
+    """A run's sources, by the prefix that their splits are reported with. The one with no prefix is trained on."""
     standard = Source(str(options.name), options.hub, options.folder)
     if not options.dialect:
         return {"": standard}

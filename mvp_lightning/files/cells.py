@@ -8,6 +8,8 @@ from typing import Any
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 SPLIT_NAME = re.compile(r"(?<![a-z])(train(ing)?|dev|val(id|idation)?|test(ing)?|eval|holdout|unsup)(?![a-z])")
+NO_LABEL = frozenset(("NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NULL", "null", "\\N", "?"))
+"""What R, pandas, Excel, SQL and Weka write for a missing value. `None` is left out, since it is a usual class."""
 _MARK = r"(?:[01](?:\.0*)?|true|false)"
 _VECTOR = re.compile(rf"[\[(]\s*{_MARK}([,\s]+{_MARK})+\s*[\])]|{_MARK}([,; ] ?{_MARK}){{2,}}")
 _FORMULA = re.compile(r"\s*[-=+@]| *[\t\r]")
@@ -36,13 +38,13 @@ def undefused(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The same for spellings that differ only by case, spaces or Unicode form, and for `1` and `1.0`."""
+    """A key that is equal for spellings that differ only by case, spaces or Unicode form, and for `1` and `1.0`."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return _ZERO_FRACTION.sub("", text) if NUMBER.fullmatch(text) else text
 
 
 def loose_name(name: str) -> str:
-    """The same for `text_pair`, `Text Pair` and `textPair`."""
+    """A key that is equal for `text_pair`, `Text Pair` and `textPair`."""
     return re.sub(r"[ _-]", "", folded(undefused(name)))
 
 
@@ -58,7 +60,7 @@ def unnamed(position: int) -> str:
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """The first to use a name keeps it. Later ones get `_2`, `_3` and so on."""
+    """Make names distinct. The first to use a name keeps it. Later ones get `_2`, `_3` and so on."""
     taken: dict[str, None] = {}
     for position, wanted in enumerate(names):
         name = wanted = wanted.strip() or unnamed(position)

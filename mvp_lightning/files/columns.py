@@ -9,7 +9,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.files import roles
 from mvp_lightning.files.cells import folded, loose_name
 from mvp_lightning.files.inputs import Inputs
-from mvp_lightning.files.readers import READERS
+from mvp_lightning.files.readers import READERS, joined_labels
 from mvp_lightning.files.table import Table, listed
 from mvp_lightning.files.texts import SLOTS
 from mvp_lightning.kinds import DEFAULT_KIND, KINDS, Kind
@@ -33,8 +33,29 @@ class Columns:
 
 
 def kind_of(table: Table, label: Named = None) -> Kind:
+    """The kind of task that a table's contents show. Where they could as well be another, the user is asked."""
     labels = resolve(table, label) or roles.named_labels(table)
-    return next((kind for kind in reversed(KINDS) if READERS[kind].recognises(table, labels)), DEFAULT_KIND)
+    kind = next((kind for kind in reversed(KINDS) if READERS[kind].recognises(table, labels)), DEFAULT_KIND)
+    columns = labels or roles.label_columns(table)
+    if kind == DEFAULT_KIND and len(columns) == 1:
+        _require_classes(table, columns[0])
+    return kind
+
+
+def _require_classes(table: Table, column: str) -> None:
+    values, flag = table.values(column), f"{table.flags}task"
+    if joined_labels(table, column) == "perhaps":
+        example = next(value for value in values if re.search("[,;|]", value))
+        raise MVPError(
+            f"{table.source}: {listed([example])} in {column!r} could be one class or several labels. "
+            f"Pass {flag} classification or {flag} multi_label."
+        )
+    values = [value for value in values if value != "[]"]
+    if len(set(values)) > max(0.8 * len(values), 7) and sum(" " in value for value in values) > len(values) / 2:
+        raise MVPError(
+            f"{table.source}: nearly every row has another text in {column!r}. To learn to write them, pass "
+            f"{flag} generation. If they are classes, pass {flag} classification."
+        )
 
 
 def task_columns(
@@ -51,9 +72,13 @@ def task_columns(
     if kind != DEFAULT_KIND:
         log.info("%s: read as a task of the kind %s. %stask names another.", table.source, kind, flags)
     columns = _chosen(table, kind, text, text_pair, label, flags, needs_label)
+    if not text and len(joined := columns.inputs.fields[0]) > 1:
+        log.info(
+            "%s: %s are one text. For a pair, pass %stext and %stext_pair.", table.source, listed(joined), flags, flags
+        )
     log.info("%s: %s; label %s.", table.source, _described(columns.inputs), listed(columns.labels) or "not found")
     if not columns.labels:
-        log.info("%s", _no_label(table, [], columns.inputs.columns, f"{flags}label"))
+        log.info("%s", _no_label(table, [], columns.inputs.columns, f"{flags}label", kind == DEFAULT_KIND))
     return columns
 
 
@@ -71,11 +96,17 @@ def _chosen(
         labels = READERS[kind].target_columns(table, first + second, has_text=bool(first))
         if len(labels) > 1 or (needs_label and not labels):
             texts = first + second or READERS[kind].text_columns(table, [])[:1]
-            raise _no_label(table, labels, texts, f"{flags}label")
+            raise _no_label(table, labels, texts, f"{flags}label", kind == DEFAULT_KIND)
         labels = [column for column in labels if needs_label or table.values(column)]
     if not first:
+        if empty := [name for name in roles.named(table, ["text"]) if not table.values(name)]:
+            raise MVPError(
+                f"{table.source}: the column {empty[0]!r} is empty. Fill it, or name another with {flags}text."
+            )
         found = READERS[kind].text_columns(table, second + labels)
         most = 1 if second or task.slots else 2
+        if len(found) == most == 2 and (parts := roles.title_first(*found)):
+            return Columns(Inputs.of(parts, None, kind), labels)
         if not 1 <= len(found) <= most or (len(found) == 2 and not roles.is_pair(table, *found)):
             pair = "" if task.slots else f" (and {flags}text_pair for a pair)"
             raise _unsettled(table, "text", found, f"{flags}text{pair}", taken=second + labels)
@@ -99,7 +130,7 @@ def task_inputs(
     `labels` are names of columns that are not the text, and `task` is the task's name, for the log.
     """
     slots = len(trained.fields)
-    cure = "--text" + " and --text_pair" * (slots - 1)
+    cure = "--text" if slots == 1 else "--text and --text_pair"
     if not (text or text_pair) and (own := own_inputs(table, trained)):
         inputs = replace(own, fields=trained.reader.completed_fields(table, own.fields))
     elif trained.task.slots:
@@ -120,7 +151,7 @@ def task_inputs(
             )
             raise _missing(table, (missing or trained.columns)[0], advice)
         inputs = replace(trained, fields=[[column] for column in found])
-    log.info("%s: %s%s.", table.source, f"'{task}' reads " * bool(task), _described(inputs))
+    log.info("%s: %s%s.", table.source, f"'{task}' reads " if task else "", _described(inputs))
     return inputs
 
 
@@ -189,9 +220,12 @@ def _missing(table: Table, name: str, cure: str) -> MVPError:
     return MVPError(f"{table.source} has no column {name!r}. Its columns are {listed(table.columns)}. {cure}")
 
 
-def _no_label(table: Table, found: list[str], texts: list[str], flag: str) -> MVPError:
+def _no_label(table: Table, found: list[str], texts: list[str], flag: str, may_generate: bool = False) -> MVPError:
     if len(table.columns) > 1:
-        return _unsettled(table, "label", found, flag, texts)
+        error = _unsettled(table, "label", found, flag, texts)
+        if may_generate and not found and len(roles.prose_columns(table)) > 1:
+            return MVPError(f"{error} To learn to write one text from the other, pass {table.flags}task generation.")
+        return error
     return MVPError(
         f"{table.source} has one column, and so no labels. Add a column of them, or if each line holds its label, "
         "put a tab between that and the text."

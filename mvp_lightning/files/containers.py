@@ -1,9 +1,6 @@
 """Compressed files, archives, and a folder of texts for each class."""
 
-import bz2
-import gzip
 import logging
-import lzma
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +9,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path, PurePath, PurePosixPath
 from statistics import mode
-from typing import IO, Any
+from typing import IO
 from zipfile import ZipFile
 
 from mvp_lightning.errors import MVPError
@@ -23,36 +20,33 @@ from mvp_lightning.files.table import MAX_FIELD, Row, Table, listed, no_rows
 
 log = logging.getLogger(__name__)
 MAX_UNPACKED = 10**9
-ZIP = (b"PK\3\4", b"PK\5\6")
-_CODECS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
-_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+COMPRESSED = (".gz", ".bz2", ".xz")
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".conll", ".gz", ".zip")
 
 
 def decompressed(file: File) -> File:
-    """The file itself, if it is not compressed."""
-    if not (codec := next((codec for start, codec in _CODECS.items() if file.starts_with(start)), None)):
+    """The file inside a compressed one. Any other file is returned as it is."""
+    if file.suffix not in COMPRESSED:
         return file
+    from fsspec.compression import compr  # It takes a tenth of a second, which other files need not wait.
+    from fsspec.utils import infer_compression
 
     @contextmanager
     def opened() -> Iterator[IO[bytes]]:
-        with file.open() as packed, codec.open(packed, "rb") as stream:
+        with file.open() as packed, compr[infer_compression(file.name.name)](packed, mode="rb") as stream:
             yield stream
 
     with opened() as stream:  # These formats do not state their size, or state it falsely.
         stream.seek(MAX_UNPACKED)
         _require_size(file, stream.tell() + len(stream.read(1)))
-    is_named = file.suffix in (".gz", ".bz2", ".xz")
-    return replace(file, name=file.name.with_suffix("") if is_named else file.name, open=opened)
+    return replace(file, name=file.name.with_suffix(""), open=opened)
 
 
 def unzipped(file: File, path: Path) -> File | list[File]:
-    """The file itself if it is a workbook or no archive. Otherwise a member, or the files of a folder of classes."""
-    if not file.starts_with(*ZIP):
+    """An archive's member, or the files of its folder of classes. Any other file is returned as it is."""
+    if file.suffix != ".zip":
         return file
     archive = opened_zip(file, path)
-    if _WORKBOOK_PARTS.intersection(archive.namelist()):
-        return file
     if any(member.flag_bits & 1 for member in archive.infolist()):
         raise MVPError(f"{file} has a password. Unpack it first.")
     members = [
@@ -62,7 +56,8 @@ def unzipped(file: File, path: Path) -> File | list[File]:
     ]
     folders: dict[PurePath, list[File]] = defaultdict(list)
     for member in members:
-        folders[member.name.parent.parent].extend([member] * (len(member.name.parts) > 1))
+        if len(member.name.parts) > 1:
+            folders[member.name.parent.parent].append(member)
     folders = {name: files for name, files in folders.items() if _are_classes(files)}
     loose = [member for member in members if not folders.keys() & set(member.name.parents[:2])]
     tables = {str(name): files for name, files in folders.items()} | {str(member.name): member for member in loose}
@@ -75,6 +70,7 @@ def unzipped(file: File, path: Path) -> File | list[File]:
 
 
 def opened_zip(file: File, source: Path | IO[bytes]) -> ZipFile:
+    """Open an archive, unless it unpacks to more than the limit."""
     archive = ZipFile(source)
     _require_size(file, sum(member.file_size for member in archive.infolist()))
     return archive
@@ -124,7 +120,7 @@ def _is_data(name: PurePath) -> bool:
 
 
 def _are_classes(files: Sequence[File]) -> bool:
-    """Not folders of tables, nor the splits of a data set."""
+    """Whether the files' folders are classes, and not folders of tables or the splits of a data set."""
     names = {file.name.parent.name for file in files}
     are_splits = all(SPLIT_NAME.search(name.lower()) for name in names)
     return len(names) > 1 and not are_splits and not any(file.suffix in _TABLES for file in files)

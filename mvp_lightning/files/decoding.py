@@ -14,26 +14,24 @@ from mvp_lightning.files.file import File
 from mvp_lightning.files.table import MAX_FIELD, field_too_long
 
 log = logging.getLogger(__name__)
-ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp866", "koi8-r"),
-    *("iso8859-2", "iso8859-5", "iso8859-6", "iso8859-7", "gb18030", "big5", "cp932", "euc-jp", "cp949"),
-    "mac-roman",
-)
-"""Given all that it knows, the library takes some Western files with few accents for Baltic or DOS code pages."""
-SAMPLE_BYTES = 1 << 18
+DETECTED_BYTES = 1 << 23
 MAX_LINE = 16 * MAX_FIELD
 
 
 class TextFile:
+    """A file with its encoding: the one that the user names, or else the one that chardet finds."""
+
     def __init__(self, file: File) -> None:
         self.file, flag = file, f"{file.options.flags}encoding"
         self._cure = f"pass {flag}" if file.options.flags else "save it as UTF-8"
         if (name := file.options.encoding) is None:
-            sample = _sample(file)
-            name = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=ENCODINGS)["encoding"]
+            with file.open() as stream:
+                name = chardet.detect(stream.read(DETECTED_BYTES + 1), max_bytes=DETECTED_BYTES)["encoding"]
         if name is None:
-            raise MVPError(f"{file} is binary. Save it as CSV or .xlsx, or if it is text, {self._cure}.")
+            raise MVPError(
+                f"{file} is binary. Give it the extension of its format, such as .xlsx, .parquet or .gz, "
+                f"or if it is text, {self._cure}."
+            )
         try:
             "".encode(name)
         except LookupError:
@@ -68,12 +66,3 @@ class TextFile:
                 if len(line) == MAX_LINE:
                     raise field_too_long(f"{self}, line {number}")
                 yield line
-
-
-def _sample(file: File) -> bytes:
-    """The first block that is not plain ASCII, since only that tells encodings apart. It ends with a whole line."""
-    with file.open() as stream:
-        while block := stream.read(SAMPLE_BYTES) + stream.readline(SAMPLE_BYTES):
-            if not block.isascii() or b"\0" in block:
-                return block + stream.read(-len(block) % 4 if b"\0" in block else 0)  # UTF-16 and 32 come in units.
-    return b""

@@ -36,7 +36,7 @@ def read_delimited(text: TextFile) -> Table:
 
 
 def _delimiter(head: list[str], own: str | None) -> str | None:
-    """The one that cuts most lines into the same number of cells. Unless the extension names it, prose must not.
+    """The delimiter that cuts most lines into the same number of cells. Unless the extension names it, prose must not.
 
     CleverCSV is no help here: it takes any prose with commas for a table.
     """
@@ -74,8 +74,13 @@ def _dialect(text: TextFile, head: list[str], delimiter: str) -> dict[str, Any]:
         2 * sum("'" in line for line in head) > len(head)
         or len(set(map(len, csv.reader(sample.splitlines(), **standard)))) > 1
     )
-    dialects = [standard | {"quotechar": "'", "escapechar": "\\" if escape else None}] * is_single + [standard]
-    dialects += [standard | {"escapechar": "\\"}] * escape + [unquoted] * (not quote or delimiter == "\t")
+    candidates = [
+        (is_single, standard | {"quotechar": "'", "escapechar": "\\" if escape else None}),
+        (True, standard),
+        (escape, standard | {"escapechar": "\\"}),
+        (not quote or delimiter == "\t", unquoted),
+    ]
+    dialects = [dialect for is_possible, dialect in candidates if is_possible]
     if len(dialects) == 1:
         return standard
     # Without quotes nothing fails to parse, so there the first lines say how wide a row may be.

@@ -42,10 +42,6 @@ class File:
     def suffix(self) -> str:
         return self.name.suffix.lower()
 
-    def starts_with(self, *signatures: bytes) -> bool:
-        with self.open() as stream:
-            return stream.read(16).startswith(signatures)
-
     def chosen(self, names: Sequence[str], noun: str) -> str:
         """The sheet, key or member that `options.sheet` gives by name or by number from 1."""
         if (sheet := self.options.sheet) is None:

@@ -44,6 +44,9 @@ class Inputs:
         return [self, *(replace(self, fields=[[name] for name in names]) for names in usual)]
 
     def found_in(self, columns: Collection[str]) -> "Inputs":
+        """The first of the `spellings` whose columns are all among `columns`."""
+        if all(column in columns for column in self.columns):
+            return self
         for inputs in self.spellings():
             if all(column in columns for column in inputs.columns):
                 return inputs

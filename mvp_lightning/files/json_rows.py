@@ -1,11 +1,14 @@
 """JSON Lines, and the shapes in which JSON holds a table."""
 
+import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
+
+import ijson
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import SPLIT_NAME, unnamed
@@ -14,13 +17,12 @@ from mvp_lightning.files.file import File
 from mvp_lightning.files.table import MAX_FIELD, Row, Table
 
 _DECODER = json.JSONDecoder(strict=False)
-_BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _OPENING = re.compile(r'\{\s*"|\[[\s\[{\d,]*"')
 LOOKAHEAD = 4 * MAX_FIELD
 
 
 def is_json(text: TextFile) -> bool:
-    """Under other names, JSON shows by its start, unless that is only the first cell or word of a line."""
+    """Whether the file is named as JSON, or starts with a value that is more than the first cell of a line."""
     if text.file.suffix in (".json", ".jsonl", ".ndjson"):
         return True
     if not _OPENING.match(start := _start(text)):
@@ -32,21 +34,21 @@ def is_json(text: TextFile) -> bool:
 
 
 def read_json(text: TextFile) -> Table:
-    """The contents decide, since many a `.json` file holds JSON Lines."""
+    """Read JSON or JSON Lines. The contents decide which, since many a `.json` file holds JSON Lines."""
     file, start = text.file, _start(text)
-    first, second, *_ = [*islice(re.finditer(r"\S[^\r\n]*", start), 2), None, None]
-    is_lines = first and second and _is_json(first[0])
-    if (
-        start.startswith("{")
-        and not is_lines
-        and (file.suffix not in (".jsonl", ".ndjson") or re.match(r"\{\s*\n", start))
-    ):
-        with text.open() as stream:
-            items = _table_in(file, _parsed(file, stream.read(), 1))
-        return Table(file.source, lambda: _rows(file, "row", enumerate(items, 1)), unit="row")
+    first_lines = [match[0] for match in islice(re.finditer(r"\S[^\r\n]*", start), 2)]
+    is_lines = len(first_lines) == 2 and _is_json(first_lines[0])
+    is_named_lines = file.suffix in (".jsonl", ".ndjson") and not re.match(r"\{\s*\n", start)
+    if start.startswith("{") and not is_lines and not is_named_lines:
+        items = _table_in(file, _whole(text))
+        return _numbered(file, lambda: items)
     file.require_no_sheet()
     if start.startswith("[") and not is_lines:
-        return Table(file.source, lambda: _rows(file, "row", enumerate(_array(text), 1)), unit="row")
+        try:
+            return _numbered(file, lambda: _items(text))
+        except (ijson.JSONError, UnicodeError):  # `json` accepts the NaN that Python writes, and names a fault's line.
+            items = _whole(text)
+            return _numbered(file, lambda: items)
 
     def lines() -> Iterator[tuple[int, Any]]:
         return ((number, _parsed(file, line.rstrip(), number)) for number, line in enumerate(text, 1) if line.strip())
@@ -71,40 +73,35 @@ def _parsed(file: File, text: str, line: int) -> Any:
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
-        raise _invalid(f"{file}, line {line + getattr(error, 'lineno', 1) - 1}", error) from error
+        line, cause = line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+        raise MVPError(f"{file}, line {line} is not valid JSON ({cause}). Correct it, or export it again.") from error
 
 
-def _invalid(where: str, error: Exception) -> MVPError:
-    return MVPError(f"{where} is not valid JSON ({getattr(error, 'msg', error)}). Correct it, or export it again.")
+def _items(text: TextFile) -> Iterator[Any]:
+    """The items of a JSON array, one at a time."""
+    with text.file.open() as raw:
+        yield from ijson.items(codecs.EncodedFile(raw, "utf-8", text.encoding), "item", use_float=True)
 
 
-def _array(file: TextFile) -> Iterator[Any]:
-    """Item by item: `json.load` would hold them all, and streaming parsers refuse the NaN that pandas writes."""
-    with file.open() as stream:
-        text, count = stream.read(LOOKAHEAD), 0
-        at = text.index("[") + 1
-        while True:
-            if len(text) - at < LOOKAHEAD and (more := stream.read(LOOKAHEAD)):
-                text, at = text[at:] + more, 0
-            at = next(_BETWEEN_ITEMS.finditer(text, at)).end()
-            if text.startswith("]", at) and not text[at + 1 :].strip():
-                return
-            try:
-                item, at = _DECODER.raw_decode(text, at)
-            except (ValueError, RecursionError) as error:
-                raise _invalid(f"{file}, row {count + 1}", error) from error
-            count += 1
-            yield item
+def _whole(text: TextFile) -> Any:
+    with text.open() as stream:
+        return _parsed(text.file, stream.read(), 1)
+
+
+def _numbered(file: File, items: Callable[[], Iterable[Any]]) -> Table:
+    return Table(file.source, lambda: _rows(file, "row", enumerate(items(), 1)), unit="row")
 
 
 def _table_in(file: File, document: dict[str, Any]) -> list[Any]:
-    """A list of rows under some key, columns side by side, rows under their ids, or a single row."""
+    """The rows of an object: a list under some key, columns side by side, rows under their ids, or a single row."""
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     nested = [key for key, value in document.items() if isinstance(value, list | dict)]
     records = [key for key, value in lists.items() if value and isinstance(value[0], dict)]
     are_uneven = len({len(value) for value in lists.values() if value and isinstance(value[0], list)}) > 1
     if isinstance(document.get("text"), str):
         return [document]
+    if lists.keys() == {"classes", "annotations"}:  # NER Annotator wraps spaCy's examples so, and skips with null.
+        return list(filter(None, lists["annotations"]))
     if file.options.sheet is not None or len(records) > 1 or are_uneven or sum(map(_is_split, nested)) > 1:
         if not nested:
             file.require_no_sheet()

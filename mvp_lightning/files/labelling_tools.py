@@ -1,8 +1,7 @@
 """What Label Studio, doccano and Prodigy export, and fastText's lines."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -14,10 +13,14 @@ from mvp_lightning.files.table import Row, Table
 from mvp_lightning.files.texts import unpacked
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
+_FASTTEXT_COMMENTS = re.compile(r"(?<!\S)__comment__.*")
+"""doccano ends a line with its annotators' comments."""
 _BESIDE_TEXT = re.compile(r"^__label__[^\s,;|]+ |[^\s,;|] +__label__\S+\s*$")
 """Where a delimiter stands between them, the file is a table."""
 _CHOICES = re.compile(r'\[?\{\s*"(choices|taxonomy)":\s*\[')
 _VERDICTS = {"accept": "", "reject": "rejected", "ignore": "ignored"}
+Results = dict[str, tuple[str, Any]]
+"""The type and the value of each of an annotation's controls, by its name."""
 
 
 def is_fasttext(text: TextFile) -> bool:
@@ -27,6 +30,7 @@ def is_fasttext(text: TextFile) -> bool:
 
 def read_fasttext(text: TextFile) -> Table:
     def cells(line: str) -> dict[str, Any]:
+        line = _FASTTEXT_COMMENTS.sub("", line)
         # fastText's own examples put a comma after the label.
         rest = _FASTTEXT_LABEL.sub("", line).strip().removeprefix(", ")
         return {"text": rest, "label": [label.rstrip(",") for label in _FASTTEXT_LABEL.findall(line)] or None}
@@ -35,7 +39,7 @@ def read_fasttext(text: TextFile) -> Table:
 
 
 def as_labelled(table: Table) -> Table:
-    """A tool's export, with its labels in plain columns. Any other table as it is."""
+    """A tool's export, with its labels in plain columns. Any other table is returned as it is."""
     columns = set(table.columns)
     if columns & {"annotations", "completions"} and dict in table.types.get("data", ()):
         return _label_studio_tasks(table)
@@ -50,50 +54,61 @@ def as_labelled(table: Table) -> Table:
     return table
 
 
-def _mapped(table: Table, changes: Callable[[dict[str, Any]], dict[str, Any]], **declared: Any) -> Table:
-    return table.reshaped(lambda: ((line, cells | changes(cells)) for line, cells in table), **declared)
-
-
 def _label_studio_tasks(table: Table) -> Table:
     """A row for each annotation, as in its CSV, with a column for each control. Model predictions are no labels."""
 
-    def annotations(line: int, task: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def annotations(line: int, task: Mapping[str, Any]) -> list[Results | None]:
+        """A cancelled annotation is `None`."""
         try:
             every = task.get("annotations") or task.get("completions") or []
-            kept = [_results(one["result"]) for one in every if not (one.get("was_cancelled") or one.get("skipped"))]
-            return [{"was_cancelled": False, **one} for one in kept] or [{"was_cancelled": bool(every) or None}]
+            return [
+                None if one.get("was_cancelled") or one.get("skipped") else _results(one["result"]) for one in every
+            ]
         except (KeyError, TypeError, AttributeError) as error:
             raise MVPError(f"{table.where(line)} is not a Label Studio task. Export it again, as JSON.") from error
 
-    controls: dict[str, bool] = {}  # Whether each marks spans.
+    controls: dict[str, str] = {}  # The type of each.
     for line, task in table:
-        for found in annotations(line, task):
-            controls |= {name: _are_spans(value) for name, value in found.items() if name != "was_cancelled"}
+        for annotation in annotations(line, task):
+            controls |= {name: kind for name, (kind, _) in (annotation or {}).items()}
     # A control often has the name of the field that it labels, or of the labels that the task was imported with.
     fields = {field for task in table.sample if isinstance(task.get("data"), dict) for field in task["data"]}
     names = {name: f"{name}_annotation" if name in fields else name for name in controls}
 
     def rows() -> Iterator[Row]:
         for line, task in table:
-            for found in annotations(line, task):
-                no_spans: list[Any] | None = [] if found["was_cancelled"] is False else None
-                labels = {names[name]: found.get(name, no_spans if spans else None) for name, spans in controls.items()}
-                data = task["data"] if isinstance(task["data"], dict) else {}
-                yield line, {"id": task.get("id"), **data, **labels, "was_cancelled": bool(found["was_cancelled"])}
+            data = task["data"] if isinstance(task["data"], dict) else {}
+            every = annotations(line, task)
+            kept = [annotation for annotation in every if annotation is not None]
+            for annotation in kept or [{}]:
+                # An annotation with no span says that the text has no entity.
+                cells: dict[str, Any] = {
+                    names[name]: [] if kept and kind == "labels" else None for name, kind in controls.items()
+                }
+                cells |= {names[name]: value for name, (_, value) in annotation.items()}
+                yield line, {"id": task.get("id"), **data, **cells, "was_cancelled": bool(every and not kept)}
 
-    return table.reshaped(rows, labels=list(names.values()), left_out=lambda row, _: "cancelled" * row["was_cancelled"])
+    written = [names[name] for name, kind in controls.items() if kind == "textarea"]
+    return table.reshaped(
+        rows,
+        labels=[name for name in names.values() if name not in written] or written,
+        targets=written,
+        left_out=lambda row, _: "cancelled" if row["was_cancelled"] else "",
+    )
 
 
-def _results(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """By control. Free text, relations, and choices that belong to a span are no labels of the row."""
-    found: dict[str, Any] = defaultdict(list)
+def _results(results: Sequence[Mapping[str, Any]]) -> Results:
+    """Relations, and choices or notes that belong to a span, are no labels of the row."""
+    controls: Results = {}
     for result in results:
         kind, value = result["type"], result.get("value", {})
         if kind == "labels":
-            found[result["from_name"]].append(value)
+            controls.setdefault(result["from_name"], (kind, []))[1].append(value)
+        elif kind == "textarea" and "start" not in value:
+            controls[result["from_name"]] = kind, value.get("text")
         elif kind in ("choices", "taxonomy", "rating", "number") and "start" not in value:
-            found[result["from_name"]] = _choices(value)
-    return found
+            controls[result["from_name"]] = kind, _choices(value)
+    return controls
 
 
 def _choices(value: Any) -> list[str] | float | None:
@@ -112,7 +127,7 @@ def _are_spans(value: Any) -> bool:
 
 
 def _label_studio_columns(table: Table, annotation: str | None) -> Table:
-    """Its CSV and JSON-MIN, where one choice is plain text and several are JSON, and no span is an empty cell."""
+    """Read Label Studio's CSV and JSON-MIN, where one choice is plain text, several are JSON, and no span is blank."""
     choices, spans = set(), set()
     for _, cells in table:
         for name, value in zip(cells, map(unpacked, cells.values()), strict=True):
@@ -125,17 +140,17 @@ def _label_studio_columns(table: Table, annotation: str | None) -> Table:
         found = {name: _choices(unpacked(cells[name])) for name in choices if cell_text(cells[name])}
         chosen = {name: [cells[name]] if value is None else value for name, value in found.items()}
         is_annotated = annotation and cell_text(cells[annotation])
-        return chosen | {name: [] for name in spans if is_annotated and not cells[name]}
+        return cells | chosen | {name: [] for name in spans if is_annotated and not cells[name]}
 
-    return _mapped(table, changes, labels=sorted(spans)) if choices or spans else table
+    return table.mapped(changes, labels=sorted(spans)) if choices or spans else table
 
 
 def _doccano_csv(table: Table) -> Table:
-    """It joins a row's labels with `#`."""
+    """Split the labels, which doccano's CSV joins with `#`."""
     joint = re.compile(r"(?<=.)#(?=[^\s#])")
     if not any(joint.search(cells["label"] or "") for _, cells in table):
         return table
-    return _mapped(table, lambda cells: {"label": joint.split(cells["label"]) if cells["label"] else None})
+    return table.mapped(lambda cells: cells | {"label": joint.split(cells["label"]) if cells["label"] else None})
 
 
 def _prodigy(table: Table) -> Table:
@@ -158,6 +173,20 @@ def _prodigy(table: Table) -> Table:
         labels = ["spans"]
     else:
         labels = ["answer" if is_binary or not filled("label") else "label"]
-        labels += ["spans"] * (filled("spans") and not views)
-    empty: dict[str, Any] = {"spans": []} if "spans" in labels else {}
-    return _mapped(table, lambda cells: {} if cells.get("spans") else empty, labels=labels, left_out=left_out)
+        if filled("spans") and not views:
+            labels.append("spans")
+
+    def changes(cells: dict[str, Any]) -> dict[str, Any]:
+        if "spans" in labels:
+            cells["spans"] = cells["spans"] or []
+        if isinstance(cells.get("accept"), list) and isinstance(cells.get("options"), list):
+            cells["accept"] = [_option_name(chosen, cells["options"]) for chosen in cells["accept"]]
+        return cells
+
+    return table.mapped(changes, labels=labels, left_out=left_out)
+
+
+def _option_name(chosen: Any, options: list[Any]) -> Any:
+    """The text of a Prodigy option whose id is a number. Any other id is a name already."""
+    names = (option.get("text") for option in options if isinstance(option, dict) and option.get("id") == chosen)
+    return (next(names, None) if str(chosen).lstrip("-").isdecimal() else None) or chosen

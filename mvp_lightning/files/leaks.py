@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mvp_lightning.files.cells import cell_text, folded
 from mvp_lightning.files.table import Table
 
-LEAST_ROWS = 8
+MIN_ROWS = 8
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -15,7 +15,7 @@ def leaking_columns(table: Table, inputs: Sequence[str], label: str) -> list[str
     def leaks(column: str) -> bool:
         pairs = [(_words(row.get(column)), _words(row.get(label))) for row in table.sample]
         pairs = [pair for pair in pairs if all(map(str.strip, pair))]
-        if len(pairs) < LEAST_ROWS or len({name for _, name in pairs}) < 2:
+        if len(pairs) < MIN_ROWS or len({name for _, name in pairs}) < 2:
             return False
         return _names_label(pairs) or (len(inputs) > 1 and _fixes_label(pairs))
 
@@ -27,7 +27,7 @@ def _words(cell: object) -> str:
 
 
 def _names_label(pairs: list[tuple[str, str]]) -> bool:
-    """Nearly every cell holds its own label's name, and few hold that of the next row with another label."""
+    """Whether nearly every cell holds its own label's name, and few hold that of the next row."""
     others = [
         other in cell for (cell, name), (_, other) in zip(pairs, pairs[1:] + pairs[:1], strict=True) if other != name
     ]
@@ -35,7 +35,7 @@ def _names_label(pairs: list[tuple[str, str]]) -> bool:
 
 
 def _fixes_label(pairs: list[tuple[str, str]]) -> bool:
-    """Its values repeat, and each goes with one label."""
+    """Whether the column's values repeat, and each goes with one label."""
     labels: dict[str, Counter[str]] = defaultdict(Counter)
     for cell, name in pairs:
         labels[cell][name] += 1

@@ -6,7 +6,7 @@ import re
 import zlib
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, is_zipfile
 
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.files import containers
@@ -16,13 +16,32 @@ from mvp_lightning.files.file import File, ReadOptions
 from mvp_lightning.files.frames import read_dataset, read_frame, read_hub, read_parquet
 from mvp_lightning.files.json_rows import is_json, read_json
 from mvp_lightning.files.labelling_tools import as_labelled, is_fasttext, read_fasttext
-from mvp_lightning.files.languages import as_languages
+from mvp_lightning.files.nested import unnested
 from mvp_lightning.files.table import Table
 from mvp_lightning.files.words import as_sentences, is_conll, read_conll
-from mvp_lightning.files.workbook import is_workbook, read_workbook
+from mvp_lightning.files.workbook import WORKBOOKS, read_workbook
 
 HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?(?:@(.+))?", re.ASCII)
 EXTENSION = re.compile(r"\.[A-Za-z]{2,8}$")
+_AS_CSV = "Save its texts and labels as two columns of a CSV file."
+_AS_SPANS = 'Save it as CoNLL, or as JSON Lines with a "text" and "entities" of [start, end, label] in each row.'
+_OTHER_FORMATS = [
+    ("an archive", ".tar .tgz .zip .zst .7z .rar", "", "Unpack it first."),
+    ("Weka's ARFF", ".arff", r"(?i)(%.*\n|\s)*@relation\s", "Save it from Weka as CSV."),
+    (
+        "Rasa training data",
+        "",
+        r'(?ms)(.*^)?(nlu:\s*(#[^\n]*\s*)*- \w+:|## intent:)|\s*\{\s*"rasa_nlu_data"',
+        "Save each example and its intent as a row of a CSV file.",
+    ),
+    ("spaCy's binary format", ".spacy", "", "Save each document's `doc.to_json()` as a line of a .jsonl file."),
+    ("brat's standoff format", ".ann", "", _AS_SPANS),
+    ("WebAnno TSV", "", "#FORMAT=WebAnno", "Export it again as CoNLL 2002."),
+    ("XML", ".xml .tmx .xmi", r"\s*<\?xml ", _AS_CSV),
+    ("a pandas, R, SPSS or Stata file", ".pkl .pickle .feather .rds .rdata .sav .dta", "", _AS_CSV),
+    ("a document", ".pdf .doc .docx .rtf .odt", "", _AS_CSV),
+]
+"""Formats that are refused by name: what each is called, its extensions, a pattern for its start, and the cure."""
 
 
 def open_table(
@@ -55,8 +74,8 @@ def open_table(
         if not hub or EXTENSION.search(hub[1]) or Path(hub[1]).parent.is_dir():
             raise MVPError(f"There is no file {path}. Check the path.")
         table = read_hub(hub[1], hub[2], hub[3])
-    table = as_languages(as_sentences(as_labelled(table)))
-    table.path = path if path and path.exists() else None
+    table = as_sentences(as_labelled(unnested(table)))
+    table.path, table.flags = path if path and path.exists() else None, options.flags
     return table
 
 
@@ -79,14 +98,19 @@ def _read_path(path: Path, options: ReadOptions) -> Table:
 
 
 def _read_file(file: File) -> Table:
-    if file.suffix in (".tar", ".tgz", ".zip", ".zst", ".7z", ".rar"):
-        raise MVPError(f"{file} holds an archive that cannot be read here. Unpack it first.")
-    if is_workbook(file):
+    _refuse_other_formats(file, "")
+    with file.open() as raw:
+        is_workbook = file.suffix in WORKBOOKS or is_zipfile(raw)
+    if is_workbook:
         return read_workbook(file)
-    if file.suffix in (".parquet", ".pq") or file.starts_with(b"PAR1\x15"):
+    if file.suffix in (".parquet", ".pq"):
         file.require_no_sheet()
         return read_parquet(file)
     text = TextFile(file)
+    with text.open() as stream:
+        _refuse_other_formats(file, stream.read(4096))
+    if file.suffix in (".yml", ".yaml"):
+        raise MVPError(f"{file} is YAML, which cannot be read here. {_AS_CSV}")
     text.report()
     if is_json(text):
         return read_json(text)
@@ -94,3 +118,9 @@ def _read_file(file: File) -> Table:
     if is_fasttext(text):
         return read_fasttext(text)
     return read_conll(text) if is_conll(text) else read_delimited(text)
+
+
+def _refuse_other_formats(file: File, start: str) -> None:
+    for name, suffixes, opening, cure in _OTHER_FORMATS:
+        if file.suffix in suffixes.split() or (opening and re.match(opening, start)):
+            raise MVPError(f"{file} is {name}, which cannot be read here. {cure}")

@@ -4,31 +4,51 @@ import math
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import roles
-from mvp_lightning.files.cells import NUMBER, cell_text, folded
-from mvp_lightning.files.table import Table
-from mvp_lightning.files.tagged import Words, as_bio, span_of, tagged, word_spans
+from mvp_lightning.files.cells import NO_LABEL, NUMBER, cell_text, folded, undefused
+from mvp_lightning.files.table import FaultyRow, Table
+from mvp_lightning.files.tagged import (
+    Span,
+    Words,
+    are_spans,
+    as_bio,
+    counts_utf16,
+    located,
+    span_of,
+    taggable,
+    tagged,
+    word_spans,
+)
 from mvp_lightning.files.texts import exact, joined, passage, plain, tidy, unpacked
 from mvp_lightning.kinds import OUTSIDE, Texts
 
 Name = Callable[[Any], str]
 """From a label as written, or its number, to its name."""
+Note = Callable[[str], None]
 MAX_CHOICES = 64
 MAX_GRADES = 20
 """Fractions with more distinct values than this are measurements, not classes."""
 _YES, _NO = ("1", "1.0", "true", "yes", "x"), ("0", "0.0", "false", "no", "", "none", "nan")
+_SEPARATOR = re.compile(r"[,;|]")
+_BARE_TAGS = {"B", "I", "E", "S", "L", "U"}
+UNTYPED_ENTITY = "ENTITY"
+"""The type of the entities in a file whose tags are a bare B, I and O."""
 _TEXT_NAMES = ("tokens", "words", "text")
 _CHOICES = re.compile(r"choices|options|endings|candidates|candidate_answers")
 _ONE_CHOICE = re.compile(r"(choice|option|ending)[ _-]?(\d+|[a-z])")
 
 
 class Reader:
-    """The defaults are for a kind that reads one text or a pair."""
+    """The reader of one kind of task. The defaults suit a kind that reads one text or a pair.
+
+    The class finds the kind's columns. An instance cleans the cells of one table's target column.
+    """
 
     slot_readers: ClassVar[Sequence[Callable[[list[Any]], Texts]]] = ()
     """For each of the kind's `slots`, the function that turns its cells into texts."""
@@ -36,6 +56,15 @@ class Reader:
     """What `slot_cells` takes, for messages, if not a string for each input."""
     target_names: ClassVar[Sequence[str]] = ()
     """Usual names of the targets' column, after `roles.LABEL_NAMES`."""
+    has_missing_marks: ClassVar[bool] = False
+    """Whether a cell such as `NA` means that the row has no label."""
+
+    def __init__(self, table: Table, sample: Iterable[tuple[Texts, Any]], known: Sequence[str]) -> None:
+        """`sample` holds some rows' texts and target cells, and `known` the labels if they are given."""
+
+    def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
+        """The cell as `read_target` takes it. `note` is told of each thing that had to be mended."""
+        return cell
 
     @staticmethod
     def slot_cells(parts: list[Any]) -> list[list[Any]] | None:
@@ -94,6 +123,23 @@ class Reader:
 
 
 class ClassificationReader(Reader):
+    has_missing_marks = True
+
+    def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
+        """Labelling tools put a row's class in a list, which is empty until it is labelled. spaCy marks it with 1."""
+        labels = unpacked(cell)
+        if isinstance(labels, dict) and _are_marks(labels):
+            labels = [label for label, mark in labels.items() if mark]
+        if not isinstance(labels, list):
+            return cell
+        return labels if len(labels) > 1 else next(iter(labels), None)
+
+    @classmethod
+    def target_columns(cls, table: Table, taken: list[str], has_text: bool) -> list[str]:
+        columns = super().target_columns(table, taken, has_text)
+        rivals = roles.rival_labels(table, columns[0], taken, has_text) if len(columns) == 1 else []
+        return columns + rivals
+
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, str]:
         if isinstance(cell, list | dict):
@@ -107,7 +153,12 @@ class ClassificationReader(Reader):
         return (int(key), "") if key.removeprefix("-").isdecimal() and len(key) < 20 else (math.inf, key)
 
 
+def _are_marks(cell: dict[str, Any]) -> bool:
+    return all(mark in (0, 1) for mark in cell.values())
+
+
 class RegressionReader(Reader):
+    has_missing_marks = True
     target_names = ("score", "value", "rating", "similarity")
 
     @staticmethod
@@ -128,6 +179,7 @@ class RegressionReader(Reader):
 
 
 class MultiLabelReader(Reader):
+    has_missing_marks = True
     target_names = ("tags", "categories", "topics")
 
     @staticmethod
@@ -139,18 +191,50 @@ class MultiLabelReader(Reader):
                 raise MVPError(f"The column {odd[0]!r} must hold 0 or 1, not {cell[odd[0]]!r:.60}.")
             cell = [label for label, mark in marks.items() if mark in _YES]
         elif not isinstance(cell, list):
-            cell = map(str.strip, re.split(r"[,;|]", cell)) if isinstance(cell, str) else [cell]
+            cell = map(str.strip, _SEPARATOR.split(cell)) if isinstance(cell, str) else [cell]
         elif any(isinstance(label, list | dict) or (isinstance(label, float) and label % 1) for label in cell):
             raise MVPError(f"{cell!r:.60} is not a list of labels. Write their names, or a 0 or 1 for each.")
         return texts, list(dict.fromkeys(name(label) for label in cell if str(label).strip()))
 
     @classmethod
     def holds_targets(cls, table: Table, column: str) -> bool:
-        """Vectors, marks by name, or lists of which at least one has several items."""
-        if roles.vector_width(table, column) or dict in table.types[column]:
+        """Vectors, joined names, lists of which one has several items, or marks that do not give each row one."""
+        if roles.vector_width(table, column):
             return True
         cells = (unpacked(row[column]) for _, row in table)
-        return roles.is_lists(table, column) and any(isinstance(cell, list) and len(cell) > 1 for cell in cells)
+        if dict in table.types[column]:
+            marks = (cell for cell in cells if isinstance(cell, dict) and cell)
+            return not all(_are_marks(cell) and sum(cell.values()) == 1 for cell in marks)
+        if roles.is_lists(table, column):
+            return any(isinstance(cell, list) and len(cell) > 1 for cell in cells)
+        return joined_labels(table, column) == "surely"
+
+
+def joined_labels(table: Table, column: str) -> Literal["surely", "perhaps", "no"]:
+    """Whether a column's commas, semicolons or bars stand between labels, and are not part of classes' names.
+
+    Joined labels recur in other combinations, so that there are fewer of them than different cells.
+    """
+    values = [folded(value) for value in table.values(column) if value not in NO_LABEL]
+    parts = {value: set(filter(None, map(str.strip, _SEPARATOR.split(value)))) for value in values}
+    uses = Counter(part for own in parts.values() for part in own)
+    mixed = {value for value, own in parts.items() if len(own) > 1 and all(uses[part] > 1 for part in own)}
+    if not mixed or all(map(NUMBER.fullmatch, values)) or len(uses) > max(len(values) / 2, 5):
+        return "no"
+    is_common = sum(value in mixed for value in values) >= 0.02 * len(values)
+    return "surely" if is_common and len(uses) < len(parts) else "perhaps"
+
+
+class _SpanReader(Reader):
+    """The base of the kinds whose targets may be character spans in a row's last text."""
+
+    def __init__(self, table: Table, sample: Iterable[tuple[Texts, Any]], known: Sequence[str]) -> None:
+        is_doccano = "Comments" in table.columns
+        rows = ((texts[-1], cell) for texts, cell in sample if are_spans(cell))
+        self.is_utf16 = counts_utf16(rows, by_default=is_doccano)
+
+    def spans(self, texts: Texts, entities: list[Any], note: Note) -> list[Span]:
+        return located(texts[-1], entities, self.is_utf16, note)
 
 
 def _words(cells: list[Any]) -> Texts:
@@ -158,9 +242,25 @@ def _words(cells: list[Any]) -> Texts:
     return (Words.of(list(map(exact, words))),) if isinstance(words, list) else passage(cells)
 
 
-class TaggingReader(Reader):
+def _tags(cell: Any) -> list[Any]:
+    items = unpacked(cell)
+    return items if isinstance(items, list) else str(cell).split()
+
+
+class TaggingReader(_SpanReader):
     slot_readers = (_words,)
     target_names = ("ner_tags", "tags", "entities", "spans")
+
+    def __init__(self, table: Table, sample: Iterable[tuple[Texts, Any]], known: Sequence[str]) -> None:
+        super().__init__(table, rows := list(sample), known)
+        tags = {str(tag) for _, cell in rows if cell for tag in _tags(cell)}
+        self.is_untyped = {OUTSIDE} <= tags <= {OUTSIDE, *_BARE_TAGS} and "B" in tags and "B" not in known
+
+    def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
+        tags = _tags(cell)
+        if are_spans(tags):
+            return taggable(texts[0], self.spans(texts, tags, note), note)
+        return [f"{tag}-{UNTYPED_ENTITY}" if tag in _BARE_TAGS else tag for tag in tags] if self.is_untyped else tags
 
     @staticmethod
     def slot_cells(parts: list[Any]) -> list[list[Any]] | None:
@@ -172,13 +272,13 @@ class TaggingReader(Reader):
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, list[str]]:
         """A tag for each word, or the entities' character spans."""
-        text, tags = texts[0], listed if isinstance(listed := unpacked(cell), list) else str(cell).split()
-        if all(isinstance(tag, list | tuple | Mapping) for tag in tags):
+        text, tags = texts[0], _tags(cell)
+        if are_spans(tags):
             text, tags = tagged(text, sorted(set(map(span_of, tags))))
         elif not isinstance(text, Words) and len(tags) == len(text.split()):
             text = Words.of(text.split())
         if len(tags) != (words := len(word_spans(text))):
-            raise MVPError(f"There are {words} words but {len(tags)} tags.")
+            raise FaultyRow(f"There are {words} words but {len(tags)} tags.")
         return (text,), [name(as_bio(tag.strip()) if isinstance(tag, str) else tag) for tag in tags]
 
     @staticmethod
@@ -208,7 +308,8 @@ class TaggingReader(Reader):
             return True
         words = cls.input_columns(table)[0] or cls.text_columns(table, [column])[:1]
         has_words = bool(words) and words != [column] and roles.is_lists(table, words[0])
-        return bool(cells) and (has_words or any(str(tag).startswith(("B-", "I-")) for cell in cells for tag in cell))
+        tags = {str(tag) for cell in cells for tag in cell}
+        return bool(cells) and (has_words or tags == {"B", "I", "O"} or any(tag[:2] in ("B-", "I-") for tag in tags))
 
     @staticmethod
     def input_columns(table: Table) -> tuple[list[str], list[str]]:
@@ -221,9 +322,20 @@ class TaggingReader(Reader):
         return Reader.text_columns(table, taken) or roles.list_columns(table, taken)[:1]
 
 
-class AnswerReader(Reader):
+def _are_marked_answers(cell: Any) -> bool:
+    """Whether a cell lists spans as a labelling tool marks them, and not answers as SQuAD quotes them."""
+    return are_spans(cell) and all(not isinstance(item, Mapping) or item.keys() & {"label", "labels"} for item in cell)
+
+
+class AnswerReader(_SpanReader):
     slot_readers = (joined, passage)
     target_names = ("answers", "answer", "answer_text")
+
+    def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
+        if not _are_marked_answers(items := unpacked(cell)):
+            return cell
+        spans = self.spans(texts, items, note)
+        return [{"text": texts[1][start:end], "answer_start": start} for start, end, _ in spans]
 
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, list[dict[str, Any]] | None]:
@@ -237,24 +349,35 @@ class AnswerReader(Reader):
             if not (text := "" if text is None else str(text).strip()):
                 continue
             if not (found := [match.start() for match in re.finditer(f"(?={re.escape(text)})", texts[1])]):
-                raise MVPError(f"The answer {text!r:.60} is not in its context.")
+                raise FaultyRow(f"The answer {text!r:.60} is not in its context.")
             near = hint if isinstance(hint, int) else 0
             answers.append({"text": text, "answer_start": min((abs(start - near), start) for start in found)[1]})
         return texts, answers or None
 
     @classmethod
     def recognises(cls, table: Table, labels: list[str]) -> bool:
-        """Not where the answers are classes, such as yes and no."""
-        (questions, contexts), answers = cls.input_columns(table), roles.named(table, cls.target_names)
+        """A table is not of this kind where the answers are classes, such as yes and no."""
+        questions, contexts = cls.input_columns(table)
+        answers = [name for name in labels if cls.holds_targets(table, name)] or roles.named(table, cls.target_names)
         if not (questions and contexts and answers and set(labels) <= set(answers)):
             return False
         pairs = [(row.get(answers[0]), cell_text(row.get(contexts[0]))) for row in table.sample[: roles.PROBED_ROWS]]
         inside = [isinstance(unpacked(cell), list | dict) or cell_text(cell) in context for cell, context in pairs]
         return sum(inside) > 0.8 * len(inside)
 
+    @classmethod
+    def holds_targets(cls, table: Table, column: str) -> bool:
+        """Marked spans that all have the same label, such as "Answer"."""
+        cells = roles.filled_cells(table, column)
+        with suppress(FaultyRow):
+            return all(map(_are_marked_answers, cells)) and len({span_of(at)[2] for cell in cells for at in cell}) == 1
+        return False
+
     @staticmethod
     def input_columns(table: Table) -> tuple[list[str], list[str]]:
-        return roles.named(table, ("question", "query"))[:1], roles.named(table, ("context", "passage", "paragraph"))
+        questions = roles.named(table, ("question", "query"))[:1]
+        contexts = roles.named(table, ("context", "passage", "paragraph"))
+        return questions, contexts or (roles.named(table, ["text"])[:1] if questions else [])
 
 
 def _choices(cells: list[Any]) -> Texts:
@@ -282,7 +405,7 @@ class ChoiceReader(Reader):
         choices, text = texts[1:], str(cell).strip()
         by_place = {str(index): index for index in range(len(choices))}
         letters = dict(zip(string.ascii_uppercase, range(len(choices)), strict=False))
-        by_text = {choice: index for index, choice in enumerate(choices)}
+        by_text = {text: at for at, choice in enumerate(choices) for text in (undefused(choice), choice)}
         if isinstance(cell, str) and text in by_text and by_text[text] != (by_place | letters).get(text, by_text[text]):
             raise MVPError(
                 f"The label {text!r} is one choice's text and another's place. "
@@ -329,6 +452,14 @@ def _names_choices(table: Table, column: str, choices: list[str]) -> bool:
 
 
 class GenerationReader(Reader):
+    def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
+        """Labelling tools put a row's targets in a list, which is empty until one is written."""
+        if not isinstance(cell, list):
+            return cell
+        if len(cell) > 1:
+            note("kept the first of several targets")
+        return next(iter(cell), None)
+
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, str]:
         return texts, tidy(cell_text(cell) if isinstance(cell, float) else cell)
@@ -345,7 +476,9 @@ class GenerationReader(Reader):
     @classmethod
     def target_columns(cls, table: Table, taken: list[str], has_text: bool) -> list[str]:
         """By name, or else the texts besides the source, which comes first. Languages have no such order."""
-        named = [name for name in roles.named(table, roles.TARGET_NAMES) if name not in taken]
+        named = [name for name in (*table.targets, *roles.named(table, roles.TARGET_NAMES)) if name not in taken]
+        if not named and roles.named_labels(table, taken) and list in table.types[roles.named_labels(table, taken)[0]]:
+            return roles.named_labels(table, taken)  # As doccano writes them.
         first = [] if table.texts else roles.prose_columns(table, taken)[:1]
         sources = [] if has_text else _named_sources(table, taken) or first
         return named[:1] or roles.prose_columns(table, [*taken, *sources]) or roles.named_labels(table, taken)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from statistics import fmean, mode
 from typing import Any
 
-from mvp_lightning.files.cells import NUMBER, SPLIT_NAME, folded, marks_of
+from mvp_lightning.files.cells import NO_LABEL, NUMBER, SPLIT_NAME, folded, marks_of
 from mvp_lightning.files.table import Table
 from mvp_lightning.files.texts import unpacked
 
@@ -15,14 +15,20 @@ LABEL_NAMES = ("label", "labels", "class", "target")
 PAIR_NAMES = ("text_pair", "text2", "text_2", "text_b", "hypothesis")
 SOURCE_NAMES = ("instruction", "prompt", "text", "source", "src", "input", "dialogue", "document", "article")
 TARGET_NAMES = ("target", "tgt", "summary", "translation", "output", "completion", "response", "reference")
-"""These two are for generation."""
+"""The usual names of a generation task's columns."""
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
 NEARLY_EMPTY = 0.2
-MOST_LONG_NAMES = 20
+MAX_LONG_CLASS_NAMES = 20
 PROBED_ROWS = 200
-"""Of the sample, where cells have to be parsed or searched."""
+"""How many of the sampled rows are looked at where cells have to be parsed or searched."""
 _COMMENT_NAME = re.compile(r"(.*[ _])?(comment|note|remark|reason|rationale|explanation|justification)s?([ _].*)?")
 _INPUT_NAME = re.compile(r"(text|sentence|question|query|premise|hypothesis|context|passage|prompt|claim)[ _]?\w?")
-_LABEL_LIKE_NAME = re.compile(r"(.*[ _])?(label|class|category|sentiment|intent|topic|emotion|rating|score)s?")
+_TITLE_NAME = re.compile(r"(.*[ _])?(title|headline|heading|subject)")
+_QUERY_NAME = re.compile(r"(.*[ _])?(query|claim|hypothesis|term|pair)")
+_SPLIT_COLUMN_NAME = re.compile(r"(.*[ _])?(split|partition|subset|set)")
+_LABEL_LIKE_NAME = re.compile(
+    r"(.*[ _])?(label|class|category|sentiment|intent|topic|emotion|stance|polarity|rating|score)s?"
+)
 _BOOKKEEPING_NAME = re.compile(
     r"(.*[ _])?(split|k?fold|partition|annotator|confidence)([ _]id)?|(annotation_)?id|lead_time|was_cancelled|_.*"
 )
@@ -33,13 +39,15 @@ _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{1,2}|\S+")  # Thai, Japanese a
 
 @dataclass(frozen=True)
 class Profile:
+    """What a sample of a column's values looks like."""
+
     column: str
     share: float
-    """Of the rows in which it is filled."""
+    """The share of the rows in which it is filled."""
     distinct: int
     words: float
     is_prose: bool
-    """Not numbers, dates, ids or addresses."""
+    """Whether it holds words, and not numbers, dates, ids or addresses."""
     is_names: bool
     is_splits: bool
     is_fractions: bool
@@ -47,7 +55,7 @@ class Profile:
 
     @classmethod
     def of(cls, table: Table, column: str) -> "Profile":
-        values = [value[:200] for value in table.values(column)]
+        values = [value[:200] for value in table.values(column) if value not in NO_LABEL] or table.values(column)
         keys, filled = list(map(folded, values)), len(values)
         distinct, numbers = len(set(keys)), list(filter(NUMBER.fullmatch, keys))
         return cls(
@@ -73,13 +81,13 @@ def _is_prose(value: str) -> bool:
 
 @lru_cache(maxsize=2)
 def profiles(table: Table) -> dict[str, Profile]:
-    """Of the columns that hold plain values."""
+    """The profile of each column that holds plain values."""
     plain = [name for name in table.columns if not table.types[name] & {list, dict, bytes} and table.values(name)]
     return {name: Profile.of(table, name) for name in plain if not is_lists(table, name)}
 
 
 def text_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
-    """`text` and its pair. Failing that, sentences, or else short phrases that vary, or else the wordiest column."""
+    """The column called `text` and its pair, or else those that hold prose."""
     free = {name: profile for name, profile in profiles(table).items() if name not in taken}
     if by_name := [name for name in named(table, ["text"]) if name in free]:
         return by_name[:1] + [name for name in named(table, PAIR_NAMES) if name in free][:1]
@@ -87,10 +95,10 @@ def text_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
 
 
 def prose_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
-    """Those that could be texts by their contents alone."""
+    """The columns of sentences, or else those of short phrases that vary, or else the wordiest one."""
     least = NEARLY_EMPTY * max((profile.share for profile in profiles(table).values()), default=0)
     prose = [one for one in profiles(table).values() if one.is_prose and one.share > least and one.column not in taken]
-    prose = [one for one in prose if not (_has_long_names(table, one) and one.distinct <= MOST_LONG_NAMES)]
+    prose = [one for one in prose if not (_has_long_names(table, one) and one.distinct <= MAX_LONG_CLASS_NAMES)]
     varied = [profile for profile in prose if not profile.repeats]
     sentences = [
         profile
@@ -105,10 +113,45 @@ def prose_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
 
 
 def is_pair(table: Table, first: str, second: str) -> bool:
-    """A comment, or a column with many gaps, may be the text or its pair or neither."""
+    """Whether two columns of prose are surely a pair. A comment, or a column with many gaps, may not be."""
     shares = sorted(map(table.share, (first, second)))
     is_sure = shares[0] > 0.8 * shares[1] and not any(_COMMENT_NAME.fullmatch(folded(name)) for name in (first, second))
     return is_sure or folded(second) in PAIR_NAMES
+
+
+def title_first(first: str, second: str) -> list[str]:
+    """The two columns, with the title first, if they are the title and the body of one text. Otherwise none."""
+    titles = [name for name in (first, second) if _TITLE_NAME.fullmatch(folded(name))]
+    bodies = [name for name in (first, second) if name not in titles and not _QUERY_NAME.fullmatch(folded(name))]
+    return titles + bodies if len(titles) == len(bodies) == 1 else []
+
+
+def split_column(table: Table, taken: Collection[str]) -> str | None:
+    """The column that says which rows are for training and which for scoring, if there is one."""
+    for name, profile in profiles(table).items():
+        if name not in taken and (profile.is_splits or _SPLIT_COLUMN_NAME.fullmatch(folded(name))):
+            values = set(table.values(name))
+            if any("train" in folded(value) for value in values) and set(map(split_of, values)) - {TRAIN}:
+                return name
+    return None
+
+
+@lru_cache(maxsize=100)
+def split_of(value: str) -> str:
+    """The split that a cell of such a column names. A row that is not set aside is for training."""
+    match = SPLIT_NAME.search(folded(value))
+    if not match or match[0].startswith(("train", "unsup")):
+        return TRAIN
+    return TEST if match[0].startswith("test") else VALIDATION
+
+
+def rival_labels(table: Table, column: str, taken: Collection[str], has_text: bool) -> list[str]:
+    """Other columns that could be the label, if `column` is called `target`. In stance data, that is the topic."""
+    if folded(column) != "target":
+        return []
+    is_words = column in profiles(table) and profiles(table)[column].is_prose
+    others = [name for name in label_columns(table, taken, has_text) if name != column]
+    return [name for name in others if is_words or _LABEL_LIKE_NAME.fullmatch(folded(name))]
 
 
 def unread_texts(table: Table, taken: Collection[str]) -> list[str]:
@@ -117,19 +160,19 @@ def unread_texts(table: Table, taken: Collection[str]) -> list[str]:
 
 
 def _has_long_names(table: Table, profile: Profile) -> bool:
-    """Classes can have names as long as sentences, but there are far fewer of them than of texts."""
+    """Whether a column of sentences holds classes, which are far fewer than the texts."""
     most = max((other.distinct for other in profiles(table).values() if other.is_prose and other.words >= 2), default=0)
     return profile.repeats and 3 * profile.distinct <= most and not _INPUT_NAME.fullmatch(folded(profile.column))
 
 
 def named_labels(table: Table, taken: Collection[str] = ()) -> list[str]:
-    """Those that the format declares, or else the one called `label`, or else those with another of `LABEL_NAMES`."""
+    """The label columns that the format declares, or else `label`, or else those with another of `LABEL_NAMES`."""
     tiers = (table.labels, named(table, LABEL_NAMES[:1]), named(table, LABEL_NAMES[1:2]), named(table, LABEL_NAMES[2:]))
     return next(filter(None, ([name for name in names if name not in taken] for names in tiers)), [])
 
 
 def label_columns(table: Table, taken: Collection[str] = (), has_text: bool = False) -> list[str]:
-    """All that could hold targets, however sparse: values that repeat, fractions, and lists.
+    """The columns that could hold targets, however sparse: values that repeat, fractions, and lists.
 
     `has_text` says whether the text is among those `taken`.
     """
@@ -170,7 +213,7 @@ def filled_cells(table: Table, column: str) -> list[Any]:
 
 
 def is_lists(table: Table, column: str) -> bool:
-    """In JSON, a row's only label is often not put in a list."""
+    """Whether a column holds lists. One real list is enough, since JSON often gives a row's only label bare."""
     if list in table.types[column]:
         return True
     values = table.values(column)[:PROBED_ROWS]

@@ -12,18 +12,18 @@ from mvp_lightning.files.table import Table
 from mvp_lightning.files.texts import SLOTS
 
 
-def summarise(table: Table, columns: Columns) -> dict[str, Any]:
+def summarise(table: Table, columns: Columns, known: list[str] | None = None) -> dict[str, Any]:
     inputs, (first, *others) = columns.inputs, columns.targets or [[]]
     report: dict[str, Any] = {"columns": table.columns, **dict(zip(SLOTS, inputs.fields, strict=False))}
-    report |= {"task": inputs.kind, "label": next(iter(first), None)} | _counts(table, inputs, first)
+    report |= {"task": inputs.kind, "label": next(iter(first), None)} | _counts(table, inputs, first, known)
     if others:
-        report["other_labels"] = {labels[0]: _counts(table, inputs, labels) for labels in others}
+        report["other_labels"] = {labels[0]: _counts(table, inputs, labels, known) for labels in others}
     return report
 
 
-def _counts(table: Table, inputs: Inputs, labels: list[str]) -> dict[str, Any]:
-    """Keeps 20 bytes a row."""
-    labelled = TargetRows(table, inputs, labels) if labels else None
+def _counts(table: Table, inputs: Inputs, labels: list[str], known: list[str] | None) -> dict[str, Any]:
+    """Count the rows, labels, words and duplicates, keeping 20 bytes a row."""
+    labelled = TargetRows(table, inputs, labels, known) if labels else None
     unlabelled = ((line, texts, "") for line, cells in table if any(texts := row_texts(table, inputs, line, cells)))
     words, texts_seen, rows_seen = array("I"), array("q"), array("q")
     for _, texts, label in labelled or unlabelled:
@@ -35,6 +35,7 @@ def _counts(table: Table, inputs: Inputs, labels: list[str]) -> dict[str, Any]:
     return {
         "rows": len(words),
         "skipped_rows": len(table) - len(words),
+        **({"splits": labelled.splits} if labelled and labelled.splits else {}),
         "labels": labelled.counts if labelled else {},
         "words": dict(zip(("min", "median", "p95", "max"), lengths, strict=True)),
         "duplicates": len(words) - different_texts,

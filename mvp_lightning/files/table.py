@@ -1,5 +1,6 @@
 """Rows under named columns, and how messages point at them."""
 
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,12 +14,17 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import cell_text
 from mvp_lightning.files.texts import packed_columns
 
+log = logging.getLogger(__name__)
 MAX_FIELD = 1_000_000
 MAX_COLUMNS = 2_000
 SAMPLE_ROWS = 2_000
 HEAD_ROWS = 200
 Row = tuple[int, dict[str, Any]]
 """A row's line number, and its cells by column."""
+
+
+class FaultyRow(MVPError):  # noqa: N818
+    """A row whose annotation does not fit its text. A file with few of them is read without them."""
 
 
 class Table:
@@ -37,11 +43,15 @@ class Table:
         """What the numbers of rows count, for messages: `line` or `row`."""
         self.path: Path | None = None
         """The file or folder that it is read from, if any."""
+        self.flags = "--"
+        """How the caller's flags begin, for messages."""
         self.texts: Sequence[str] = ()
         self.labels: Sequence[str] = ()
-        """The columns that the file's format declares as its texts and its labels, if it does."""
+        self.targets: Sequence[str] = ()
+        """The columns that the file's format declares as its texts, its labels and its texts to write, if it does."""
         self.left_out: Callable[[Mapping[str, Any], Sequence[str]], str] = lambda cells, labels: ""
         """Why a row's labels in these columns do not count, such as "rejected". Such a row is still predicted."""
+        self._said: set[str] = set()
         self.head: list[Row] = []
         self.sample: list[dict[str, Any]] = []
         """Rows from all over the table, which may be sorted by label."""
@@ -83,20 +93,18 @@ class Table:
         return max(self._filled.get(column, []), self._first_filled[column], key=len)
 
     def share(self, column: str) -> float:
-        """Of the rows in which the column is filled."""
+        """The share of the sampled rows in which the column is filled."""
         return len(self._filled[column]) / len(self.sample)
 
-    def reshaped(
-        self,
-        read: Callable[[], Iterable[Row]],
-        texts: Sequence[str] = (),
-        labels: Sequence[str] = (),
-        left_out: Callable[[Mapping[str, Any], Sequence[str]], str] | None = None,
-    ) -> "Table":
-        """Other rows from the same source."""
+    def reshaped(self, read: Callable[[], Iterable[Row]], **declared: Any) -> "Table":
+        """Other rows from the same source. `declared` sets its `texts`, `labels`, `targets` or `left_out`."""
         table = Table(self.source, read, unit=self.unit)
-        table.name, table.texts, table.labels, table.left_out = self.name, texts, labels, left_out or self.left_out
+        vars(table).update({"name": self.name, "left_out": self.left_out} | declared)
         return table
+
+    def mapped(self, change: Callable[[dict[str, Any]], dict[str, Any]], **declared: Any) -> "Table":
+        """A table with `change` applied to the cells of each row."""
+        return self.reshaped(lambda: ((line, change(cells)) for line, cells in self), **declared)
 
     @property
     def is_private(self) -> bool:
@@ -107,7 +115,14 @@ class Table:
         return self._rows
 
     def __iter__(self) -> Iterator[Row]:
-        return ((line, {column: cells.get(column) for column in self.columns}) for line, cells in self._read())
+        blank = dict.fromkeys(self.columns)
+        return ((line, blank | cells) for line, cells in self._read())
+
+    def warn(self, notice: str, level: int = logging.WARNING) -> None:
+        """Log a notice about these rows, once however many tasks read them."""
+        if notice not in self._said:
+            self._said.add(notice)
+            log.log(level, "%s", notice)
 
     def where(self, line: int) -> str:
         return f"{self.source}, {self.unit} {line}"
@@ -133,13 +148,14 @@ class Tally:
         return self.count > 0
 
     def __str__(self) -> str:
-        plural, more = "s" * (self.count > 1), ", ..." * (self.count > len(self.first))
+        plural = "s" if self.count > 1 else ""
+        more = ", ..." if self.count > len(self.first) else ""
         return f"{self.count:,} row{plural} ({self.unit}{plural} {', '.join(map(str, self.first))}{more})"
 
 
 def listed(names: Iterable[str], most: int = 30) -> str:
     shown = [repr(name if len(name) <= 40 else f"{name[:37]}...") for name in names]
-    return ", ".join(shown[:most]) + f" and {len(shown) - most} more" * (len(shown) > most)
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def no_rows(source: str) -> MVPError:

@@ -4,44 +4,50 @@ import logging
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice, pairwise
+from statistics import mode
 from typing import Any
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import cell_text, folded
 from mvp_lightning.files.decoding import TextFile
-from mvp_lightning.files.table import Row, Table
+from mvp_lightning.files.table import Row, Table, Tally
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 HEAD_LINES = 200
 _COMMENT = re.compile(r"# \S+ ?=.*|# new(doc|par).*|-DOCSTART-.*")
-_TAG = re.compile(r"O|[BIESLU]-\S+")
+_TAG = re.compile(r"O|[BIESLU](-\S+)?")
 _SENTENCE_NAME = re.compile(r"sent(ence)?[ _-]*(#|id|idx|index|no\.?|nr|num|number)?")
 _WORD_NAME = re.compile(r"(word|token|form)s?")
 
 
 def is_conll(text: TextFile) -> bool:
-    """Under other names, CoNLL shows by its tags, after as many columns in every line."""
+    """Whether the file is named as CoNLL, or has a tag after the same number of columns in every line."""
     if text.file.suffix in (*SUFFIXES, ".csv"):
         return text.file.suffix != ".csv"
-    lines = [fields for line in islice(text, HEAD_LINES) if (fields := _fields(line))]
+    lines = _head(text)
     has_tags = all(len(fields) == len(lines[0]) > 1 and _TAG.fullmatch(fields[-1]) for fields in lines)
     return has_tags and any(fields[-1] == "O" for fields in lines) and not any(" " in fields[0] for fields in lines)
 
 
 def read_conll(text: TextFile) -> Table:
     """The word is the first column, or follows a number, and the tag is the last. CoNLL-U gives parts of speech."""
-    head = [fields for line in islice(text, HEAD_LINES) if (fields := _fields(line))]
+    head, blank = _head(text), Tally()
+    width = mode(map(len, head)) if head else 0
     is_numbered = all(len(fields) > 2 and re.fullmatch(r"\d+([-.]\d+)?", fields[0]) for fields in head)
     numbers_sentences = is_numbered and 2 * sum(a[0] == b[0] for a, b in pairwise(head)) >= len(head)
 
     def words() -> Iterator[tuple[Any, int, list[str]]]:
-        width = sentence = 0
+        sentence = 0
+        blank.clear()
         for number, line in enumerate(text, 1):
             sentence += not line.strip()
             if not (fields := _fields(line)):
                 continue
-            if len(fields) != (width := width or len(fields)):
+            if _has_blank_word(line, fields, width):
+                blank.add(number)
+                continue
+            if len(fields) != width:
                 raise MVPError(f"{text}, line {number} has {len(fields)} columns, and the lines before it {width}.")
             if not (is_numbered and width == 10):
                 yield fields[0] if numbers_sentences else sentence, number, fields[is_numbered:]
@@ -54,7 +60,23 @@ def read_conll(text: TextFile) -> Table:
             tags = {"tags": [fields[-1] for fields in lines]} if len(lines[0]) > 1 else {}
             yield numbers[0], {"tokens": [fields[0] for fields in lines], **tags}
 
-    return Table(str(text), rows)
+    table = Table(str(text), rows)
+    if blank:
+        log.warning("%s: left out the blank word in %s.", text, blank)
+    return table
+
+
+def _head(text: TextFile) -> list[list[str]]:
+    """The fields of the first lines that hold a word."""
+    lines = [(line, _fields(line)) for line in islice(text, HEAD_LINES) if _fields(line)]
+    width = mode(len(fields) for _, fields in lines) if lines else 0
+    return [fields for line, fields in lines if not _has_blank_word(line, fields, width)]
+
+
+def _has_blank_word(line: str, fields: list[str], width: int) -> bool:
+    """Whether the line's word is white space. Splitting the line then loses it, and an editor may have trimmed it."""
+    is_lost = len(fields) == width - 1 and (line[0].isspace() or bool(_TAG.fullmatch(fields[-1])))
+    return is_lost or not fields[0].strip()
 
 
 def _fields(line: str) -> list[str]:
@@ -65,7 +87,7 @@ def _fields(line: str) -> list[str]:
 
 
 def as_sentences(table: Table) -> Table:
-    """A table of one word a row, with a row for each sentence and lists in its cells. Any other as it is."""
+    """A table of one word a row, with a row for each sentence and lists in its cells. Any other is unchanged."""
     if any(types & {list, dict} for types in table.types.values()):
         return table
     head = {name: [cell_text(row.get(name)).strip() for _, row in table.head] for name in table.columns}
@@ -106,7 +128,9 @@ def as_sentences(table: Table) -> Table:
 
 def _are_tags(cells: list[str]) -> bool:
     tags = set(filter(None, cells))
-    return all(map(_TAG.fullmatch, tags)) and any(re.match(r"[BI]-\w\w", tag) for tag in tags)
+    return all(map(_TAG.fullmatch, tags)) and (
+        tags >= {"B", "I", "O"} or any(re.match(r"[BI]-\w\w", tag) for tag in tags)
+    )
 
 
 def _are_words(cells: list[str]) -> bool:
@@ -115,7 +139,7 @@ def _are_words(cells: list[str]) -> bool:
 
 
 def _numbers_sentences(cells: list[str]) -> bool:
-    """Each value has one run of rows, and is a number, an id or the like of `Sentence: 1`."""
+    """Whether each value has one run of rows, and is a number, an id or the like of `Sentence: 1`."""
     runs = [value for value, _ in groupby(filter(None, cells), folded)]
     is_numbers = bool(cells[0]) and all(re.search(r"\d", value) and len(value.split()) <= 2 for value in runs)
     return is_numbers and len(set(runs)) == len(runs) <= len(cells) / 2
