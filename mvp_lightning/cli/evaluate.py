@@ -43,7 +43,7 @@ def evaluate(args: Sequence[str]) -> None:
     out = require_writable(options.out, "Name a new folder.") if options.out else None
     [inputs] = pack_inputs(table, packs, options.text, options.text_pair, options.label or ()).values()
     columns = trained_targets(table, manifest.task, manifest.label_field, manifest.labels, inputs, options.label)
-    rows = TargetRows(table, inputs, columns, manifest.labels)
+    rows = TargetRows(table, inputs, columns, manifest.labels).to_score()
     predictor = load_predictor(packs, options)
     from mvp_lightning.packs.evaluation import Evaluation
     from mvp_lightning.packs.pack import require_decoding

@@ -14,6 +14,7 @@ from mvp_lightning.files import Table, open_table
 from mvp_lightning.files.columns import task_inputs, trained_targets
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
+from mvp_lightning.files.roles import TEST, TRAIN, VALIDATION
 from mvp_lightning.files.table import listed
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def savable(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def absolute(source: Any) -> Any:
-    """A hub name stays as it is."""
+    """The absolute path of a file or folder. A hub name, or rows in memory, stay as they are."""
     is_path = isinstance(source, str) and Path(source).expanduser().exists()
     return str(Path(source).expanduser().absolute()) if is_path else source
 
@@ -62,11 +63,20 @@ def validation_table(options: "DataOptions") -> Table:
 
 
 def training_rows(options: "DataOptions") -> TargetRows:
-    return rows(training_table(options), options.inputs, options.label_columns, options.label_names)
+    """The file's rows, less those that a column sets aside for scoring. A run that scores nothing takes them all."""
+    whole = rows(training_table(options), options.inputs, options.label_columns, options.label_names)
+    return whole.only(TRAIN) if whole.splits and options.splits else whole
+
+
+def set_aside_rows(options: "DataOptions") -> dict[str, TargetRows]:
+    """The rows that a column of the training file sets aside, under the names that they are reported with."""
+    whole = training_rows(options)
+    parts = [whole.only(split) for split in (VALIDATION, TEST) if split in whole.splits]
+    return dict(zip((VALIDATION, TEST), parts, strict=False)) if options.splits and not options.folds else {}
 
 
 def validation_rows(options: "DataOptions") -> TargetRows:
-    """Its columns may have other names than the training file's."""
+    """The rows of `--data.validation`, whose columns may have other names than the training file's."""
     table, trained, task = validation_table(options), options.label_columns, options.task_class
     try:
         inputs = task_inputs(table, options.inputs, labels=trained)
@@ -76,7 +86,7 @@ def validation_rows(options: "DataOptions") -> TargetRows:
             f"Cannot tell which of {listed(table.columns)} in {table.source} hold the text and the label. "
             f"Name them as in the training file: {listed([*options.inputs.columns, *trained])}."
         ) from error
-    return rows(table, inputs, columns, options.label_names)
+    return rows(table, inputs, columns, options.label_names).to_score()
 
 
 def rows(table: Table, inputs: Inputs, columns: list[str], known: list[str]) -> TargetRows:

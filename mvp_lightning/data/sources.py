@@ -93,14 +93,15 @@ class Source:
         if not self.hub:
             raise MVPError(f"The data set '{self.name}' has no place on the hub. {cure}")
         path, _, subset = self.hub.partition(":")
-        try:
-            splits = datasets.load_dataset(path, subset or None)
-        except Exception as error:  # The hub's client raises many kinds, with no common base.
-            raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(error):.160}). {cure}") from error
+        errors = []
         for name in _split_names(split):
-            if name in splits:
-                return splits[name]
-        raise MVPError(f"'{self.hub}' has no split '{split}', only: {', '.join(splits)}. Check --data.splits.")
+            try:
+                return datasets.load_dataset(path, subset or None, split=name)
+            except Exception as error:  # The hub's client raises many kinds, with no common base.
+                errors.append(error)
+                if not isinstance(error, ValueError):  # Only that can mean an unknown split.
+                    break
+        raise MVPError(f"Cannot load '{self.hub}' from the hub ({first_line(errors[0]):.160}). {cure}") from errors[0]
 
 
 def _split_names(split: str) -> list[str]:

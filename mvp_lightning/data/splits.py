@@ -15,7 +15,7 @@ from datasets import Dataset
 
 from mvp_lightning.data.batching import Indices
 from mvp_lightning.data.holdout import Learned, Mask, folds_of, hold_out, hold_out_again, is_representative, text_hash
-from mvp_lightning.data.own_file import LABEL_NAMES, training_rows, validation_rows
+from mvp_lightning.data.own_file import LABEL_NAMES, set_aside_rows, training_rows, validation_rows
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
 from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
 from mvp_lightning.errors import MVPError
@@ -77,7 +77,9 @@ def whole_splits(options: "DataOptions") -> Splits:
     if options.train is not None:
         train = _own_split(options, training_rows(options), options.train, options.sheet)
         if options.validation is None:
-            return Splits(train, None, {})
+            set_aside = set_aside_rows(options).items()
+            reported = {name: _own_split(options, rows, options.train, options.sheet) for name, rows in set_aside}
+            return Splits(train, None, reported)
         validation = _own_split(options, validation_rows(options), options.validation, options.validation_sheet)
         return Splits(train, None, {VALIDATION: validation})
     sources, train = sources_of(options), benchmark_split(options, "train")
@@ -270,7 +272,7 @@ def _own_split(options: "DataOptions", rows: TargetRows, source: Any, sheet: str
         options.inputs,
         [sheet, options.header, options.encoding, rows.inputs, options.label_columns, options.labels],
     )
-    key = repr([stamp(source), *about]) if isinstance(source, str) else None
+    key = repr([stamp(source), rows.split, *about]) if isinstance(source, str) else None
     table = stored(key, lambda: batches_of(_records(rows, options), _OWN_SCHEMA))
 
     def read(row: Mapping[str, Any]) -> tuple[Texts, Any]:

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
@@ -41,6 +41,13 @@ def folded(text: str) -> str:
     """A key that is equal for spellings that differ only by case, spaces or Unicode form, and for `1` and `1.0`."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return _ZERO_FRACTION.sub("", text) if NUMBER.fullmatch(text) else text
+
+
+def as_numbers(labels: Sequence[str]) -> dict[str, int | float]:
+    """Each label's number, if they are all plain numbers. A code such as `007` is not: it would lose its zeros."""
+    if not all(re.fullmatch(r"-?(0|[1-9]\d{0,13})(\.\d+)?", label) for label in labels):
+        return {}
+    return {label: float(label) if "." in label else int(label) for label in labels}
 
 
 def loose_name(name: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 import chardet
+from chardet import EncodingEra
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.file import File
@@ -15,6 +16,8 @@ from mvp_lightning.files.table import MAX_FIELD, field_too_long
 
 log = logging.getLogger(__name__)
 DETECTED_BYTES = 1 << 23
+_ERA = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_MAC
+"""The encodings that today's programs save in. Given older ones too, chardet misreads some of Excel's files."""
 MAX_LINE = 16 * MAX_FIELD
 
 
@@ -26,7 +29,8 @@ class TextFile:
         self._cure = f"pass {flag}" if file.options.flags else "save it as UTF-8"
         if (name := file.options.encoding) is None:
             with file.open() as stream:
-                name = chardet.detect(stream.read(DETECTED_BYTES + 1), max_bytes=DETECTED_BYTES)["encoding"]
+                start = stream.read(DETECTED_BYTES + 1)
+            name = chardet.detect(start, encoding_era=_ERA, max_bytes=DETECTED_BYTES)["encoding"]
         if name is None:
             raise MVPError(
                 f"{file} is binary. Give it the extension of its format, such as .xlsx, .parquet or .gz, "

@@ -1,11 +1,11 @@
 """JSON Lines, and the shapes in which JSON holds a table."""
 
-import codecs
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -46,7 +46,7 @@ def read_json(text: TextFile) -> Table:
     if start.startswith("[") and not is_lines:
         try:
             return _numbered(file, lambda: _items(text))
-        except (ijson.JSONError, UnicodeError):  # `json` accepts the NaN that Python writes, and names a fault's line.
+        except (ijson.JSONError, MVPError):  # `json` accepts the NaN that Python writes, and names a fault's line.
             items = _whole(text)
             return _numbered(file, lambda: items)
 
@@ -79,8 +79,9 @@ def _parsed(file: File, text: str, line: int) -> Any:
 
 def _items(text: TextFile) -> Iterator[Any]:
     """The items of a JSON array, one at a time."""
-    with text.file.open() as raw:
-        yield from ijson.items(codecs.EncodedFile(raw, "utf-8", text.encoding), "item", use_float=True)
+    with text.open() as stream:
+        as_utf8 = SimpleNamespace(read=lambda size: stream.read(size).encode())
+        yield from ijson.items(as_utf8, "item", use_float=True)
 
 
 def _whole(text: TextFile) -> Any:

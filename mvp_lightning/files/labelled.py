@@ -23,7 +23,6 @@ from mvp_lightning.files.table import FaultyRow, Row, Table, Tally, listed
 from mvp_lightning.files.texts import unpacked
 from mvp_lightning.kinds import Texts
 
-log = logging.getLogger(__name__)
 MAX_CLASSES = 1_000
 MAX_FAULTY_SHARE = 0.1
 """With more faulty rows than this, the fault is likely in how the file is read, so it is refused."""
@@ -62,7 +61,7 @@ class TargetRows:
         self._no_label = missing_marks(self._known) if inputs.reader.has_missing_marks else frozenset()
         self._reader = inputs.reader(table, self._sample(), self._known)
         self._split_column = roles.split_column(table, [*inputs.columns, *columns])
-        self._only: str | None = None
+        self.split: str | None = None
         """The one split whose rows are yielded, in a copy that `only` made."""
         self._notices: dict[str, Tally] = defaultdict(lambda: Tally(table.unit))
         """The rows that each notice is about. A notice has `{}` where they are named."""
@@ -82,22 +81,22 @@ class TargetRows:
 
     def __iter__(self) -> Iterator[tuple[int, Texts, Any]]:
         rows = self._read(lambda label: self._names[self._keys[cell_text(label)]], lambda line, notice: None)
-        return ((line, texts, target) for line, texts, target, split in rows if self._only in (None, split))
+        return ((line, texts, target) for line, texts, target, split in rows if self.split in (None, split))
 
     def __len__(self) -> int:
-        return self._rows[self._only] if self._only else self._rows.total()
+        return self._rows[self.split] if self.split else self._rows.total()
 
     def only(self, split: str) -> "TargetRows":
         """The rows of one of the `splits`."""
         rows = copy(self)
-        rows._only = split
+        rows.split = split
         return rows
 
     def to_score(self) -> "TargetRows":
         """The file's test rows, or else its validation rows, or else all its rows."""
         for split in (roles.TEST, roles.VALIDATION):
             if split in self.splits:
-                log.info("%s: only the %s rows are scored.", self.table.source, split)
+                self.table.warn(f"{self.table.source}: only the {split} rows are scored.", logging.INFO)
                 return self.only(split)
         return self
 

@@ -136,11 +136,13 @@ class Tally:
         self.clear()
 
     def clear(self) -> None:
-        self.count = 0
+        self.count = self._last = 0
         self.first: list[int] = []
 
     def add(self, line: int) -> None:
-        self.count += 1
+        if line == self._last:
+            return
+        self.count, self._last = self.count + 1, line
         if len(self.first) < 5:
             self.first.append(line)
 

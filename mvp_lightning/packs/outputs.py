@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning.files import Table, write_rows
-from mvp_lightning.files.cells import distinct_names
+from mvp_lightning.files.cells import as_numbers, distinct_names
 from mvp_lightning.files.writing import JSON_LINES, arrow_type, column_types
 from mvp_lightning.kinds import Cell
 from mvp_lightning.packs.manifest import Manifest
@@ -67,8 +67,16 @@ def _write_columns(
     ]
     names = distinct_names([*table.columns, *(name for name, _ in added)])[len(table.columns) :]
 
+    is_workbook = path.suffix.lower() == ".xlsx"
+    numbers = {
+        name: as_numbers(manifest.labels) if is_workbook and manifest.task_class.single_label else {}
+        for name, (_, manifest) in packs.items()
+    }
+
     def values(predictions: Predictions) -> Iterator[Any]:
-        return (value for name, found in predictions.items() for *_, value in _cells(packs[name].manifest, found))
+        for name, prediction in predictions.items():
+            for column, _, value in _cells(packs[name].manifest, prediction):
+                yield numbers[name].get(value, value) if column == "prediction" and numbers[name] else value
 
     rows = (cells | dict(zip(names, values(predictions), strict=True)) for cells, predictions in answers)
     types = column_types(table) | {name: kind for name, (_, kind) in zip(names, added, strict=True)}

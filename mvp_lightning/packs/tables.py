@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from mvp_lightning.data.examples import examples_of
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import Named, own_inputs, task_inputs
 from mvp_lightning.files.inputs import Inputs
-from mvp_lightning.files.labelled import row_texts
+from mvp_lightning.files.labelled import row_texts, unlabelled_rows
 from mvp_lightning.files.table import Table, Tally
 from mvp_lightning.packs.outputs import PredictedRows, no_prediction
 from mvp_lightning.packs.places import Found
@@ -80,10 +81,14 @@ def flags_raised(
 
 
 def pick_rows(predictor: "Predictor", table: Table, inputs: Inputs, count: int, batch_size: int) -> list[NumberedRow]:
-    """Return the rows most worth labelling, the best first."""
-    texts = (row_texts(table, inputs, *row) for row in with_progress(table))
+    """Return the rows most worth labelling, the best first. Rows that have a label already are left out."""
+    manifest = predictor.pack().manifest
+    candidates = partial(unlabelled_rows, table, inputs, manifest.label_field, manifest.labels)
+    if next(candidates(), None) is None:
+        raise MVPError(f"Every row of {table.source} has a label already. Give --pick a file with unlabelled rows.")
+    texts = (row_texts(table, inputs, *row) for row in with_progress(candidates()))
     ranks = {place: rank for rank, place in enumerate(predictor.pick(texts, count, batch_size=batch_size))}
-    picked = {ranks[place]: row for place, row in enumerate(table) if place in ranks}
+    picked = {ranks[place]: row for place, row in enumerate(candidates()) if place in ranks}
     return [picked[rank] for rank in sorted(picked)]
 
 

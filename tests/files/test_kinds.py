@@ -134,7 +134,7 @@ def test_any_words_come_back_from_conll(tmp_path_factory, sentences):
             None,
             "one choice's text and another's",
         ),
-        ("a.csv", FILES["scores.csv"][0].replace(";1,5", ";n/a"), None, "line 3: The value 'n/a' is not a number"),
+        ("a.csv", FILES["scores.csv"][0].replace(";1,5", ";high"), None, "line 3: The value 'high' is not a number"),
         ("a.csv", 'text,score\nThe first row,"1,500"\n', "regression", "thousands or decimals"),
     ],
 )

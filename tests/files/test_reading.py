@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files import decoding, json_rows, open_table
+from mvp_lightning.files import json_rows, open_table
 from mvp_lightning.files.table import MAX_FIELD
 
 ROWS = [["the café was very good", "up"], ["not worth the €5", "down"], ["NA", "up"], ["a dull, long wait", "down"]]
@@ -126,10 +126,9 @@ def test_other_ways_of_quoting(saved, cell, text):
     assert cells(open_table(path))[-1] == ["down", text]
 
 
-def test_the_first_accent_may_come_late(saved, monkeypatch):
-    monkeypatch.setattr(decoding, "SAMPLE_BYTES", 64)
-    path = saved("note,mood\n" + "plain words,up\n" * 50 + BODY, encoding="cp1252")
-    assert cells(open_table(path))[50:] == ROWS
+def test_the_first_accent_may_come_late(saved):
+    path = saved("note,mood\n" + f"{'plain words ' * 100},up\n" * 500 + BODY, encoding="cp1252")
+    assert cells(open_table(path))[500:] == ROWS
 
 
 @pytest.mark.parametrize(
@@ -168,8 +167,15 @@ def test_json_lines_may_be_named_json_and_may_lack_keys(saved):
 
 
 def test_a_json_array_is_read_in_pieces(saved, monkeypatch):
-    monkeypatch.setattr(json_rows, "LOOKAHEAD", 80)
-    assert cells(open_table(saved(json.dumps(RECORDS * 20), "a.json"))) == ROWS * 20
+    monkeypatch.delattr(json_rows, "_whole")
+    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+        path = saved(json.dumps(RECORDS * 500, ensure_ascii=False), "a.json", encoding)
+        assert cells(open_table(path)) == ROWS * 500
+
+
+def test_a_json_array_may_hold_what_only_python_writes(saved):
+    [first, second] = cells(open_table(saved('[{"a": NaN}, {"a": 123456789012345678901234}]', "a.json")))
+    assert first[0] != first[0] and second == [123456789012345678901234]
 
 
 def test_sheets(tmp_path, caplog):
@@ -225,7 +231,7 @@ BAD_FILES = {
     "long.csv": (CLEAN + "x" * (MAX_FIELD + 1) + ",up\n", "line 6: a field is longer"),
     "long.jsonl": (json.dumps({"text": "x" * (MAX_FIELD + 1)}), "line 1: a field is longer"),
     "broken.jsonl": ('{"text": "a"}\n{"text": \n', "line 2 is not valid JSON"),
-    "cut.json": ('[{"text": "a"}, {"text": "b"}', "row 3 is not valid JSON"),
+    "cut.json": ('[{"text": "a"}, {"text": "b"}', "line 1 is not valid JSON"),
     "text.xlsx": (CLEAN, "not a workbook"),
     "text.parquet": (CLEAN, "not Parquet"),
     "old.xls": (CLEAN, "as .xlsx"),

@@ -1,11 +1,13 @@
 import errno
 import logging
 
+import datasets
 import numpy as np
 import pytest
 from datasets import ClassLabel, Dataset
 
 from mvp_lightning import MVPDataModule, MVPError, MVPModule
+from mvp_lightning.data.sources import Source
 from mvp_lightning.disk_cache import ROWS as STORE
 from tests.tiny import write_split
 
@@ -130,3 +132,20 @@ def test_a_dialects_columns_can_be_named(prepared, tmp_path):
     data = prepared(dialect="dialect", dialect_columns={"text": "rewritten"})
     assert set(data.train.lengths) == set(data.reported["validation"].lengths) == {3}
     assert data.reported["standard_validation"].lengths.min() > 3
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_dialect_may_keep_the_layout_of_glues_original_files(tmp_path, monkeypatch, is_local):
+    rows = [{"sentence1-glue": "He is", "sentence1": "He be", "sentence2": "She do", "gold_label": "neutral"}]
+
+    def hub(path=None, subset=None, split="dev_matched"):
+        if split != "dev_matched":
+            raise ValueError(f"Unknown split {split}")
+        return datasets.Dataset.from_list(rows)
+
+    monkeypatch.setattr("datasets.load_dataset", hub)
+    monkeypatch.delenv("MVP_DATA_DIR", raising=False)
+    hub().to_parquet(tmp_path / "dev_matched.parquet")
+    source = Source("mnli_aave", "someone/mnli", str(tmp_path) if is_local else None)
+    table = source.load("validation_matched", ["premise", "hypothesis", "label"])
+    assert list(table) == [{"premise": "He be", "hypothesis": "She do", "label": "neutral"}]
