@@ -88,6 +88,8 @@ def test_the_header_of_a_single_column(saved, content, count):
         ("big5", "這個水壺很好用我每天都在用"),
         ("shift_jis", "このやかんはとても良いです。毎日使っています。値段の割に品質が高い"),
         ("cp1252", "the café cost £5"),
+        ("cp1252", "the kettle was not worth €5"),
+        ("mac-roman", "le café était très bon, à côté"),
     ],
 )
 def test_code_pages(saved, encoding, text, caplog):

@@ -26,8 +26,8 @@ def tables(pieces):
     return st.lists(row, min_size=1, max_size=12)
 
 
-def read(path):
-    return [cells for _, cells in open_table(path)]
+def read(path, **options):
+    return [cells for _, cells in open_table(path, **options)]
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,8 @@ def test_delimited(folder, delimiter, encoding, data, quoting):
         writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter, quoting=quoting)
         writer.writeheader()
         writer.writerows(rows)
-    assert read(folder / "a.csv") == rows
+    # These texts are in no language, so their bytes do not show a code page.
+    assert read(folder / "a.csv", encoding="cp1252" if encoding == "cp1252" else None) == rows
 
 
 @QUICK
