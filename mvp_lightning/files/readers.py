@@ -254,7 +254,7 @@ class TaggingReader(_SpanReader):
     def __init__(self, table: Table, sample: Iterable[tuple[Texts, Any]], known: Sequence[str]) -> None:
         super().__init__(table, rows := list(sample), known)
         tags = {str(tag) for _, cell in rows if cell for tag in _tags(cell)}
-        self.is_untyped = {OUTSIDE} <= tags <= {OUTSIDE, *_BARE_TAGS} and "B" in tags and "B" not in known
+        self.is_untyped = {OUTSIDE} <= tags <= {OUTSIDE, "", *_BARE_TAGS} and "B" in tags and "B" not in known
 
     def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
         tags = _tags(cell)
@@ -279,6 +279,8 @@ class TaggingReader(_SpanReader):
             text = Words.of(text.split())
         if len(tags) != (words := len(word_spans(text))):
             raise FaultyRow(f"There are {words} words but {len(tags)} tags.")
+        if "" in tags:
+            raise FaultyRow("A word has no tag.")
         return (text,), [name(as_bio(tag.strip()) if isinstance(tag, str) else tag) for tag in tags]
 
     @staticmethod

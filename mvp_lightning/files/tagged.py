@@ -80,7 +80,7 @@ def span_of(entity: Any) -> Span:
         parts = [*edges, *(label if isinstance(label, list) else [label])]
     if [type(part) for part in parts] != [int, int, str]:
         raise FaultyRow(f"An entity must have a start, an end and one label's name, not {entity!r:.60}.")
-    return parts[0], parts[1], parts[2]
+    return parts[0], parts[1], parts[2].strip()
 
 
 def counts_utf16(rows: Iterable[tuple[str, list[Any]]], by_default: bool) -> bool:

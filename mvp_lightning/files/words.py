@@ -22,12 +22,12 @@ _WORD_NAME = re.compile(r"(word|token|form)s?")
 
 
 def is_conll(text: TextFile) -> bool:
-    """Whether the file is named as CoNLL, or has a tag after the same number of columns in every line."""
+    """Whether the file is named as CoNLL, or nearly every line starts with a word and ends with a tag."""
     if text.file.suffix in (*SUFFIXES, ".csv"):
         return text.file.suffix != ".csv"
     lines = _head(text)
-    has_tags = all(len(fields) == len(lines[0]) > 1 and _TAG.fullmatch(fields[-1]) for fields in lines)
-    return has_tags and any(fields[-1] == "O" for fields in lines) and not any(" " in fields[0] for fields in lines)
+    tags = [fields[-1] for fields in lines if len(fields) > 1 and " " not in fields[0] and _TAG.fullmatch(fields[-1])]
+    return len(tags) > 0.9 * len(lines) and "O" in tags
 
 
 def read_conll(text: TextFile) -> Table:
@@ -48,7 +48,7 @@ def read_conll(text: TextFile) -> Table:
                 blank.add(number)
                 continue
             if len(fields) != width:
-                raise MVPError(f"{text}, line {number} has {len(fields)} columns, and the lines before it {width}.")
+                raise MVPError(f"{text}, line {number} has {len(fields)} columns, and the others {width}.")
             if not (is_numbered and width == 10):
                 yield fields[0] if numbers_sentences else sentence, number, fields[is_numbered:]
             elif fields[0].isdecimal():  # The others are contractions and empty nodes.

@@ -114,6 +114,10 @@ def test_a_blank_word_is_left_out(saved, caplog, name, blank):
     assert [texts for _, texts, _ in rows] == [("To Oslo now",), ("To Rome",)] and "(line 3)" in caplog.text
 
 
+def test_a_conll_word_may_hold_a_space(saved):
+    assert len(read(saved("To\tO\nOslo\tB-LOC\n\n" * 9 + "To\tO\nNew York\tB-LOC\n", "a.txt"))) == 10
+
+
 def test_bare_tags_mark_entities_of_one_type(saved):
     lines = "The\tO\nblue\tB\nkettle\tI\n\nA\tO\nlamp\tB\n"
     table = "word,tag\n" + lines.replace("\t", ",")
