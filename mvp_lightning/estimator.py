@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.texts import SLOTS, is_missing
-from mvp_lightning.packs.backbones import Kept
+from mvp_lightning.packs.backbones import BackboneCache
 from mvp_lightning.packs.loading import LoadedBackbone
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.runs import fitting
@@ -35,8 +35,8 @@ from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
 from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
 from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
-_TRAINING: Kept = {}
-_PREDICTION: Kept = {}
+_TRAINING: BackboneCache = {}
+_PREDICTION: BackboneCache = {}
 """All estimators share a backbone. Training moves it between devices and rounds it, so prediction has its own."""
 _PREDICTORS: "WeakKeyDictionary[MVPClassifier, Predictor]" = WeakKeyDictionary()
 """Each estimator's loaded pack. It is kept apart, so that predicting changes no attribute and pickles stay small."""

@@ -3,37 +3,39 @@
 The hooks stay on the model, and ask a context variable what to do. So threads can generate for different packs at once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 
 class Adaptation:
-    """For one batch. As it stands it changes nothing. States are padded: `(rows, tokens, dim)`."""
+    """A method's changes for one batch. This base class changes nothing. States are padded: `(rows, tokens, dim)`."""
 
     entered: int | None = None
     """The layer that is running, until its self-attention has."""
 
     def edit(self, layer: int, states: Tensor) -> Tensor:
-        """The states as they are to enter a layer."""
+        """Returns the states as they are to enter a layer."""
         return states
 
     def attended(self, layer: int, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """What a layer's self-attention reads. Further keys go last.
+        """Returns what a layer's self-attention reads. Further keys go last.
 
         Keys and values are `(rows, heads, keys, head dim)`. The mask is `(rows, 1, queries, keys)`, true where seen.
         """
         return keys, values, mask
 
     def read(self, states: Tensor) -> Tensor:
-        """From the decoder's final states to those that the language-model head is to read."""
+        """Maps the decoder's final states to those that the language-model head is to read."""
         return states
 
     def mix(self, logits: Tensor) -> Tensor:
@@ -53,16 +55,32 @@ _current: ContextVar[Adaptation | None] = ContextVar("adaptation", default=None)
 
 def add_hooks(model: nn.Module, decoder: nn.Module, layers: Sequence[nn.Module]) -> None:
     for index, layer in enumerate(layers):
-        layer.register_forward_pre_hook(partial(_before_layer, index))
+        layer.register_forward_pre_hook(partial(_before_layer, index), with_kwargs=True)
     decoder.register_forward_hook(_after_decoder)
     model.register_forward_hook(_after_model)
 
 
-def _before_layer(index: int, layer: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def _before_layer(index: int, layer: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if not (adaptation := _current.get()):
-        return arguments
+        return None
     adaptation.entered = index
-    return adaptation.edit(index, arguments[0]), *arguments[1:]
+    if arguments:
+        return (adaptation.edit(index, arguments[0]), *arguments[1:]), options
+    return arguments, options | {"hidden_states": adaptation.edit(index, options["hidden_states"])}
+
+
+def checkpointed(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Calls a layer's `forward` so that the backward pass runs it again, under the same adaptation."""
+    if not (adaptation := _current.get()) or not torch.is_grad_enabled():
+        return forward(*arguments, **options)
+    layer = adaptation.entered
+
+    def adapted(*arguments: Any) -> Any:
+        adaptation.entered = layer
+        with adaptation.applied():
+            return forward(*arguments, **options)
+
+    return checkpoint(adapted, *arguments, use_reentrant=False)
 
 
 def _after_decoder(decoder: nn.Module, arguments: Any, output: Any) -> None:
@@ -81,10 +99,12 @@ def stock_attention(module: nn.Module, query: Tensor, keys: Tensor, values: Tens
         keys, values, mask = adaptation.attended(layer, keys, values, mask)
         if (bias := options.get("position_bias")) is not None and bias.shape[3] < keys.shape[2]:
             options["position_bias"] = F.pad(bias, (0, keys.shape[2] - bias.shape[3]))
+    if (bias := options.get("position_bias")) is not None:  # CUDA's fused kernels need a last stride of 1.
+        options["position_bias"] = bias.contiguous()
     return sdpa_attention_forward(module, query, keys, values, mask, **options)
 
 
 def stock_mask(*arguments: Any, **options: Any) -> Any:
-    """It is made even where all is seen: an adaptation may change it, and to find that out would wait for a GPU."""
+    """Makes the mask even if it hides nothing: an adaptation may change it, and checking would wait for a GPU."""
     options.update(allow_is_causal_skip=False, allow_is_bidirectional_skip=False)
     return sdpa_mask(*arguments, **options)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import groupby
+from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -19,24 +20,25 @@ from mvp_lightning.backbone.adaptation import stock_attention, stock_mask
 from mvp_lightning.backbone.ragged import Ragged
 
 IMPLEMENTATION = "mvp_lightning"
-TUNED_DEVICES = ("cpu",)
-"""Devices whose time goes on arithmetic. Others spend a small batch's time on launching operations."""
+CPU_DEVICES = ("cpu",)
+"""The device types that take the CPU's path, which saves arithmetic. The others' path saves launching operations."""
 SPARE_TOKENS = 2048
-"""The needless tokens that those others compute in a layer, at most, to save the operations that would drop them.
+"""The most needless tokens that a GPU computes in a layer, to save the operations that would drop them.
 
 It is an estimate: an H100 takes about as long for so many in RoBERTa-base as it waits for a dozen launches.
 """
 _MASK_ALIGNMENT = 16
 Bias = Callable[[Tensor], Tensor]
-"""From each key's position less each query's, `(rows, queries, keys)`, to `(rows, heads or 1, queries, keys)`."""
+"""Maps each key's position less each query's, `(rows, queries, keys)`, to `(rows, heads or 1, queries, keys)`."""
 
 
-def is_tuned(device: torch.device) -> bool:
-    return device.type in TUNED_DEVICES
+def is_cpu(device: torch.device) -> bool:
+    return device.type in CPU_DEVICES
 
 
 def can_spare(tokens: int, device: torch.device) -> bool:
-    return not is_tuned(device) and tokens <= SPARE_TOKENS
+    """Whether computing this many needless tokens takes the device less time than dropping them would."""
+    return not is_cpu(device) and tokens <= SPARE_TOKENS
 
 
 class Scoring(NamedTuple):
@@ -87,29 +89,29 @@ class Attention:
         return self.rows.positions
 
     def over(self, contexts: Sequence[Context]) -> "Attention":
-        """For another layer's keys and values of the same tokens, so that the mask stays."""
+        """A copy that attends to another layer's keys and values of the same tokens, and so keeps the mask."""
         return replace(self, contexts=contexts)
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """`_at_once` is the general form. The other two give the same result, faster on a CPU."""
-        tuned = is_tuned(query.device)
-        if tuned and not self.contexts and self.within is None:
+        on_cpu = is_cpu(query.device)
+        if on_cpu and not self.contexts and self.within is None:
             return self._row_by_row(query, keys, values, scoring)
         parts = [Context.of(keys, values, self.rows), *self.contexts]
         padded = self.rows.pad(query).transpose(1, 2)
-        form = _part_by_part if tuned and self.within is not None else _at_once
+        form = _part_by_part if on_cpu and self.within is not None else _at_once
         return self.rows.unpad(form(padded, parts, self._mask(padded, parts, scoring.bias), scoring).transpose(1, 2))
 
     def _mask(self, query: Tensor, parts: list[Context], bias: Bias | None) -> Tensor:
         if self._last_mask[:2] != [bias, query.dtype]:
             mask = _mask(query, parts, self.within, bias)
-            # CUDA's attention would copy a mask whose rows are not aligned, in every layer.
-            aligned = F.pad(mask, (0, -mask.shape[3] % _MASK_ALIGNMENT))[..., : mask.shape[3]]
+            # CUDA's fused kernels need a last stride of 1, and would copy a mask with unaligned rows in every layer.
+            aligned = F.pad(mask.contiguous(), (0, -mask.shape[3] % _MASK_ALIGNMENT))[..., : mask.shape[3]]
             self._last_mask[:] = bias, query.dtype, aligned
         return self._last_mask[2]
 
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        """No padding, so not even rounding depends on the other rows. Neighbours of one length share a call."""
+        """Attends with no padding, so not even rounding depends on other rows. Equally long neighbours go as one."""
         lengths, bias = self.rows.lengths.tolist(), scoring.bias
         places = torch.arange(max(lengths))
         added = bias((places - places[:, None])[None]).to(query.dtype) if bias else None
@@ -125,7 +127,7 @@ class Attention:
 
 
 def _heads(tensor: Tensor, query: Tensor) -> Tensor:
-    """From `(rows, tokens, width)` to the query's `(rows, heads, tokens, head dim)` and number format."""
+    """Converts `(rows, tokens, width)` to the query's `(rows, heads, tokens, head dim)` and number format."""
     by_head = tensor.unflatten(-1, (-1, query.shape[3])).transpose(1, 2)
     if (sharing := query.shape[1] // by_head.shape[1]) > 1:
         by_head = by_head.repeat_interleave(sharing, 1)
@@ -133,7 +135,7 @@ def _heads(tensor: Tensor, query: Tensor) -> Tensor:
 
 
 def _mask(query: Tensor, parts: list[Context], within: Tensor | None, bias: Bias | None) -> Tensor:
-    """What is added to the scores of all parts. It is finite, since a padding query may see nothing."""
+    """Returns what is added to the scores of all parts. It is finite, since a padding query may see nothing."""
     masks, query_positions = [], parts[0].positions
     for part in parts:
         seen = part.mask[:, None] & within if part is parts[0] and within is not None else part.mask[:, None]
@@ -150,7 +152,7 @@ def _cat(tensors: list[Tensor], dim: int) -> Tensor:
 
 
 def fused(query: Tensor, parts: list[Context], within: Tensor | None, scoring: Scoring) -> Tensor:
-    """`query` is `(rows, heads, longest, head dim)`, and the first part holds its own tokens."""
+    """Attends in one call. `query` is `(rows, heads, longest, head dim)`, and the first part holds its own tokens."""
     return _at_once(query, parts, _mask(query, parts, within, scoring.bias), scoring)
 
 
@@ -160,7 +162,7 @@ def _at_once(query: Tensor, parts: list[Context], mask: Tensor, scoring: Scoring
 
 
 def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scoring: Scoring) -> Tensor:
-    """Neither copies a frozen text's keys and values beside the prompts' nor takes their gradients."""
+    """Attends without copying a frozen text's keys and values beside the prompts', or taking their gradients."""
     scaled = query.contiguous() * scoring.scale
     scores = torch.cat([scaled @ _heads(part.keys, query).mT for part in parts], -1) + mask
     shares = F.dropout(scores.softmax(-1), scoring.dropout).split([part.keys.shape[1] for part in parts], -1)
@@ -170,25 +172,39 @@ def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scoring: Sc
 def _sdpa(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scoring: Scoring, **options: bool
 ) -> Tensor:
-    with _without_cudnn():
+    with without_cudnn():
         return F.scaled_dot_product_attention(
             query, keys, values, mask, scoring.dropout, scale=scoring.scale, **options
         )
 
 
-@contextmanager
-def _without_cudnn() -> Iterator[None]:
-    """Its attention plans afresh for each new shape and has given NaN gradients under masks.
+class _CudnnGuard:
+    """Turns cuDNN's attention off, since it plans afresh for each new shape and has given NaN gradients under masks.
 
-    `sdpa_kernel` would also turn on backends that the user has turned off, and two threads could leave cuDNN off.
+    The switch is global, so it is turned back only when the last thread leaves. `sdpa_kernel` does not count threads,
+    and would also turn on backends that the user has turned off.
     """
-    if was_enabled := torch.backends.cuda.cudnn_sdp_enabled():
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        if was_enabled:
-            torch.backends.cuda.enable_cudnn_sdp(True)
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._was_enabled = Lock(), 0, False
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._inside:
+                self._was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self._inside += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._inside -= 1
+                if not self._inside:
+                    torch.backends.cuda.enable_cudnn_sdp(self._was_enabled)
+
+
+without_cudnn = _CudnnGuard()
 
 
 class Projected(Exception):  # noqa: N818 (control flow, not an error)
@@ -203,6 +219,22 @@ class KeysOnly:
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         raise Projected
+
+
+@dataclass
+class SideBySide:
+    """The attentions of several passes whose tokens lie end to end in one call of a layer."""
+
+    parts: list[Attends]
+    sizes: list[int]
+
+    @property
+    def positions(self) -> Tensor:
+        return torch.cat([part.positions for part in self.parts])
+
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        shares = zip(self.parts, *(tensor.split(self.sizes) for tensor in (query, keys, values)), strict=True)
+        return torch.cat([part(q, k, v, scoring) for part, q, k, v in shares])
 
 
 class Call(NamedTuple):
@@ -232,7 +264,7 @@ def attend(
 ) -> tuple[Tensor, None]:
     """With a `call`, the layer sees one long row: `(1, heads, tokens, head dim)`. The stock `forward` has none."""
     if call is None:
-        with _without_cudnn():
+        with without_cudnn():
             return stock_attention(
                 module, query, key, value, attention_mask, scaling=scaling, dropout=dropout, **options
             )

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForMaskedLM,
@@ -20,37 +23,55 @@ from mvp_lightning.backbone.projections import project
 from mvp_lightning.backbone.ragged import send
 from mvp_lightning.errors import MVPError
 
+_USUAL_POSITIONS = 2048
+"""The positions of a model whose config sets no limit."""
 FAMILIES: dict[str, type["Family"]] = {}
-"""By the `model_type` of a model's config."""
+"""The families, by the `model_type` of a model's config."""
 
 
 class Family:
     """BERT, which the others differ from. Paths start at the encoder, or at a layer for the parts of one."""
 
-    loader: ClassVar[Any] = AutoModelForMaskedLM
-    generator: ClassVar[Any] = None
+    loader: Any = AutoModelForMaskedLM
+    generator: Any = None
     """The loader of the whole model, if that can generate."""
-    implementation = IMPLEMENTATION
+    implementation: str | None = IMPLEMENTATION
     layers = "encoder.layer"
     head_transform: tuple[str, ...] = ("cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm")
     """The language-model head's dense layer and LayerNorm, as paths in the whole model."""
     final_norm: str | None = None
-    """Follows the last layer where layers leave their outputs unnormalised."""
+    """The norm that follows the last layer, in a model whose layers leave their outputs unnormalised."""
     query_and_value: tuple[str, ...] = ("query", "value")
-    """Where LoRA goes."""
+    """The layers that LoRA adapts by default."""
     block_outputs: tuple[str, ...] = ("attention.output.dense", "output.dense")
     """The last products of a layer's two blocks, where adapters go."""
     decoder_block_outputs: tuple[str, ...] = ()
-    """In an encoder-decoder's decoder, where they differ."""
+    """The same in an encoder-decoder's decoder, if they differ there."""
     causal = False
     summary_at = 0
     """The token that stands for a whole row: the first, or the last (-1)."""
 
-    def __init_subclass__(cls, model_type: str) -> None:
-        FAMILIES[model_type] = cls
+    is_stock = False
+    """True for a type that has no family of its own, and so runs through the stock model's `forward`."""
+
+    def __init_subclass__(cls, model_type: str | None) -> None:
+        if model_type:
+            FAMILIES[model_type] = cls
 
     def __init__(self, config: Any) -> None:
-        self.config = config
+        self.config = config.get_text_config() if "text_config" in config.sub_configs else config
+        self.is_bidirectional_decoder = self.causal and (
+            getattr(self.config, "is_causal", True) is False
+            or getattr(self.config, "use_bidirectional_attention", False) is True
+        )
+        """True for a decoder whose config turns its causal mask off, as embedding models' configs do."""
+        if self.is_bidirectional_decoder:
+            self.causal, self.generator = False, None
+
+    @property
+    def has_growing_states(self) -> bool:
+        """Whether states may grow with depth, so that what a method adds must be scaled to each layer's states."""
+        return bool(self.final_norm)
 
     @property
     def positions(self) -> int:
@@ -64,12 +85,16 @@ class Family:
         """The part of the loaded model that runs."""
         return model.base_model
 
+    def layers_of(self, stack: Any) -> list[nn.Module]:
+        """The layers of an encoder or a decoder."""
+        return list(stack.get_submodule(self.layers).children())
+
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
-        """`(rows, longest)` to `(rows, longest, dim)`."""
+        """Maps `(rows, longest)` to `(rows, longest, dim)`."""
         return encoder.embeddings(input_ids=ids, token_type_ids=types)
 
     def run(self, encoder: Any, layer: Any, states: Tensor, positions: Tensor, call: Any) -> Tensor:
-        """One stock layer on `(1, tokens, dim)`, handing `call` to its attention function."""
+        """Runs one stock layer on `(1, tokens, dim)`, handing `call` to its attention function."""
         return layer(states, attention_mask=None, call=call)
 
     def bias(self, encoder: Any, layer: Any) -> Bias | None:
@@ -95,8 +120,19 @@ class RoBERTa(BERT, model_type="roberta"):
 
     @property
     def positions(self) -> int:
-        """They are numbered from the padding id plus one."""
+        """Positions are numbered from the padding id plus one."""
         return self.config.max_position_embeddings - (self.config.pad_token_id or 0) - 1
+
+
+class ELECTRA(Family, model_type="electra"):
+    """The usual checkpoints are discriminators, which have no language-model head."""
+
+    loader = AutoModel
+    head_transform = ()
+
+    def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
+        states = super().embed(encoder, ids, types)
+        return encoder.embeddings_project(states) if hasattr(encoder, "embeddings_project") else states
 
 
 class DistilBERT(Family, model_type="distilbert"):
@@ -174,7 +210,7 @@ class Llama(GPT2, model_type="llama"):
     @property
     def key_width(self) -> int:
         usual = self.config.hidden_size // self.config.num_attention_heads
-        return self.config.num_key_value_heads * getattr(self.config, "head_dim", usual)
+        return self.config.num_key_value_heads * (getattr(self.config, "head_dim", None) or usual)
 
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
         return encoder.embed_tokens(ids)
@@ -182,11 +218,33 @@ class Llama(GPT2, model_type="llama"):
     def run(self, encoder: Any, layer: Any, states: Tensor, positions: Tensor, call: Any) -> Tensor:
         return layer(states, position_embeddings=encoder.rotary_emb(states, positions[None]), call=call)
 
+    def window(self, layer: Any) -> int | None:
+        """The size of the layer's sliding window, if it has one."""
+        return None
+
+    def bias(self, encoder: Any, layer: Any) -> Bias | None:
+        if not (window := self.window(layer)):
+            return super().bias(encoder, layer)
+        return _WithinWindow(window - 1, ahead=0) if self.causal else _WithinWindow(window, window)
+
+
+class Mistral(Llama, model_type="mistral"):
+    def window(self, layer: Any) -> int | None:
+        return self.config.sliding_window
+
 
 class Qwen(Llama, model_type="qwen2"):
-    def bias(self, encoder: Any, layer: Any) -> Bias | None:
-        window = layer.self_attn.sliding_window
-        return _WithinWindow(window - 1, ahead=0) if window else _no_later_tokens
+    def window(self, layer: Any) -> int | None:
+        return layer.self_attn.sliding_window
+
+
+class Gemma3(Llama, model_type="gemma3_text"):
+    def window(self, layer: Any) -> int | None:
+        return self.config.sliding_window if layer.self_attn.is_sliding else None
+
+    def run(self, encoder: Any, layer: Any, states: Tensor, positions: Tensor, call: Any) -> Tensor:
+        rotation = encoder.rotary_emb(states, positions[None], layer.self_attn.layer_type)
+        return layer(states, position_embeddings=rotation, call=call)
 
 
 class T5(Family, model_type="t5"):
@@ -242,19 +300,87 @@ class BART(Family, model_type="bart"):
         return nn.functional.dropout(states, encoder.dropout, encoder.training)
 
 
-FAMILIES["xlm-roberta"], FAMILIES["qwen3"] = RoBERTa, Qwen
+FAMILIES |= {"xlm-roberta": RoBERTa, "qwen3": Qwen, "gemma": Llama}
+
+
+class StockFamily(Family, model_type=None):
+    """Stands in for the family of any other type. It holds what the config tells, and `stock.py` runs the layers."""
+
+    is_stock = True
+    implementation = None
+    head_transform = ()
+
+    def __init__(self, config: Any) -> None:
+        kind = type(config)
+        is_decoder = getattr(config, "is_decoder", False) or kind not in MODEL_FOR_MASKED_LM_MAPPING
+        self.causal = kind in MODEL_FOR_CAUSAL_LM_MAPPING and is_decoder and not config.is_encoder_decoder
+        if self.causal:
+            self.loader = self.generator = AutoModelForCausalLM
+        elif kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING and config.is_encoder_decoder:
+            self.loader, self.generator = AutoModel, AutoModelForSeq2SeqLM
+        else:
+            self.loader = AutoModel
+        self.summary_at = -1 if self.generator else 0
+        super().__init__(config)
+        self.has_token_types = getattr(self.config, "type_vocab_size", 0) > 1
+
+    @property
+    def has_growing_states(self) -> bool:
+        return True
+
+    @property
+    def positions(self) -> int:
+        """RoBERTa's relatives count from 2, and so have 514 position embeddings for 512 tokens."""
+        limits = (getattr(self.config, key, None) or 0 for key in ("max_position_embeddings", "max_seq_len"))
+        count = next((limit for limit in limits if limit > 0), _USUAL_POSITIONS)
+        return count - 2 if count % 64 == 2 else count
+
+    @property
+    def key_width(self) -> int:
+        raise self.refusal("A prefix of keys and values needs")
+
+    def encoder(self, model: Any) -> Any:
+        for module in model.modules():
+            if getattr(module, "layerdrop", 0):  # A skipped layer would shift the numbers of those above it.
+                module.layerdrop = 0.0
+        if model.config.is_encoder_decoder:
+            return model.get_encoder()
+        # OPT calls its base model's decoder directly, and a multimodal model's base also holds its other towers.
+        return model.base_model.get_decoder() if self.causal else model.base_model
+
+    def layers_of(self, stack: Any) -> list[nn.Module]:
+        """The members of the largest list of modules. Of two that are as large, the first is the outer one."""
+        lists = [module for module in stack.modules() if isinstance(module, nn.ModuleList)]
+        if not lists:
+            raise self.unusable("it has no list of layers")
+        return list(max(lists, key=lambda layers: len(layers.state_dict())))
+
+    def require_positions(self, tokens: int) -> None:
+        if tokens > self.positions:
+            raise MVPError(
+                f"A row and its prompt take {tokens} positions, and a '{self.config.model_type}' model has "
+                f"{self.positions}. Lower --data.max_length, or use a shorter prompt."
+            )
+
+    def unusable(self, cause: str) -> MVPError:
+        return MVPError(f"A '{self.config.model_type}' model cannot be a backbone: {cause}. Use another type.")
+
+    def refusal(self, what_needs: str, cure: str = "Use method/steered, method/lora or method/mvp") -> MVPError:
+        """The error for something that only a family can do. `what_needs` begins its first sentence."""
+        return MVPError(
+            f"{what_needs} a model family, and the type '{self.config.model_type}' has none. {cure}, "
+            f"or use a backbone of one of the types {', '.join(sorted(FAMILIES))}."
+        )
 
 
 def family_of(config: Any) -> Family:
-    kind = config.model_type
-    if getattr(config, "is_decoder", False) and not FAMILIES.get(kind, Family).causal:
-        kind += " decoder"
-    if kind not in FAMILIES:
-        raise MVPError(
-            f"Models of type '{kind}' are not supported. Use one of: {', '.join(sorted(FAMILIES))}; "
-            "or name a module that adds the type with --plugin."
-        )
-    return FAMILIES[kind](config)
+    """The family of a config's type. An encoder's family does not cover its use as a decoder."""
+    family = FAMILIES.get(config.model_type, StockFamily)
+    if getattr(config, "is_decoder", False) and not family.causal:
+        family = StockFamily
+    if not hasattr(config.get_text_config(), "vocab_size"):
+        raise MVPError(f"A '{config.model_type}' model does not read text. Name a language model as the backbone.")
+    return family(config)
 
 
 def _self_attention(module: Any, projections: Sequence[nn.Module], states: Tensor, call: Call) -> Tensor:
@@ -277,7 +403,7 @@ class _WithinWindow:
 
 
 def _buckets(bucket_of: Callable[..., Tensor], **limits: int) -> list[int]:
-    """For each distance up to that where all share a bucket. A table spares an export the logarithm's rounding.
+    """The bucket of each distance up to `max_distance`. A table spares an export the logarithm's rounding.
 
     It is made as the model loads: under an export's tracing, each of its numbers would become a node in every layer.
     """

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.onednn import in_few_sizes
+from mvp_lightning.backbone.precision import HalfLinear
 from mvp_lightning.errors import MVPError
 from mvp_lightning.tokens import Tokens
 
-LARGEST_WEIGHT, LARGEST_STATE = 127, 255
+MAX_WEIGHT, MAX_STATE = 127, 255
 """Weights are rounded to signed bytes, and states to unsigned ones."""
-_LEAST_STEP = torch.tensor(1e-30)
+_MIN_STEP = torch.tensor(1e-30)
 _WHOLE = 1.5 * 2**23
 """Around this, fp32 holds whole numbers alone. So adding it rounds a number, and leaves that in the lowest bits."""
 _PROBE = "On Monday, 3 of the café's owners said: \"Prices didn't rise much, but who knows?\" It was great news."
@@ -32,19 +33,21 @@ def require_int8(device: torch.device) -> None:
 
 
 def linear_layers(backbone: Backbone) -> list[nn.Linear]:
-    """Call it before a method adds layers of its own."""
-    if layers := [module for layer in backbone.layers for module in layer.modules() if type(module) is nn.Linear]:
+    """The linear layers that int8 replaces. Call it before a method adds layers of its own."""
+    modules = dict.fromkeys(module for layer in backbone.layers for module in layer.modules())
+    if layers := [module for module in modules if type(module) in (nn.Linear, HalfLinear)]:
         return layers
     raise MVPError(f"int8 is for linear layers, and '{backbone.config.model_type}' has none.")
 
 
 def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], None]:
-    """Returns the way back. The layers keep their fp32 weights, whose format some models read."""
+    """Returns a function that undoes it. The layers keep their weights, whose format some models read."""
     seen: dict[Any, Tensor] = {}
 
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         seen[layer] = inputs[0]
 
+    own_forwards = {layer: vars(layer)["forward"] for layer in layers if "forward" in vars(layer)}
     hooks = [layer.register_forward_pre_hook(note) for layer in layers]
     with backbone.frozen():
         backbone.mean_states([Tokens(backbone.tokenizer.encode(_PROBE))])
@@ -59,12 +62,14 @@ def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], Non
     def restore() -> None:
         for layer in seen:
             del layer.forward
+        for layer, forward in own_forwards.items():
+            layer.forward = forward
 
     return restore
 
 
 class SharedProduct:
-    """For layers that are called in turn on the same states, as query, key and value are. The first call serves all."""
+    """One product for layers that are called in turn on the same states, as query, key and value are."""
 
     def __init__(self, layers: Sequence[nn.Linear], sample: Tensor) -> None:
         self._whole, self._widths = Int8Linear(layers, sample), [layer.out_features for layer in layers]
@@ -92,11 +97,8 @@ class Int8Linear:
         sizes = (sample - centre).abs().amax(0)
         self._shrink = (sizes / sizes.quantile(0.9).clamp(min=1e-6)).clamp(min=1).rsqrt()
         self._shift = -centre * self._shrink
-        bias = (
-            torch.cat([F.linear(centre.to(layer.weight), layer.weight, layer.bias) for layer in layers])
-            .detach()
-            .float()
-        )
+        biases = [None if layer.bias is None else layer.bias.detach().float() for layer in layers]
+        bias = torch.cat([F.linear(centre, *own).float() for own in zip(self._weights, biases, strict=True)])
         scaled = (sample - centre) * self._shrink
         below = -scaled.amin(1) / (scaled.amax(1) - scaled.amin(1)).clamp(min=1e-30)
         self._matrix = Int8Matrix(torch.cat(self._weights).div_(self._shrink), bias, float(below.mean()))
@@ -127,7 +129,7 @@ class _WithGradient(torch.autograd.Function):
 
 
 class Int8Matrix:
-    """With a scale for each output and for each token, so that a row's result does not depend on its batch."""
+    """A weight in int8. Each output and each token has its own scale, so a row does not depend on its batch."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None, below: float = 0.5) -> None:
         """`weight`, `(outputs, inputs)`, is overwritten. `below` is the share of a token's steps that lie below 0.
@@ -135,9 +137,9 @@ class Int8Matrix:
         Without VNNI, a CPU adds the products of two neighbouring inputs in 16 bits, so their weights share the range.
         """
         pairs = weight[:, :-1:2] + weight[:, 1::2]
-        self._scale = torch.maximum(*map(_Steps(LARGEST_WEIGHT, LARGEST_WEIGHT), (weight, pairs)))[:, 0]
-        self._zero = min(max(round(below * LARGEST_STATE), 1), LARGEST_STATE - 1)
-        self._steps = _Steps(self._zero, LARGEST_STATE - self._zero)
+        self._scale = torch.maximum(*map(_Steps(MAX_WEIGHT, MAX_WEIGHT), (weight, pairs)))[:, 0]
+        self._zero = min(max(round(below * MAX_STATE), 1), MAX_STATE - 1)
+        self._steps = _Steps(self._zero, MAX_STATE - self._zero)
         # Torch's kernels are several times slower where two operands are the same along a row.
         self._offset = torch.full(weight.shape[1:], _WHOLE + self._zero)
         self._bias = torch.zeros(len(weight)) if bias is None else bias
@@ -146,7 +148,7 @@ class Int8Matrix:
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def times(self, states: Tensor) -> Tensor:
-        """As `F.linear`. `states` is overwritten."""
+        """Computes `F.linear`, and overwrites `states`."""
         scale = self._steps(tokens := states.flatten(0, -2))
         rounded = torch.addcdiv(self._offset, tokens, scale, out=tokens).view(torch.int32).to(torch.uint8)
         product = in_few_sizes(self._product, rounded)
@@ -168,4 +170,4 @@ class _Steps:
 
     def __call__(self, rows: Tensor) -> Tensor:
         up, down = rows.amax(1, keepdim=True).mul_(self._up), rows.amin(1, keepdim=True).mul_(self._down)
-        return torch.maximum(up, down).add_(_LEAST_STEP)
+        return torch.maximum(up, down).add_(_MIN_STEP)

@@ -1,6 +1,7 @@
 """A backbone that generates: the whole stock model, with its decoder and its language-model head."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
-from mvp_lightning.backbone.adaptation import Adaptation, add_hooks
+from mvp_lightning.backbone.adaptation import Adaptation, add_hooks, checkpointed
 from mvp_lightning.backbone.backbone import Backbone, Traced
 from mvp_lightning.backbone.ragged import send
 from mvp_lightning.errors import MVPError
@@ -23,7 +24,7 @@ class LanguageModel(Backbone):
         super().__init__(model, tokenizer, has_head=False)
         decoder = self.encoder if self.family.causal else model.get_decoder()
         self.decoder_start = 0 if self.family.causal else self.depth
-        self.layers = [*self.layers[: self.decoder_start], *decoder.get_submodule(self.family.layers).children()]
+        self.layers = [*self.layers[: self.decoder_start], *self.family.layers_of(decoder)]
         self.model, self.depth = model, len(self.layers)
         self.size = sum(weight.numel() for weight in model.parameters())
         model.generation_config = _only_tokens(model.generation_config, tokenizer)
@@ -41,15 +42,22 @@ class LanguageModel(Backbone):
         return self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.end_tokens else self.end_tokens[0]
 
     def as_encoder(self) -> Backbone:
-        """The same weights, as the other task kinds take them. Call it before a method is attached."""
-        return Backbone(self.model, self.tokenizer, has_head=self.family.causal)
+        """A backbone on the same weights, as the other task kinds take them. Call it before a method is attached."""
+        return Backbone(self.model, self.tokenizer, has_head=self.family.causal, stock=self.stock)
+
+    def checkpoint_activations(self, enabled: bool = True) -> None:
+        if enabled != self.checkpoints_activations:
+            for layer in self.layers:
+                forward: Any = layer.forward
+                layer.forward = partial(checkpointed, forward) if enabled else forward.args[0]  # type: ignore[method-assign]
+        super().checkpoint_activations(enabled)
 
     def in_one_stack(self, layers: range) -> range:
         return range(layers.start, self.decoder_start) if layers.start < self.decoder_start else layers
 
     def block_outputs(self, layer: int) -> tuple[str, ...]:
         in_decoder = layer >= self.decoder_start and self.family.decoder_block_outputs
-        return in_decoder or self.family.block_outputs
+        return in_decoder or super().block_outputs(layer)
 
     def trace(self, batch: Sequence[Tokens]) -> Iterator[Traced]:
         ids = send(torch.tensor([row.ids for row in batch]), self.device)
@@ -84,16 +92,17 @@ class _Recorder(Adaptation):
         self.traced: list[Traced] = []
 
     def edit(self, layer: int, states: Tensor) -> Tensor:
-        self._states = states
+        self.traced.append(Traced(states))
         return states
 
     def attended(self, layer: int, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        self.traced.append(Traced(self._states, *(tensor.transpose(1, 2).flatten(2) for tensor in (keys, values))))
+        projections = (tensor.transpose(1, 2).flatten(2) for tensor in (keys, values))
+        self.traced[-1] = Traced(self.traced[-1].states, *projections)
         return keys, values, mask
 
 
 def _only_tokens(own: GenerationConfig, tokenizer: PreTrainedTokenizerBase) -> GenerationConfig:
-    """A model's own beams, lengths and penalties would override settings unseen, and some depend on the padding."""
+    """Keeps only the special tokens. A model's own beams, lengths and penalties would override settings unseen."""
     ends = tokenizer.eos_token_id if own.eos_token_id is None else own.eos_token_id
     if ends is None:
         raise MVPError("The model names no token that ends a text. Set eos_token_id in its config.")

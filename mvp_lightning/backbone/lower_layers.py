@@ -1,6 +1,6 @@
 """The layers below all that a method trains. They depend on the text alone, so they can be shared and cached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,8 +11,6 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import Pass, Step, run
 from mvp_lightning.backbone.ragged import Ragged
 from mvp_lightning.tokens import Tokens
-
-LowerEncoder = Callable[[Backbone, Sequence[Tokens], int], Tensor]
 
 
 class Request(NamedTuple):

@@ -4,13 +4,12 @@ A pass yields a `Step` where it would call a layer, and is sent that layer's out
 """
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from mvp_lightning.backbone.attention import Attends, Attention, Context, KeysOnly, Scoring, can_spare
+from mvp_lightning.backbone.attention import Attends, Attention, Context, KeysOnly, SideBySide, can_spare
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.ragged import Padded, send
 
@@ -40,7 +39,7 @@ def run(backbone: Backbone, steps: Pass[Result]) -> Result:
 
 
 def joined(passes: Sequence[Pass[Any]]) -> Pass[list[Any]]:
-    """Many passes as one. The lowest layer that any waits for runs next, on the tokens of all that wait for it."""
+    """Joins passes into one. The lowest layer that any waits for runs next, on the tokens of all that wait for it."""
     results: list[Any] = [None] * len(passes)
     waiting: dict[int, Step] = {}
     outputs: dict[int, Any] = dict.fromkeys(range(len(passes)))
@@ -57,19 +56,19 @@ def joined(passes: Sequence[Pass[Any]]) -> Pass[list[Any]]:
         outputs = dict(zip(due, (yield from _take(list(due.values()))), strict=True))
 
 
-def last_layer(backbone: Backbone, states: Tensor, attention: Attention, wanted: Tensor) -> Pass[Tensor]:
-    """The final states of the tokens that `wanted` indexes. Where it pays, the others only give keys and values."""
+def last_layer(backbone: Backbone, states: Tensor, attention: Attention, tokens: Tensor) -> Pass[Tensor]:
+    """The final states of the tokens that `tokens` indexes. Where it pays, the others only give keys and values."""
     layer, device = backbone.depth - 1, backbone.device
-    chosen = torch.zeros(len(states), dtype=torch.bool).index_fill_(0, wanted.flatten(), True)
+    chosen = torch.zeros(len(states), dtype=torch.bool).index_fill_(0, tokens.flatten(), True)
     unread = len(states) - int(chosen.sum())
-    if unread and not (isinstance(attention.rows, Padded) or can_spare(unread, device)):
+    if unread and not (backbone.stock or isinstance(attention.rows, Padded) or can_spare(unread, device)):
         (others, other_rows), (states, rows) = (attention.rows.select(states, part) for part in (~chosen, chosen))
         projections: list[Tensor] = []
         yield Step(layer, others, KeysOnly(other_rows.positions), projections)
         attention = Attention(rows, [Context.of(projections[0], projections[1], other_rows), *attention.contexts])
-        wanted = (chosen.cumsum(0) - 1)[wanted]
+        tokens = (chosen.cumsum(0) - 1)[tokens]
     final = yield Step(layer, states, attention)
-    return final.index_select(0, send(wanted.flatten(), device)).unflatten(0, wanted.shape)
+    return final.index_select(0, send(tokens.flatten(), device)).unflatten(0, tokens.shape)
 
 
 def _turn(step: Step) -> tuple[int, bool]:
@@ -80,7 +79,7 @@ def _take(steps: list[Step]) -> Pass[Sequence[Tensor]]:
     if len(steps) == 1:
         return [(yield steps[0])]
     sizes, projections = [len(step.states) for step in steps], list[Tensor]()
-    attention: Attends = _SideBySide([step.attention for step in steps], sizes)
+    attention: Attends = SideBySide([step.attention for step in steps], sizes)
     if isinstance(steps[0].attention, KeysOnly):  # So that this pass can be joined with others in turn.
         attention = KeysOnly(attention.positions)
     output = yield Step(steps[0].layer, torch.cat([step.states for step in steps]), attention, projections)
@@ -88,17 +87,3 @@ def _take(steps: list[Step]) -> Pass[Sequence[Tensor]]:
         if step.keep is not None:
             step.keep.extend(own)
     return output.split(sizes)
-
-
-@dataclass
-class _SideBySide:
-    parts: list[Attends]
-    sizes: list[int]
-
-    @property
-    def positions(self) -> Tensor:
-        return torch.cat([part.positions for part in self.parts])
-
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        shares = zip(self.parts, *(tensor.split(self.sizes) for tensor in (query, keys, values)), strict=True)
-        return torch.cat([part(q, k, v, scoring) for part, q, k, v in shares])

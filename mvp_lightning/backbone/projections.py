@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mvp_lightning.backbone.attention import is_tuned
+from mvp_lightning.backbone.attention import is_cpu
 
 
 def project(layers: Sequence[Any], states: Tensor) -> Sequence[Tensor]:
     """`[layer(states) for layer in layers]`, for layers of one shape."""
-    if is_tuned(states.device) or not all(map(_is_plain_and_frozen, layers)):
+    if is_cpu(states.device) or not all(map(_is_plain_and_frozen, layers)):
         return [layer(states) for layer in layers]
     weight, bias = _joined([layer.weight for layer in layers]), _joined([layer.bias for layer in layers])
     return F.linear(states, weight, bias).chunk(len(layers), -1)

@@ -35,6 +35,8 @@ class PaddedModel(nn.Module):
 
     def __init__(self, model: TaskModel, mask_id: int | None) -> None:
         super().__init__()
+        if model.backbone.stock:
+            raise model.backbone.stock.family.refusal("An export to ONNX needs", "Export it to a folder")
         for method in (member.method for member in model.members):
             plan = method.plan()
             if plan.own_pass or plan.row_prompts:

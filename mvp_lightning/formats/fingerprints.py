@@ -11,6 +11,14 @@ def same_backbone(first: str, second: str) -> bool:
     return without_config(first) == without_config(second)
 
 
+def keys_ignored_by(fingerprint: str | None) -> tuple[str, ...]:
+    """The keys of a backbone's config that the release which stored this fingerprint did not follow.
+
+    What it trained runs on the backbone as that release ran it, and such a backbone keeps the older fingerprint.
+    """
+    return ("is_causal", "lower_case_text") if fingerprint and not covers_config(fingerprint) else ()
+
+
 def covers_config(fingerprint: str) -> bool:
     return "-" in fingerprint
 

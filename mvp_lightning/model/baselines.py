@@ -64,18 +64,23 @@ class LoRA(Method):
     Args:
         rank: Rank of each update.
         alpha: Updates are scaled by alpha / rank.
+        targets: The layers to adapt, by their names or the ends of their paths, such as [q_proj, mlp.down_proj].
+            Default: the query and value projections.
     """
 
     alters_backbone = True
 
-    def __init__(self, rank: int = 8, alpha: int = 16) -> None:
+    def __init__(self, rank: int = 8, alpha: int = 16, targets: Sequence[str] | None = None) -> None:
         super().__init__()
         self.rank, self.alpha = _checked("rank", rank), _checked("alpha", alpha)
+        if targets is not None and (isinstance(targets, str) or not targets):
+            raise MVPError(f"--model.method.targets must be a list of layers' names, not {targets!r}.")
+        self.targets = targets
 
     def attach(self, backbone: Backbone) -> None:
         from peft import LoraConfig, inject_adapter_in_model  # Slow to import, and no other method needs it.
 
-        targets = list(backbone.family.query_and_value)
+        targets = backbone.lora_targets(self.targets)
         transposed = any(isinstance(module, Conv1D) for module in backbone.network.modules())
         config = LoraConfig(r=self.rank, lora_alpha=self.alpha, target_modules=targets, fan_in_fan_out=transposed)
         inject_adapter_in_model(config, backbone.network)
@@ -94,7 +99,10 @@ class Bottleneck(nn.Module):
         return states + self.up(nn.functional.gelu(self.down(states)))
 
     def forward_hook(self, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-        return self(output)
+        if output.dtype != torch.float32:
+            return self(output)
+        with torch.autocast(output.device.type, enabled=False):  # The layer was kept out of fp16, which it overflows.
+            return self(output)
 
 
 class Adapter(Method):

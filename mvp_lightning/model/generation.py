@@ -165,7 +165,7 @@ class _Branched(Adaptation):
         tokens = send((self.sources if self.in_encoder else self.opening).prompt_tokens, backbone.device)
         self.is_prompt = tokens >= 0
         self.places = tokens[..., None] == torch.arange(sum(lengths), device=backbone.device)
-        """`(rows, places, prompt tokens)`. A product with it puts the prompts in their places, or takes them out."""
+        """`(rows, places, prompt tokens)`. It is true where a prompt's token has its place."""
         self.is_first_pass, self.length = True, 0
         if not plan.prompts:
             nothing = torch.zeros(len(batch), 0, device=backbone.device)
@@ -203,11 +203,12 @@ class _Branched(Adaptation):
         if not (bank and self.is_first_pass and layer in self.layers):
             return states
         places = _spread(self.places, *states.shape[:2])
+        is_prompt, prompt_token = places.any(2, keepdim=True), places.int().argmax(2)
         if layer > self.layers.start:
-            return states + places.to(states.dtype) @ bank.offset(layer) if bank.shifts(layer) else states
-        is_prompt = places.any(2)
-        last_token = states[torch.arange(len(states)), is_prompt.int().argmax(1) - 1]
-        return torch.where(is_prompt[..., None], places.to(states.dtype) @ bank.enter(last_token), states)
+            return states + is_prompt * bank.offset(layer)[prompt_token] if bank.shifts(layer) else states
+        rows = torch.arange(len(states), device=states.device)
+        prompts = bank.enter(states[rows, is_prompt[..., 0].int().argmax(1) - 1])
+        return torch.where(is_prompt, prompts[rows[:, None], prompt_token].to(states.dtype), states)
 
     def attended(self, layer: int, keys: Tensor, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if layer in self.below:  # A sliding window's cache has only the last keys.

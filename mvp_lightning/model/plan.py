@@ -150,3 +150,15 @@ class Plan:
     def has_embedding(self) -> bool:
         """Whether the head reads an embedding of the text that training cannot change."""
         return self.pooling != "first" and self.shares_text
+
+
+def require_family(backbone: Backbone, plan: Plan, generates: bool) -> None:
+    """Refuse a plan that changes what tokens attend to, if the backbone's type has no family."""
+    if not backbone.stock:
+        return
+    if plan.read_only:
+        raise backbone.stock.family.refusal("Read-only prompts, as in method/fast and method/staged, need")
+    if plan.contexts:
+        raise backbone.stock.family.refusal("Further keys and values need")
+    if generates and plan.prompts and plan.joins_at:
+        raise backbone.stock.family.refusal("In generation, prompts above the first layer, as in method/fast, need")

@@ -46,7 +46,7 @@ class PromptBank(nn.Module):
         layers = layers or backbone.in_one_stack(range(backbone.depth))
         self.lengths, self.layers, self.deep, self.start = list(lengths), layers, deep, start
         self.offsets = nn.Parameter(torch.zeros(len(layers) if deep else 1, sum(lengths), backbone.dim))
-        self.register_buffer("scales", torch.ones(len(self.offsets)) if backbone.family.final_norm else None)
+        self.register_buffer("scales", torch.ones(len(self.offsets)) if backbone.family.has_growing_states else None)
 
     @staticmethod
     def check(lengths: Sequence[int]) -> None:

@@ -31,7 +31,7 @@ class Edits(nn.Module):
         self.down = nn.Parameter(torch.randn(shape) * DOWN_NORM / backbone.dim**0.5)  # A, transposed
         self.up = nn.Parameter(torch.zeros(shape))  # B
         self.bias = nn.Parameter(torch.zeros(len(layers), backbone.dim))  # b
-        self.register_buffer("scales", torch.ones(len(layers)) if backbone.family.final_norm else None)
+        self.register_buffer("scales", torch.ones(len(layers)) if backbone.family.has_growing_states else None)
 
     def initialise(self, backbone: Backbone) -> None:
         if self.scales is not None:

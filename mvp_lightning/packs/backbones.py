@@ -1,57 +1,65 @@
-"""Finding a backbone: on the hub, in a folder, or in the pack of a `full` run."""
+"""Finding a backbone: on the hub, in a folder, in the pack of a `full` run, or in memory."""
 
 from collections.abc import Hashable
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.language_model import LanguageModel
-from mvp_lightning.backbone.loading import ModelFiles
+from mvp_lightning.backbone.loading import LoadedModel, ModelFiles
 from mvp_lightning.backbone.sentence_encoder import SentenceEncoder, read_sentence_encoder
 from mvp_lightning.backbone.tiny import TINY, tiny_backbone
 from mvp_lightning.errors import MVPError
+from mvp_lightning.formats.fingerprints import keys_ignored_by, same_backbone, without_config
 from mvp_lightning.packs.manifest import MANIFEST, OWN_BACKBONE, BackboneId, Manifest, pack_folder, read_manifest
 from mvp_lightning.packs.weights import read_weights
 
 BackboneCache = dict[Hashable, tuple[Backbone, BackboneId]]
 """Holds the backbone that was loaded last, for models that leave it as it is."""
-Kept = BackboneCache
 
 
 class BackboneSource:
-    """Reads a backbone's config and tokenizer at once, which is quick, and its weights on `load`."""
+    """Reads a backbone's config and tokenizer at once, which is quick, and its weights on `load`.
 
-    def __init__(self, name: str, revision: str | None = None, fingerprint: str | None = None) -> None:
-        """`fingerprint` is the one that a pack or a checkpoint stored, where the backbone is loaded for one."""
-        self._stored_fingerprint = fingerprint
-        folder = tiny_backbone() if name == TINY and not Path(name).is_dir() else pack_folder(Path(name).expanduser())
-        self.pack = folder if (folder / MANIFEST).is_file() else None
-        self.name = str(folder.resolve()) if folder.is_dir() else name
-        if self.pack and not (self.pack / OWN_BACKBONE).is_dir():
-            raise MVPError(
-                f"{name} is a run of '{read_manifest(self.pack).method['name']}', and its pack holds no backbone. "
-                "Only a run of 'full' can serve as a backbone."
-            )
-        if not self.pack and (folder / "config.yaml").is_file() and not (folder / "config.json").is_file():
-            raise MVPError(f"The run {name} has not finished, so it cannot serve as a backbone.")
-        if not folder.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
-            raise MVPError(f"Cannot load the model '{name}': there is no such folder.")
-        self._files = files = ModelFiles(str(self.pack / OWN_BACKBONE) if self.pack else self.name, revision)
-        self.config, self.family, self.tokenizer = files.config, files.family, files.tokenizer
-        self.revision, self.sentence_encoder_files = files.revision, files.sentence_encoder_files
+    Args:
+        backbone: A hub name, a folder, a transformers model, or a pair of such a model and its tokenizer.
+        revision: A commit on the hub.
+        fingerprint: The one that a pack or a checkpoint stored, where the backbone is loaded for one.
+    """
 
-    def load(self, kept: BackboneCache | None = None, generates: bool = False) -> tuple[Backbone, BackboneId]:
-        """With `kept`, the backbone that is there is used again, unless it has been trained or cast."""
-        if kept is None or self.pack:
-            backbone = self._from_pack(self.pack, generates) if self.pack else self._files.load(generates)
-            return backbone, BackboneId(name=self.name, revision=self.revision, fingerprint=backbone.fingerprint())
+    def __init__(self, backbone: Any, revision: str | None = None, fingerprint: str | None = None) -> None:
+        self._stored_fingerprint, self._dropped_head = fingerprint, False
+        self.pack: Path | None = None
+        """The pack of `full` that holds the backbone, if one does."""
+        self._origin: ModelFiles | LoadedModel
+        if isinstance(backbone, str | PathLike):
+            self._origin = self._files(str(backbone), revision)
+        else:
+            self._origin = LoadedModel(*backbone) if isinstance(backbone, tuple) else LoadedModel(backbone)
+            name = self._origin.name
+            self.name = str(Path(name).resolve()) if name and Path(name).is_dir() else name
+        origin = self._origin
+        self.config, self.family, self.tokenizer = origin.config, origin.family, origin.tokenizer
+        self.revision, self.sentence_encoder_files = origin.revision, origin.sentence_encoder_files
+
+    def load(self, cache: BackboneCache | None = None, generates: bool = False) -> tuple[Backbone, BackboneId]:
+        """With a `cache`, the backbone that is there is used again, unless it has been trained or cast."""
+        if cache is None or self.pack or isinstance(self._origin, LoadedModel):
+            backbone = self._from_pack(self.pack, generates) if self.pack else self._origin.load(generates)
+            return backbone, BackboneId(name=self.name, revision=self.revision, fingerprint=self._identify(backbone))
         files = Path(self.name).iterdir() if Path(self.name).is_dir() else ()
-        key = (self.name, self.revision, generates, max((file.stat().st_mtime_ns for file in files), default=0))
-        if key not in kept or kept[key][0].is_trained or kept[key][0].dtype != torch.float32:
-            kept.clear()
-            kept[key] = self.load(None, generates)
-        return kept[key]
+        modified = max((file.stat().st_mtime_ns for file in files), default=0)
+        key = (self.name, self.revision, generates, modified, *self._origin.dropped_keys)
+        if key not in cache or cache[key][0].is_trained or cache[key][0].dtype != torch.float32:
+            cache.clear()
+            loaded = self.load(None, generates)
+            if self._dropped_head:
+                return loaded
+            cache[key] = loaded
+        return cache[key]
 
     def sentence_encoder(self) -> SentenceEncoder:
         if self.pack:  # Its weights were tuned on texts with this prefix.
@@ -59,8 +67,33 @@ class BackboneSource:
         return read_sentence_encoder(self.name, self.sentence_encoder_files(), self.tokenizer.model_max_length)
 
     def folder(self) -> Path:
-        """Where its files are, once it has been loaded."""
-        return Path(self.name) if self.pack else self._files.folder()
+        """The folder of the backbone's files, once it has been loaded."""
+        return Path(self.name) if self.pack else self._origin.folder()
+
+    def _files(self, name: str, revision: str | None) -> ModelFiles:
+        folder = tiny_backbone() if name == TINY and not Path(name).is_dir() else pack_folder(Path(name).expanduser())
+        self.name = str(folder.resolve()) if folder.is_dir() else name
+        if (folder / MANIFEST).is_file():
+            self.pack, manifest = folder, read_manifest(folder)
+            if not (folder / OWN_BACKBONE).is_dir():
+                raise MVPError(
+                    f"{name} is a run of '{manifest.method['name']}', and its pack holds no backbone. "
+                    "Only a run of 'full' can serve as a backbone."
+                )
+            return ModelFiles(str(folder / OWN_BACKBONE), ignored=keys_ignored_by(manifest.backbone.fingerprint))
+        if (folder / "config.yaml").is_file() and not (folder / "config.json").is_file():
+            raise MVPError(f"The run {name} has not finished, so it cannot serve as a backbone.")
+        if not folder.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1):
+            raise MVPError(f"Cannot load the model '{name}': there is no such folder.")
+        return ModelFiles(self.name, revision, keys_ignored_by(self._stored_fingerprint))
+
+    def _identify(self, backbone: Backbone) -> str:
+        """Returns the fingerprint. The language-model head is dropped if the stored fingerprint may have had none."""
+        fingerprint, stored = backbone.fingerprint(), self._stored_fingerprint
+        if stored and not self.pack and len(backbone.head_transform) and not same_backbone(stored, fingerprint):
+            backbone.drop_head()  # The pack may have been trained on this model as `AutoModel` loads it.
+            fingerprint, self._dropped_head = backbone.fingerprint(), True
+        return without_config(fingerprint) if self._origin.dropped_keys else fingerprint
 
     def _from_pack(self, pack: Path, generates: bool) -> Backbone:
         manifest = read_manifest(pack)
@@ -70,14 +103,18 @@ class BackboneSource:
             )
         weights = read_weights(pack, manifest).items()
         state = {name.removeprefix("backbone."): tensor for name, tensor in weights if name.startswith("backbone.")}
-        backbone = self._files.with_weights(state, manifest.task_class.generates)
+        assert isinstance(self._origin, ModelFiles)
+        backbone = self._origin.with_weights(state, manifest.task_class.generates)
         return backbone.as_encoder() if isinstance(backbone, LanguageModel) and not generates else backbone
 
 
-def backbone_of(folder: Path, manifest: Manifest, moved_to: str | Path | None = None) -> BackboneSource:
-    """That of the pack in `folder`."""
-    if moved_to:
-        return BackboneSource(str(moved_to))
-    if (name := manifest.backbone.name).startswith("../"):
-        return BackboneSource(str((folder / name).resolve()))
-    return BackboneSource(name, manifest.backbone.revision)
+def backbone_of(folder: Path, manifest: Manifest, moved_to: Any = None) -> BackboneSource:
+    """The backbone of the pack in `folder`. `moved_to` is whatever `BackboneSource` takes."""
+    stored = manifest.backbone
+    if moved_to is not None and moved_to != "":
+        return BackboneSource(moved_to, fingerprint=stored.fingerprint)
+    if not stored.name:
+        raise MVPError(f"The pack {folder} was trained on a model that was never saved. Pass that model as backbone=.")
+    if stored.name.startswith("../"):
+        return BackboneSource((folder / stored.name).resolve(), fingerprint=stored.fingerprint)
+    return BackboneSource(stored.name, stored.revision, stored.fingerprint)

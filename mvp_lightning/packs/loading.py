@@ -13,7 +13,7 @@ from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_froze
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import import_plugins
-from mvp_lightning.packs.backbones import BackboneSource, Kept, backbone_of
+from mvp_lightning.packs.backbones import BackboneCache, BackboneSource, backbone_of
 from mvp_lightning.packs.dialect import Dialect
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.packs.places import Place, exported_dialect, find_packs, named_twice
@@ -31,7 +31,7 @@ class LoadedBackbone:
         mixed_precision: bool = False,
         int8: bool = False,
         dialect: str | Path | None = None,
-        kept: Kept | None = None,
+        kept: BackboneCache | None = None,
     ) -> None:
         self.device, self.plugins = find_device(device), [plugins] if isinstance(plugins, str) else plugins
         self.dtype = DTYPES[best_precision(self.device.type)] if mixed_precision else torch.float32

@@ -12,6 +12,7 @@ from mvp_lightning.backbone.ragged import Ragged
 from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import Prediction
 from mvp_lightning.model.method import Branches, Method
+from mvp_lightning.model.plan import require_family
 from mvp_lightning.model.scheduler import Job, TextCache, frozen_embeddings, run_jobs
 from mvp_lightning.model.text_pass import mean_states
 from mvp_lightning.tasks.exits import Exits, confidence, first_sure, for_decoding
@@ -50,6 +51,8 @@ class TaskModel(nn.Module):
         method.reads = "tokens" if task.per_token else "answer" if task.label_words else "summary"
         method.outputs = task.width()
         method.attach(backbone)
+        backbone.own_trained_weights()
+        require_family(backbone, method.plan(), task.generates)
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
         self.cache: TextCache | None = None
         """Training puts the text cache here."""

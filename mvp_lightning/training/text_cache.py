@@ -7,7 +7,7 @@ import torch
 import xxhash
 from torch import Tensor
 
-from mvp_lightning.backbone.attention import is_tuned
+from mvp_lightning.backbone.attention import is_cpu
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower
 from mvp_lightning.backbone.ragged import send
@@ -24,7 +24,7 @@ _LAYOUT = 4
 
 
 class TextCache:
-    """Hits and misses are rounded alike, so results do not depend on the budgets."""
+    """A store in memory and one on disk. Hits and misses are rounded alike, so results do not depend on the budgets."""
 
     def __init__(self, options: CacheOptions, fingerprint: str, device: torch.device, dtype: torch.dtype) -> None:
         disk_gb = options.disk_gb if options.disk_gb is not None else DEFAULT_DISK_GB * (device.type == "cpu")
@@ -40,7 +40,7 @@ class TextCache:
         self._scope = (_LAYOUT, fingerprint, str(dtype))
 
     def lower(self, backbone: Backbone, batch: Sequence[Tokens], layer: int) -> Tensor:
-        """A `LowerEncoder`. States can be too large for fp16, so only bf16 rounds them."""
+        """Returns the states that enter a layer. They can be too large for fp16, so only bf16 rounds them."""
         dtype = torch.bfloat16 if self._dtype == torch.bfloat16 else torch.promote_types(backbone.dtype, torch.float32)
 
         def entries(rows: Sequence[Tokens]) -> list[Tensor]:
@@ -51,7 +51,7 @@ class TextCache:
         return stored.view(dtype).view(-1, backbone.dim).to(backbone.dtype)
 
     def __call__(self, backbone: Backbone, batch: Sequence[Tokens], view: TextView) -> TextEncoding:
-        """A `TextEncoder`. A row's entry is the bits of its states in fp32, then each token's keys and values."""
+        """Returns the texts' encoding. A row's entry is the bits of its fp32 states, then its keys and values."""
         kind = (view.entry, view.pooling, *view.exits)
         entries = self._looked_up(
             backbone, batch, kind, lambda rows: self._entries(encode_text(backbone, rows, view), rows)
@@ -71,33 +71,45 @@ class TextCache:
         kind: tuple[Any, ...],
         make: Callable[[Sequence[Tokens]], list[Tensor]],
     ) -> list[Tensor]:
-        """Each row's flat entry."""
+        """Returns each row's flat entry, and makes those that are missing."""
         # A model cast as a whole computes other values than one under autocast in the same format.
-        scope = self._scope if backbone.dtype == torch.float32 else (*self._scope, str(backbone.dtype))
+        scope = (*self._scope, str(backbone.dtype))
 
         def key_of(row: Tokens) -> str:
             return xxhash.xxh3_128_hexdigest(repr((scope, *kind, *row)).encode())
 
         keys = list(map(key_of, batch))
-        found = {key: stored for key in keys if (stored := self._get(key)) is not None}
-        missing = {key: row for key, row in zip(keys, batch, strict=True) if key not in found}
-        misses = len(missing) + len(self._early.keys() & found.keys())
+        entries = self._stored(keys)
+        missing = {key: row for key, row in zip(keys, batch, strict=True) if key not in entries}
+        misses = len(missing) + len(self._early.keys() & entries.keys())
         self.hits, self.misses = self.hits + len(batch) - misses, self.misses + misses
         if missing:
-            later = {key: row for row in self._ahead(missing.values()) if self._get(key := key_of(row)) is None}
-            wanted = missing | later
-            fresh = dict(zip(wanted, make(list(wanted.values())), strict=True))
+            ahead = {key_of(row): row for row in self._ahead(missing.values())}
+            later = {key: row for key, row in ahead.items() if self._get(key) is None}
+            rows = missing | later
+            fresh = dict(zip(rows, make(list(rows.values())), strict=True))
             self._put(fresh)
-            found |= fresh
+            entries |= fresh
             self._early = {key: fresh[key] for key in later}  # Whatever the budgets.
         for key in keys:
             self._early.pop(key, None)
-        return [found[key] for key in keys]
+        return [entries[key] for key in keys]
+
+    def _stored(self, keys: Iterable[str]) -> dict[str, Tensor]:
+        entries = {key: self._get(key) for key in keys}
+        return {key: entry for key, entry in entries.items() if entry is not None}
 
     def _ahead(self, asked: Iterable[Tokens]) -> Iterator[Tokens]:
-        room = (CPU_TOKENS if is_tuned(self._device) else GPU_TOKENS) - sum(len(row.ids) for row in asked)
-        for row in self.upcoming() if room > 0 else ():
-            if (room := room - len(row.ids)) < 0:
+        """Yields the next rows while they fit. A GPU pads the rows in attention, so there the padding counts too."""
+        lengths = [len(row.ids) for row in asked]
+        count, longest, tokens = len(lengths), max(lengths), sum(lengths)
+
+        def is_over() -> bool:
+            return tokens > CPU_TOKENS if is_cpu(self._device) else count * longest > GPU_TOKENS
+
+        for row in () if is_over() else self.upcoming():
+            count, longest, tokens = count + 1, max(longest, len(row.ids)), tokens + len(row.ids)
+            if is_over():
                 return
             yield row
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig
 
-from mvp_lightning import MVPError
+from mvp_lightning import Family, MVPError
 from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.files.inputs import Inputs
@@ -58,7 +58,7 @@ def methods_on(backbone):
 @pytest.mark.parametrize("tuned", [("cpu",), ()], ids=["cpu", "fused"])
 @torch.no_grad()
 def test_with_no_prompt_our_pass_is_the_stock_models(family, tuned, monkeypatch):
-    monkeypatch.setattr("mvp_lightning.backbone.attention.TUNED_DEVICES", tuned)
+    monkeypatch.setattr("mvp_lightning.backbone.attention.CPU_DEVICES", tuned)
     (folder, stock), method = family, build_method({"name": "classifier"})
     backbone = BackboneSource(str(folder)).load()[0]
     rows = [*rows_for(backbone), Tokens([0, *range(5, 200)]), Tokens([7])]
@@ -112,13 +112,47 @@ def test_every_method_can_learn(family, description):
     assert [name for name, weight in trained.items() if not weight.grad.any() or not weight.grad.isfinite().all()] == []
 
 
-@pytest.mark.parametrize(
-    ("kind", "options", "name"), [("electra", {}, "electra"), ("bert", {"is_decoder": True}, "bert decoder")]
-)
-def test_another_model_is_refused_by_name(tmp_path, kind, options, name):
-    AutoConfig.for_model(kind, **options).save_pretrained(tmp_path)
-    with pytest.raises(MVPError, match=f"'{name}' are not supported"):
+def test_a_model_that_reads_no_text_is_refused_by_name(tmp_path):
+    AutoConfig.for_model("vit").save_pretrained(tmp_path)
+    with pytest.raises(MVPError, match="'vit' model does not read text"):
         BackboneSource(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {"is_causal": False}) for kind in ("gpt2", "llama", "qwen3", "phi")),
+        ("gemma3_text", {"use_bidirectional_attention": True}),
+        ("bert", {"is_decoder": True}),
+    ],
+)
+@torch.no_grad()
+def test_the_config_decides_whether_tokens_see_later_ones(backbone_dir, tmp_path, kind, options):
+    stock, ids = write_family(kind, backbone_dir, tmp_path, **options), list(range(5, 40))
+    backbone = BackboneSource(tmp_path).load()[0]
+    assert backbone.family.causal == (kind == "bert")
+    theirs = stock(torch.tensor([ids])).last_hidden_state[0]
+    torch.testing.assert_close(backbone.final_states([Tokens(ids)])[0], theirs, atol=5e-5, rtol=0)
+
+
+def test_a_plugins_family_is_compared_with_the_stock_model(backbone_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr("mvp_lightning.backbone.families.FAMILIES", dict(FAMILIES))
+    write_family("albert", backbone_dir, tmp_path, initializer_range=0.02)
+
+    class OneLayer(Family, model_type="albert"):
+        layers, head_transform = "encoder.albert_layer_groups", ()
+
+        def embed(self, encoder, ids, types):
+            return encoder.encoder.embedding_hidden_mapping_in(super().embed(encoder, ids, types))
+
+    with pytest.raises(MVPError, match=r"OneLayer .* does not give the stock 'albert' model's outputs .*off by"):
+        BackboneSource(tmp_path).load()
+
+    class EveryLayer(OneLayer, model_type="albert"):
+        def layers_of(self, stack):
+            return super().layers_of(stack) * self.config.num_hidden_layers
+
+    assert BackboneSource(tmp_path).load()[0].depth == 3
 
 
 @torch.no_grad()

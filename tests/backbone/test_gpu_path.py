@@ -1,6 +1,7 @@
 """The path that a GPU takes, run on the CPU for its values and on the meta device for its operations."""
 
 from contextlib import nullcontext
+from threading import Event, Thread
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from mvp_lightning.backbone.tiny import write_tiny_backbone
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import METHODS
 from mvp_lightning.model.global_batch import GlobalBatch
+from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from tests.families import write_family
 from tests.tiny import FAST, task_model
@@ -80,7 +82,7 @@ def test_the_operations_that_a_step_of_the_papers_recipe_launches(twelve_layers,
 
 
 def test_the_operations_under_autocast_with_the_hosts_own(twelve_layers, monkeypatch):
-    monkeypatch.setattr(attention, "TUNED_DEVICES", ())
+    monkeypatch.setattr(attention, "CPU_DEVICES", ())
     model = task_model(twelve_layers, PAPER)
     lower_frozen_weights(model.backbone.encoder, torch.bfloat16)
     step(model, autocast := lambda: torch.autocast("cpu", torch.bfloat16))
@@ -106,7 +108,7 @@ def same_as_on_the_cpu(model, monkeypatch):
     expected = step(model)
     for spare in (attention.SPARE_TOKENS, 0):
         with monkeypatch.context() as patch:
-            patch.setattr(attention, "TUNED_DEVICES", ())
+            patch.setattr(attention, "CPU_DEVICES", ())
             patch.setattr(attention, "SPARE_TOKENS", spare)
             torch.testing.assert_close(step(model), expected, atol=2e-5, rtol=1e-3)
 
@@ -127,7 +129,7 @@ def test_joined_projections_follow_their_layers(backbone_dir, monkeypatch):
     model = task_model(backbone_dir, PAPER)
     layer, fingerprint = model.backbone.layers[1].attention.self, model.backbone.fingerprint()
     with monkeypatch.context() as patch, torch.inference_mode():
-        patch.setattr(attention, "TUNED_DEVICES", ())
+        patch.setattr(attention, "CPU_DEVICES", ())
         model(BATCH)
     assert model.backbone.fingerprint() == fingerprint
     for change in (
@@ -140,7 +142,7 @@ def test_joined_projections_follow_their_layers(backbone_dir, monkeypatch):
 
 
 def test_padding_beyond_what_can_be_spared_is_not_computed(backbone_dir, monkeypatch):
-    monkeypatch.setattr(attention, "TUNED_DEVICES", ())
+    monkeypatch.setattr(attention, "CPU_DEVICES", ())
     model, tokens = task_model(backbone_dir, {"name": "mvp", "lengths": [2, 1]}), []
     model.backbone.layers[0].register_forward_pre_hook(lambda _, args: tokens.append(args[0].shape[1]))
     for spare in (38, 37):
@@ -157,9 +159,51 @@ def test_attention_never_uses_cudnn_and_leaves_the_setting_as_it_was(backbone_di
         allowed.add(torch.backends.cuda.cudnn_sdp_enabled())
         return stock(*args, **options)
 
-    monkeypatch.setattr(attention, "TUNED_DEVICES", ())
+    monkeypatch.setattr(attention, "CPU_DEVICES", ())
     monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
     backends = torch.nn.attention.SDPBackend
     with torch.nn.attention.sdpa_kernel([backends.MATH, *[backends.CUDNN_ATTENTION] * enabled]):
         step(model)
         assert (allowed, torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, enabled)
+
+
+def test_cudnn_stays_off_until_the_last_thread_has_attended(backbone_dir, monkeypatch):
+    model, stock = task_model(backbone_dir, {"name": "classifier"}), F.scaled_dot_product_attention
+    entered, left, allowed = Event(), Event(), set()
+    second = Thread(target=model, args=[BATCH])
+
+    def spy(*args, **options):
+        """The second thread enters while the first is attending, and goes on when the first has finished."""
+        if second.ident is None:
+            second.start()
+            assert entered.wait(20)
+        elif not entered.is_set():
+            entered.set()
+            assert left.wait(20)
+        allowed.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return stock(*args, **options)
+
+    monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
+    model(BATCH)
+    left.set()
+    second.join()
+    assert (allowed, torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
+
+
+@pytest.mark.parametrize("family", ["mpnet", "t5", "t5 generating"])
+def test_masks_have_the_stride_that_fused_attention_needs(backbone_dir, generator_dir, tmp_path, family, monkeypatch):
+    stock, strides = F.scaled_dot_product_attention, set()
+
+    def spy(query, keys, values, attn_mask, *args, **options):
+        strides.add(attn_mask.stride(-1))
+        return stock(query, keys, values, attn_mask, *args, **options)
+
+    monkeypatch.setattr(attention, "CPU_DEVICES", ())
+    monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
+    if family.endswith("generating"):
+        list(BackboneSource(generator_dir("t5")).load(generates=True)[0].trace(BATCH[:1]))
+    else:
+        write_family(family, backbone_dir, tmp_path)
+        for description in (PAPER, FAST):
+            task_model(tmp_path, description)(BATCH)
+    assert strides == {1}

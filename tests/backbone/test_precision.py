@@ -1,8 +1,12 @@
+import shutil
+
 import pytest
 import torch
 
 from mvp_lightning.backbone.precision import best_precision, lower_frozen_weights
+from mvp_lightning.data.examples import Example, Target
 from mvp_lightning.packs.backbones import BackboneSource
+from mvp_lightning.packs.build import build_model
 from mvp_lightning.tokens import Tokens
 from tests.tiny import FAST, task_model
 
@@ -34,3 +38,68 @@ def test_a_model_cast_as_a_whole_is_left_alone(backbone_dir, dtype):
     backbone = BackboneSource(str(backbone_dir)).load()[0].to(dtype)
     lower_frozen_weights(backbone, torch.float32)
     assert {weight.dtype for weight in backbone.parameters()} == {dtype}
+
+
+def stored_in(dtype, model, folder):
+    """Saves the same values in `dtype` and in fp32, and returns the two folders."""
+    stock = BackboneSource(model).family.generator.from_pretrained(model, dtype=dtype)
+    for name in ("half", "exact"):
+        stock.save_pretrained(shutil.copytree(model, folder / name))
+        stock.float()
+    return folder / "half", folder / "exact"
+
+
+@pytest.mark.parametrize("generates", [False, True])
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("llama", torch.bfloat16), ("t5", torch.bfloat16), ("opt", torch.float16)]
+)
+def test_frozen_weights_stay_in_16_bits_and_compute_as_in_fp32(generator_dir, tmp_path, family, dtype, generates):
+    folders = stored_in(dtype, generator_dir(family), tmp_path)
+    batch = [Example([row], target=Target("", [9, 8, 2], False)) for row in BATCH]
+    results = []
+    for folder in folders:
+        backbone, identity = BackboneSource(folder).load(generates=generates)
+        torch.manual_seed(0)
+        kind = "generation" if generates else "classification"
+        model = build_model(backbone, {"name": "mvp", "lengths": [2]}, kind, ["a", "b"]).initialise()
+        (mixed := model(batch).mixed).flatten()[0].backward()
+        size = sum(weight.nbytes for name, weight in backbone.network.named_parameters() if "positions" not in name)
+        results.append((identity.fingerprint, size, (mixed, model.method.bank.offsets.grad)))
+    half, exact = results
+    assert half[0] == exact[0] and half[1] < 0.7 * exact[1]
+    torch.testing.assert_close(half[2], exact[2], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["lora", "full", "steered"])
+def test_trained_weights_are_fp32_and_frozen_ones_are_not_copied(generator_dir, tmp_path, name):
+    model = task_model(stored_in(torch.bfloat16, generator_dir("llama"), tmp_path)[0], {"name": name})
+    places = [weight.data_ptr() for weight in model.parameters()]
+    lower_frozen_weights(model.backbone.network, torch.bfloat16)
+    assert [weight.data_ptr() for weight in model.parameters()] == places
+    with torch.autocast("cpu", torch.bfloat16):
+        model(BATCH).mixed[0, 0].backward()
+    assert {weight.grad.dtype for weight in model.parameters() if weight.requires_grad} == {torch.float32}
+
+
+def test_a_config_that_names_16_bits_does_not_round_fp32_weights(backbone_dir, tmp_path):
+    config = shutil.copytree(backbone_dir, tmp_path / "model") / "config.json"
+    config.write_text(config.read_text().replace("float32", "bfloat16"))
+    assert BackboneSource(config.parent).load()[1].fingerprint == BackboneSource(backbone_dir).load()[1].fingerprint
+
+
+@pytest.mark.parametrize(
+    "description", [{"name": "steered"}, {"name": "adapter"}, FAST | {"read_only": False}], ids=str
+)
+@pytest.mark.parametrize("kind", ["classification", "generation"])
+def test_a_t5_whose_states_pass_the_range_of_fp16_works_in_it(generator_dir, description, kind):
+    backbone = BackboneSource(generator_dir("t5")).load(generates=kind == "generation")[0]
+    for stack in (backbone.layers[0], backbone.layers[-3]):
+        stack.layer[-1].DenseReluDense.wo.weight.data[0] *= 3e5  # As in Flan-T5, one feature is huge.
+    model = build_model(
+        backbone, description | {"entry": 0.7} if "deep" in description else description, kind, ["a", "b"]
+    ).initialise()
+    batch = [Example([row], target=Target("", [9, 8, 2], False)) for row in BATCH]
+    exact = model(batch).mixed
+    lower_frozen_weights(backbone.network, torch.float16)
+    with torch.autocast("cpu", torch.float16):
+        torch.testing.assert_close(model(batch).mixed, exact, atol=0.02, rtol=0.02)

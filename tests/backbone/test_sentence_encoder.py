@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import constants
 
 from mvp_lightning import MVPError, MVPModule, Predictor, configs
 from mvp_lightning.backbone.sentence_encoder import FILES, SentenceEncoder
@@ -65,6 +66,34 @@ def test_the_files_are_read(contents, expected, warning, backbone_dir, tmp_path,
     source.tokenizer.model_max_length = 77
     assert source.sentence_encoder() == expected
     assert warning in caplog.text if warning else not caplog.text
+
+
+def test_do_lower_case_holds_in_packs_and_exports(backbone_dir, fit, mvp, tmp_path):
+    model = write_files(shutil.copytree(backbone_dir, tmp_path / "model"), CLS, {"do_lower_case": True})
+    runs = [
+        fit("sst2", f"method/{name}", f"--model.backbone={model}", "--data.train_rows=8") for name in ("fast", "full")
+    ]
+    mvp("export", "--pack", runs[0], "--out", tmp_path / "export")
+    for place in (*runs, tmp_path / "export"):
+        upper, lower = Predictor.load(place).predict(["The film was GREAT", "the film was great"])
+        assert largest_gap(upper, lower) < 1e-6
+
+
+def test_files_that_cannot_be_fetched_do_not_count_as_absent(encoder, backbone_dir, tmp_path, monkeypatch):
+    """The hub's client is offline, and has only its cache."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    commit = "a" * 40
+    for name, model in {"encoder": encoder, "masked": backbone_dir}.items():
+        shutil.copytree(model, tmp_path / f"models--lab--{name}/snapshots" / commit)
+    assert BackboneSource("lab/encoder", commit).sentence_encoder() == OWN
+    assert BackboneSource("lab/masked", commit).sentence_encoder() == SentenceEncoder()
+
+    (tmp_path / "models--lab--encoder/snapshots" / commit / FILES[2]).unlink()
+    with pytest.raises(MVPError, match=f"Cannot fetch {FILES[2]} of 'lab/encoder'.*hf download"):
+        BackboneSource("lab/encoder", commit).sentence_encoder()
+    (absent := tmp_path / "models--lab--encoder/.no_exist" / commit).mkdir(parents=True)
+    (absent / FILES[2]).touch()
+    assert BackboneSource("lab/encoder", commit).sentence_encoder() == OWN._replace(text_prefix="")
 
 
 def test_a_damaged_file_is_refused(backbone_dir, tmp_path):

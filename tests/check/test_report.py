@@ -85,7 +85,7 @@ def skip_the_optimiser(monkeypatch):
     "fault", [None, ignore_masks, change_gradients(1.2), change_gradients(torch.nan), skip_the_optimiser]
 )
 def test_a_gpus_path_passes_with_rounding_and_fails_with_a_fault(fast, monkeypatch, fault):
-    monkeypatch.setattr(attention, "TUNED_DEVICES", ())
+    monkeypatch.setattr(attention, "CPU_DEVICES", ())
     monkeypatch.setattr(devices, "precisions", lambda _: ["bf16-mixed"])
     monkeypatch.setitem(report._SKIPPED, "32-true", "")
     if fault:
@@ -106,7 +106,7 @@ def test_what_is_fitted_before_training_is_compared_too(fast, monkeypatch, recip
             "", [steps.train(fast[0], recipe, CPU, "bf16-mixed")], reference, "bf16-mixed", ""
         ).status
 
-    monkeypatch.setattr(attention, "TUNED_DEVICES", ())
+    monkeypatch.setattr(attention, "CPU_DEVICES", ())
     assert status() == "ok"
     monkeypatch.setattr(f"mvp_lightning.training.module.{fit}", lambda *_: None)
     assert status() == "FAILED"

@@ -49,7 +49,7 @@ def test_a_model_cast_as_a_whole_trains(backbone_dir, description, monkeypatch):
         (HalfPrecision("16-true"), 0.02, ()),
         (DoublePrecision(), 0.002, ("cpu",)),
     ]:
-        monkeypatch.setattr("mvp_lightning.backbone.attention.TUNED_DEVICES", tuned)
+        monkeypatch.setattr("mvp_lightning.backbone.attention.CPU_DEVICES", tuned)
         model = precision.convert_module(copy.deepcopy(exact))
         method, dtype = model.method, model.backbone.dtype
         if model.has_frozen_part:

@@ -2,7 +2,6 @@ from copy import deepcopy
 
 import pytest
 import torch
-import xxhash
 
 from mvp_lightning import Predictor
 from mvp_lightning.config.options import CacheOptions
@@ -91,13 +90,21 @@ def test_the_key_covers_backbone_layers_tokens_and_precision(backbone):
         assert store.hits == hits
 
 
-def test_a_model_cast_as_a_whole_has_keys_of_its_own_and_the_released_keys_stay(backbone):
+def test_a_model_cast_as_a_whole_has_keys_of_its_own(backbone):
     store = cache(dtype=torch.bfloat16)
     store(backbone, ROWS[:1], TextView(2))
-    released = repr(((3, "a", "torch.bfloat16"), 2, "first", *ROWS[0]))
-    assert list(store.memory) == [xxhash.xxh3_128_hexdigest(released.encode())]
     store(deepcopy(backbone).bfloat16(), ROWS[:1], TextView(2))
     assert store.hits == 0
+
+
+def test_on_a_gpu_the_rows_ahead_fit_with_their_padding(backbone, monkeypatch):
+    batches, store = [], cache()
+    monkeypatch.setattr("mvp_lightning.backbone.attention.CPU_DEVICES", ())
+    monkeypatch.setattr(text_cache, "GPU_TOKENS", 200)
+    monkeypatch.setattr(text_cache, "encode_text", lambda *args: batches.append(args[1]) or encode_text(*args))
+    store.upcoming = lambda: ROWS
+    store(backbone, [Tokens([0, *range(10, 58), 2])], TextView(2))
+    assert [len(batch) for batch in batches] == [200 // 50]
 
 
 def test_budgets_hold_across_runs(backbone):
