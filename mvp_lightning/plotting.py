@@ -34,9 +34,13 @@ def save_figure(figure: Figure, path: Path, *copies: Path) -> None:
         text.set_fontfamily([*text.get_fontfamily(), *families])
     if missing:
         cure = "Install one that does, such as a Noto font (on Debian, fonts-noto), and run again"
-        log.warning("%s shows boxes, since no installed font has %r. %s.", path, "".join(sorted(missing)[:10]), cure)
+        log.warning(
+            "%s shows boxes, since no installed font has %r. %s.", path.name, "".join(sorted(missing)[:10]), cure
+        )
     elif matplotlib.__version_info__ < (3, 11) and {"R", "AL"} & set(map(unicodedata.bidirectional, letters)):
-        log.warning("%s shows Arabic and Hebrew from left to right. matplotlib 3.11 or later draws them rightly.", path)
+        log.warning(
+            "%s shows Arabic and Hebrew from left to right. matplotlib 3.11 or later draws them rightly.", path.name
+        )
     # Publishers refuse the Type 3 fonts that matplotlib puts in a PDF by default.
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from|Matplotlib currently does not support")

@@ -27,8 +27,15 @@ def report(args: Sequence[str]) -> None:
     )
     parser.add_argument("--keep", type=user_path, help="A .jsonl file to add the runs' settings and results to.")
     parser.add_argument("--analyze", action="store_true", help="Run the gate analysis that Table 7 still lacks.")
+    parser.add_argument(
+        "--wandb", action="store_true", help="Also log the tables and figures to the sweep's W&B project."
+    )
     options = parser.parse_args(args)
 
     from mvp_lightning.reports.report import write_report
 
-    print(write_report(options.source, options.out, options.keep, options.analyze, options.baseline, options.name))
+    print(
+        write_report(
+            options.source, options.out, options.keep, options.analyze, options.baseline, options.name, options.wandb
+        )
+    )

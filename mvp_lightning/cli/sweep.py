@@ -9,7 +9,7 @@ from mvp_lightning.cli.arguments import Parser, positive, user_path
 
 
 def sweep(args: Sequence[str]) -> None:
-    """Run the grids of W&B sweep files. Flags after `--` go to every `mvp fit`."""
+    """Run W&B's grid, random and Bayesian sweep files with no server. Flags after `--` go to every `mvp fit`."""
     split = args.index("--") if "--" in args else len(args)
     options = _parser().parse_args(args[:split])
 

@@ -12,6 +12,7 @@ from mvp_lightning.packs.manifest import read_manifest
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.plotting import save_figure
 from mvp_lightning.reports import depths, gates, plots
+from mvp_lightning.reports.outputs import OutputFolder
 from mvp_lightning.reports.rows import Rows, split_rows
 from mvp_lightning.reports.tables import Table, figure
 
@@ -40,17 +41,23 @@ class GateAnalysis:
         pack = predictor.pack()
         out = out or next(path for number in count(1) if not (path := Path("analysis", str(number))).exists())
         if pack.model.exits and not pack.manifest.members:
-            return depths.write(depths.analyse(predictor, rows), out), out
+            (folder := OutputFolder(out, "depths")).require_writable(["depths.json", "depths.md", "depths.png"])
+            with folder.replacing(private=True) as draft:  # The table quotes some of the rows.
+                text = depths.write(depths.analyse(predictor, rows), draft)
+            return text, out
         if len(getattr(pack.model.method, "lengths", ())) < 2 and not pack.manifest.members:
             raise MVPError(
                 f"The pack {self.folder} has no gate. Only a mixture of two or more prompts has one, "
                 "as --model.method mvp trains."
             )
+        (folder := OutputFolder(out, "analysis")).require_writable([gates.ANALYSIS, "analysis.md", "gate.png"])
         analysis = gates.analyse(predictor, rows)
-        atomic.write_json(out / gates.ANALYSIS, analysis)
         tables = [_packs_table(analysis), _table(analysis)] if "packs" in analysis else [_table(analysis)]
-        atomic.write_text(out / "analysis.md", text := "\n".join(table.markdown() for table in tables))
-        save_figure(plots.gate_weights({self.manifest.name: analysis}), out / "gate.png")
+        text = "\n".join(table.markdown() for table in tables)
+        with folder.replacing() as draft:
+            atomic.write_json(draft / gates.ANALYSIS, analysis)
+            atomic.write_text(draft / "analysis.md", text)
+            save_figure(plots.gate_weights({self.manifest.name: analysis}), draft / "gate.png", draft / "gate.pdf")
         return text, out
 
 

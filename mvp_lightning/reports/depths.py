@@ -117,7 +117,7 @@ def _plot(analysis: dict[str, Any], path: Path) -> None:
         axes.plot(*zip(*points, strict=True), "s--", color="gray", label="All rows stop at one depth")
     axes.set(xlabel="Mean layers", ylabel="Accuracy, %" if has_labels else "Answers as at full depth, %")
     axes.legend(frameon=False)
-    save_figure(drawing, path)
+    save_figure(drawing, path, path.with_suffix(".pdf"))
 
 
 def _mean(values: list[Any]) -> float | None:

@@ -14,6 +14,8 @@ from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.plotting import save_figure
 from mvp_lightning.reports import gates, paper, paper_tables, plots, variants
 from mvp_lightning.reports.comparison import Comparison, conditions_table, every_run_table
+from mvp_lightning.reports.outputs import OutputFolder
+from mvp_lightning.reports.publishing import publish, wandb_mode
 from mvp_lightning.reports.rows import split_rows
 from mvp_lightning.reports.runs import run_table
 from mvp_lightning.reports.sources import keep_records, read_kept, read_records
@@ -30,9 +32,18 @@ _PLOTS = {"table3": {"table3": plots.by_method, "time": plots.by_time}, "figure2
 class Report(NamedTuple):
     runs: int
     page: Path
+    in_wandb: str | None = None
+    """The address of the report's W&B run, or the command that uploads it."""
 
     def __str__(self) -> str:
-        return f"{self.runs} runs: {self.page}"
+        return f"{self.runs} runs: {self.page}" + (f"\nW&B: {self.in_wandb}" if self.in_wandb else "")
+
+
+def report_folder(out: Path) -> OutputFolder:
+    """Refuses, before any long work, a folder in which a user's file has the name of one that every report writes."""
+    folder = OutputFolder(out, "report")
+    folder.require_writable([PAGE, "runs.csv", "runs.tex", "conditions.csv", "conditions.tex"])
+    return folder
 
 
 def write_report(
@@ -42,28 +53,38 @@ def write_report(
     analyze: bool = False,
     baseline: str | None = None,
     names: Sequence[Sequence[str]] = (),
+    to_wandb: bool = False,
 ) -> Report:
     """The arguments are the flags of `mvp report`."""
     records = [record for source in sources for record in read_records(source)]
     if not records:
         raise MVPError(f"There is no finished run in {', '.join(map(str, sources))}.")
-    if keep and keep.exists():
-        read_kept(keep)  # Some other file is refused before the long work.
+    if keep:
+        keep = atomic.require_writable(keep, "Choose another file for --keep.", is_ours=_holds_kept_runs)
     first = Path(sources[0])
     out = out or (first if first.is_dir() else Path("reports", first.stem))
+    folder, mode = report_folder(out), wandb_mode() if to_wandb else None
     runs = run_table(records)
     tables = [*_comparisons(runs, baseline, names), *_paper_tables(runs, analyze)]
     tables += [conditions_table(runs), every_run_table(runs)]
 
-    for table in tables:
-        atomic.write_text(out / f"{table.name}.csv", table.csv())
-        atomic.write_text(out / f"{table.name}.tex", table.latex())
-        for name, figure in table.plots.items():
-            save_figure(figure, out / f"{name}.png", out / f"{name}.pdf")
-    atomic.write_text(out / PAGE, "\n".join([_OPENING, *(table.markdown() for table in tables)]))
+    with folder.replacing() as draft:
+        for table in tables:
+            atomic.write_text(draft / f"{table.name}.csv", table.csv())
+            atomic.write_text(draft / f"{table.name}.tex", table.latex())
+            for name, figure in table.plots.items():
+                save_figure(figure, draft / f"{name}.png", draft / f"{name}.pdf")
+        atomic.write_text(draft / PAGE, "\n".join([_OPENING, *(table.markdown() for table in tables)]))
     if keep:
         keep_records(keep, records)
-    return Report(len(records), out / PAGE)
+    sweep = next((Path(source).as_posix() for source in sources if not Path(source).exists()), None)
+    address = publish(tables, out / PAGE, first.resolve().stem, mode, sweep) if mode else None
+    return Report(len(records), out / PAGE, address)
+
+
+def _holds_kept_runs(file: Path) -> bool:
+    read_kept(file)  # It refuses any other file, and names the line.
+    return True
 
 
 def _comparisons(runs: pd.DataFrame, baseline: str | None, names: Sequence[Sequence[str]]) -> list[Table]:

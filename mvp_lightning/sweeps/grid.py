@@ -1,9 +1,9 @@
-"""From a W&B sweep file to its trials."""
+"""W&B sweep files, and the grids of settings that they describe."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +12,72 @@ from mvp_lightning.config.stacking import CASE
 from mvp_lightning.errors import MVPError
 
 _ARGUMENTS = "${args_json_file}"
-_SERVER = "needs the W&B server: run `wandb sweep {path}` and `wandb agent`"
+_METHODS = ("grid", "random", "bayes")
 Point = dict[str, Any]
 
 
 @dataclass
-class Grid:
+class SweepFile:
+    """What a W&B sweep file asks for."""
+
     path: Path
+    method: str
     command: list[str]
     """The flags of `mvp fit` in the file's command."""
-    points: list[Point]
+    parameters: dict[str, dict[str, Any]]
+    """The values or the distribution of each parameter, by dotted key."""
+    metric: dict[str, Any]
+    early_terminate: dict[str, Any]
+    run_cap: int | None
 
     @classmethod
-    def read(cls, name: str, overrides: Mapping[str, Sequence[Any]]) -> "Grid":
+    def read(cls, name: str, overrides: Mapping[str, Sequence[Any]]) -> "SweepFile":
         """`overrides` replaces the values of some parameters."""
         sweep = configs.read_yaml(path := configs.find(name, "sweeps"))
-        if not isinstance(sweep.get("parameters"), dict) or "method" not in sweep:
-            raise MVPError(f"{path} is not a sweep file: it needs `method: grid` and `parameters`.")
-        if sweep["method"] != "grid" or "early_terminate" in sweep:
-            search = "early termination" if sweep["method"] == "grid" else f"a '{sweep['method']}' search"
-            raise MVPError(f"{path} asks for {search}, which {_SERVER.format(path=path)}.")
+        if not isinstance(sweep.get("parameters"), dict) or sweep.get("method") not in _METHODS:
+            raise MVPError(f"{path} is not a sweep file: it needs `parameters`, and grid, random or bayes as `method`.")
         command = list(map(str, sweep.get("command", ["fit", "--config", _ARGUMENTS])))
         if "fit" not in command or _ARGUMENTS not in command:
             raise MVPError(f"The command in {path} must be `mvp fit ... --config {_ARGUMENTS}`.")
-        axes = _axes(path, sweep["parameters"]) | dict(overrides)
-        points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-        return cls(path, command[command.index("fit") + 1 :], [_opened(point) for point in points])
+        metric, stopping, cap = sweep.get("metric") or {}, sweep.get("early_terminate") or {}, sweep.get("run_cap")
+        if not isinstance(metric, dict) or not isinstance(stopping, dict):
+            raise MVPError(f"In {path}, `metric` and `early_terminate` must hold keys and their values.")
+        if cap is not None and (not isinstance(cap, int) or cap < 1):
+            raise MVPError(f"In {path}, `run_cap` must be a whole number of at least 1, not {cap!r}.")
+        parameters = _flattened(path, sweep["parameters"])
+        for key, values in overrides.items():
+            parameters[key] = {"value": values[0]} if len(values) == 1 else {"values": list(values)}
+        return cls(path, sweep["method"], command[command.index("fit") + 1 :], parameters, metric, stopping, cap)
+
+    @property
+    def is_search(self) -> bool:
+        """Whether its trials must be suggested one by one, or watched while they run."""
+        return self.method != "grid" or bool(self.early_terminate)
+
+    def combinations(self) -> list[Point]:
+        """Every combination of the parameters' values, up to the cap."""
+        axes = [_values(self.path, key, parameter) for key, parameter in self.parameters.items()]
+        return [dict(zip(self.parameters, values, strict=True)) for values in islice(product(*axes), self.run_cap)]
+
+    def grid(self) -> "Grid":
+        return Grid.of(self, self.combinations())
+
+
+@dataclass
+class Grid:
+    """Some points of a sweep file, each with the keys of its `case` among the others."""
+
+    path: Path
+    command: list[str]
+    points: list[Point]
+
+    @classmethod
+    def of(cls, file: SweepFile, points: Sequence[Point]) -> "Grid":
+        return cls(file.path, file.command, [_opened(point) for point in points])
+
+    @classmethod
+    def read(cls, name: str, overrides: Mapping[str, Sequence[Any]]) -> "Grid":
+        return SweepFile.read(name, overrides).grid()
 
     def arguments(self, point: Point) -> list[str]:
         """What an agent would pass to `mvp fit`."""
@@ -56,20 +96,27 @@ def _opened(point: Point) -> Point:
     return {key: value for key, value in point.items() if key != CASE} | point.get(CASE, {})
 
 
-def _axes(path: Path, parameters: Mapping[str, Any], prefix: str = "") -> dict[str, Sequence[Any]]:
-    axes: dict[str, Sequence[Any]] = {}
+def _flattened(path: Path, parameters: Mapping[str, Any], prefix: str = "") -> dict[str, dict[str, Any]]:
+    flat: dict[str, dict[str, Any]] = {}
     for name, parameter in parameters.items():
         match parameter:
             case {"parameters": dict(nested)}:
-                axes |= _axes(path, nested, f"{prefix}{name}.")
-            case {"value": value}:
-                axes[prefix + name] = [value]
-            case {"values": [_, *_] as values}:
-                axes[prefix + name] = values
-            case {"min": int(low), "max": int(high)} if parameter.get("distribution", "int_uniform") == "int_uniform":
-                axes[prefix + name] = range(low, high + 1)
+                flat |= _flattened(path, nested, f"{prefix}{name}.")
+            case dict():
+                flat[f"{prefix}{name}"] = parameter
             case _:
-                raise MVPError(
-                    f"In {path}, '{name}' lists no `value` or `values`. A distribution {_SERVER.format(path=path)}."
-                )
-    return axes
+                raise MVPError(f"In {path}, '{name}' lists no `value` or `values`.")
+    return flat
+
+
+def _values(path: Path, key: str, parameter: Mapping[str, Any]) -> Sequence[Any]:
+    match parameter:
+        case {"value": value}:
+            return [value]
+        case {"values": [_, *_] as values}:
+            return values
+        case {"min": int(low), "max": int(high)} if parameter.get("distribution", "int_uniform") == "int_uniform":
+            return range(low, high + 1)
+    raise MVPError(
+        f"In {path}, '{key}' lists no `value` or `values`. A distribution needs `method: random` or `bayes`."
+    )

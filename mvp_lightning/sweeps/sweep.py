@@ -1,4 +1,4 @@
-"""A sweep: the trials of some grids, run to their end."""
+"""A sweep: the trials of some grids or of a search, run to their end."""
 
 import secrets
 import shlex
@@ -8,14 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
-from mvp_lightning.reports.report import write_report
-from mvp_lightning.sweeps import agents, slurm
+from mvp_lightning.reports.report import report_folder, write_report
+from mvp_lightning.sweeps import remote
 from mvp_lightning.sweeps.dry_run import describe
 from mvp_lightning.sweeps.fitting import MVP
-from mvp_lightning.sweeps.grid import Grid, of_methods
+from mvp_lightning.sweeps.grid import SweepFile, of_methods
 from mvp_lightning.sweeps.local import LocalRunner
 from mvp_lightning.sweeps.progress import Progress
+from mvp_lightning.sweeps.schedule import Schedule
+from mvp_lightning.sweeps.search import Search
 from mvp_lightning.sweeps.slots import Slot, slots, visible_gpus
 from mvp_lightning.sweeps.trials import Trial, plan
 
@@ -27,7 +30,7 @@ class Sweep:
     files: Sequence[str]
     out: Path
     flags: Sequence[str] = ()
-    """For every `mvp fit`."""
+    """The flags that every `mvp fit` gets."""
     budget: str | None = None
     seeds: Sequence[int] = ()
     benchmarks: Sequence[str] = ()
@@ -42,11 +45,30 @@ class Sweep:
     worker: str | None = None
 
     def trials(self) -> list[Trial]:
+        return self.schedule().trials
+
+    def schedule(self) -> Schedule:
         given = {"seed_everything": self.seeds, "budget": [self.budget] if self.budget else []}
-        grids = [Grid.read(name, {key: values for key, values in given.items() if values}) for name in self.files]
+        files = [SweepFile.read(name, {key: values for key, values in given.items() if values}) for name in self.files]
+        if search := next((file for file in files if file.is_search), None):
+            self._require_whole(search)
+            return Search(search, list(self.flags), self.out)
+        grids = [file.grid() for file in files]
         grids = of_methods(grids, self.methods) if self.methods else grids
         part, parts = self.shard
-        return plan(grids, self.flags, self.out, self.benchmarks)[part - 1 :: parts]
+        return Schedule(plan(grids, self.flags, self.out, self.benchmarks)[part - 1 :: parts])
+
+    def _require_whole(self, search: SweepFile) -> None:
+        """A search compares its trials with each other, so it cannot be mixed with others, narrowed or divided."""
+        refusals = {
+            "Run it apart from the other files": len(self.files) > 1,
+            "Leave out --benchmarks and --methods, and name them in the file": self.benchmarks or self.methods,
+            "Leave out --shard. Machines that share --out divide it by themselves": self.shard[1] > 1,
+            "Give it one seed, and run its best settings with several": len(self.seeds) > 1,
+            f"Use another --launcher, or run `wandb sweep {search.path}`": self.launcher == "wandb",
+        }
+        if cures := [cure for cure, applies in refusals.items() if applies]:
+            raise MVPError(f"{search.path} is a search, which compares its trials with each other. {cures[0]}.")
 
     def run(self) -> None:
         runs_here = self.launcher != "slurm" and not self.dry_run
@@ -55,45 +77,58 @@ class Sweep:
                 "The 'paper' budget takes months without a GPU. Use BUDGET=cpu (--budget cpu) for small real runs, "
                 "or BUDGET=smoke (--budget smoke) to check the plumbing."
             )
-        trials = self.trials()
+        if not self.dry_run:
+            atomic.require_writable(self.out, "Choose a folder as --out.", is_ours=Path.is_dir)
+        if self.report:
+            report_folder(self.out)
+        schedule = self.schedule()
+        trials = [trial for trial in schedule.new_trials() if not schedule.is_stopped(trial)]
         pending = [trial for trial in trials if not trial.finished]
-        print(f"{len(trials)} runs: {len(trials) - len(pending)} finished, {len(pending)} to run", flush=True)
+        total, to_run = len(schedule.trials) + schedule.unplanned, len(pending) + schedule.unplanned
+        stopped = f"{len(schedule.trials) - len(trials)} stopped early, " if trials != schedule.trials else ""
+        print(f"{total} runs: {len(trials) - len(pending)} finished, {stopped}{to_run} to run", flush=True)
         if self.dry_run:
             for line in describe(trials, self.gpus_per_trial if self.launcher == "local" else None):
                 print(line)
-            for line in self._submissions(pending):
+            if schedule.unplanned:
+                print(f"The search chooses the settings of {schedule.unplanned} runs as it goes.")
+            for line in self._submissions(pending, to_run):
                 print(line)
             return
-        failures = self._launch(pending) if pending else []
-        if self.report and len(failures) < len(trials):
+        failures = self._launch(schedule, pending) if to_run else []
+        for line in schedule.conclusion():
+            print(line)
+        if self.report and any(trial.finished for trial in schedule.trials):
             print(write_report([self.out], analyze=self.analyze))
         if failures:
-            raise MVPError(f"{len(failures)} of {len(trials)} runs failed. The first: {failures[0]}")
+            raise MVPError(f"{len(failures)} of {len(schedule.trials)} runs failed. The first: {failures[0]}")
         if not self.report and not self.worker:
             print(f"Next: mvp report {self.out}")
 
-    def _launch(self, pending: list[Trial]) -> list[str]:
-        """Returns what failed."""
-        progress = Progress(pending)
+    def _launch(self, schedule: Schedule, pending: list[Trial]) -> list[str]:
+        """Runs the trials, and returns a line for each that failed."""
+        progress = Progress(pending, schedule.unplanned)
         previous = signal.signal(signal.SIGTERM, _exit)
         try:
             if self.launcher == "slurm":
                 submission = secrets.token_hex(4)
-                slurm.submit(self._sbatch(len(pending), submission), pending, progress, self.out, submission)
+                remote.submit(
+                    self._sbatch(progress.total, submission), schedule, pending, progress, self.out, submission
+                )
             elif self.launcher == "wandb":
-                agents.run_agents(self._name, pending, self._slots(), progress)
+                remote.run_agents(self._name, schedule, pending, self._slots(), progress)
             else:
-                LocalRunner(self._slots(), progress, self.worker).run(pending)
+                LocalRunner(schedule, self._slots(), progress, self.worker).run(pending)
         finally:
             signal.signal(signal.SIGTERM, previous)
         return progress.failures
 
-    def _submissions(self, pending: list[Trial]) -> Iterator[str]:
-        """What `_launch` would hand to SLURM or to W&B."""
-        if self.launcher == "slurm" and pending:
-            yield shlex.join(self._sbatch(len(pending), secrets.token_hex(4)))
+    def _submissions(self, pending: list[Trial], to_run: int) -> Iterator[str]:
+        """The commands that `_launch` would hand to SLURM or to W&B."""
+        if self.launcher == "slurm" and to_run:
+            yield shlex.join(self._sbatch(to_run, secrets.token_hex(4)))
         elif self.launcher == "wandb":
-            yield from agents.describe(self._name, pending, self._slots())
+            yield from remote.describe_agents(self._name, pending, self._slots())
 
     @property
     def _name(self) -> str:
@@ -111,7 +146,7 @@ class Sweep:
         flags += ["--methods", *self.methods] if self.methods else []
         flags += ["--shard={}/{}".format(*self.shard)] if self.shard[1] > 1 else []
         worker = [*MVP, "sweep", *self.files, *flags, "--", *self.flags]
-        return slurm.sbatch_command(worker, min(trials, self.jobs or slurm.MOST_JOBS), self.gpus_per_trial, self.out)
+        return remote.sbatch_command(worker, min(trials, self.jobs or remote.MAX_JOBS), self.gpus_per_trial, self.out)
 
 
 def _exit(number: int, frame: object) -> None:

@@ -14,7 +14,7 @@ from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
 
 from mvp_lightning.runs.tracking import wandb_state
-from mvp_lightning.sweeps import agents
+from mvp_lightning.sweeps import remote
 from tests.probes import callback
 from tests.sweeps.wandb_stand_in import StandIn, offline_records
 
@@ -138,7 +138,7 @@ def test_a_self_hosted_login_logs_to_the_project_in_wandbs_settings(fit, server)
 
 def test_the_launchers_sweep_goes_to_the_project_in_wandbs_settings(server):
     command("init", "--project", "theirs")
-    agents._create(agents.sweep_config("grid", [Path("trial.json")]))
+    remote._create(remote.sweep_config("grid", [Path("trial.json")]))
     assert server.project == os.environ["WANDB_PROJECT"] == "theirs"
 
 

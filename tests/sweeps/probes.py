@@ -11,6 +11,8 @@ from lightning import Callback
 
 from mvp_lightning import configs
 
+GRIDS = [path for path in sorted(configs.shipped("sweeps").glob("*.yaml")) if path.stem != "search"]
+
 
 def finished(out):
     return {path.parent: path.stat().st_mtime_ns for path in out.glob("*/metrics.json")}
@@ -21,13 +23,13 @@ def setting(run, key):
 
 
 class Hold(Callback):
-    """In the first attempt, writes the process id, and holds the first step until a second after SIGTERM."""
+    """In the first attempt, writes the process id, and holds a step until a second after SIGTERM."""
 
-    def __init__(self, file: str):
-        self.file = Path(file)
+    def __init__(self, file: str, step: int = 0):
+        self.file, self.step = Path(file), step
 
-    def on_train_batch_start(self, *_):
-        if self.file.exists():
+    def on_train_batch_start(self, trainer, *_):
+        if self.file.exists() or trainer.global_step < self.step:
             return
         received = []
         handler = signal.signal(signal.SIGTERM, lambda *args: received.append(args))

@@ -9,10 +9,11 @@ from sweeps import grid_search
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from mvp_lightning import MVPError, configs
-from mvp_lightning.sweeps import agents
+from mvp_lightning.sweeps import remote
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.sweep import Sweep
 from mvp_lightning.sweeps.trials import plan
+from tests.sweeps.probes import GRIDS
 from tests.sweeps.wandb_stand_in import scheduled
 
 
@@ -29,7 +30,7 @@ def canonical(values):
     return sorted(json.dumps(value, sort_keys=True) for value in values)
 
 
-@pytest.mark.parametrize("path", sorted(configs.shipped("sweeps").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", GRIDS, ids=lambda path: path.stem)
 def test_a_shipped_sweep_reaches_each_point_of_its_grid_once(path):
     points = [{key: entry["value"] for key, entry in run.items()} for run in scheduled(configs.read_yaml(path))]
     cases = [point.pop("case", {}) for point in points]
@@ -51,7 +52,7 @@ def test_a_whole_number_makes_the_same_trial_as_its_float(tmp_path):
 def test_the_launchers_sweep_reaches_each_trial_with_its_settings(tmp_path, monkeypatch, data_dir):
     made = []
     monkeypatch.setattr("wandb.sweep", lambda config, project: made.append(config) or "id")
-    monkeypatch.setattr(agents, "agent_command", lambda sweep_id: ["true"])
+    monkeypatch.setattr(remote, "agent_command", lambda sweep_id: ["true"])
     sweep = Sweep(["regularisers"], tmp_path, budget="smoke", benchmarks=["sst2"], launcher="wandb")
     with pytest.raises(MVPError, match="8 of 8 runs failed"):
         sweep.run()

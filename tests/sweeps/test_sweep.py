@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from mvp_lightning import MVPError, configs
+from mvp_lightning import MVPError
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.slots import slots
 from mvp_lightning.sweeps.trials import plan
 from tests.probes import callback
-from tests.sweeps.probes import finished, setting
+from tests.sweeps.probes import GRIDS, finished, setting
 
 ROOT = Path(__file__).parents[2]
 SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
@@ -35,7 +35,7 @@ SIZES |= {
 }
 
 
-@pytest.mark.parametrize("path", sorted(configs.shipped("sweeps").glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", GRIDS, ids=lambda path: path.stem)
 def test_every_shipped_grid_is_valid_and_has_distinct_trials(path, tmp_path):
     grid = Grid.read(str(path), {})
     assert len(grid.points) == SIZES[path.stem]
@@ -95,6 +95,20 @@ def test_a_trial_can_use_ddp(sweep, tmp_path):
     sweep({}, "--gpus_per_trial=2", "--", "--trainer.accelerator=cpu")
     (run,) = finished(tmp_path / "out")
     assert json.loads((run / "metrics.json").read_text())["hardware"]["ranks"] == 2
+
+
+def test_a_grid_ends_at_its_cap(sweep):
+    assert sweep({"model.lr": [0.1, 0.2, 0.3]}, "--dry_run", run_cap=2).startswith("2 runs")
+
+
+@pytest.mark.parametrize("name", ["", "report.md"])
+def test_a_users_file_is_refused_as_the_folder_or_as_its_report_before_any_trial(sweep, tmp_path, name):
+    (mine := tmp_path / "out" / name).parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    with pytest.raises(MVPError, match="exists"):
+        sweep({}, "--report")
+    assert mine.read_text() == "mine"
+    assert not list(tmp_path.glob("out/sst2*"))
 
 
 def test_shards_divide_a_grid(sweep):
@@ -176,8 +190,8 @@ def test_tables_take_the_rate_that_won_on_the_selection_rows(sweep, tmp_path):
 @pytest.mark.parametrize(
     ("parameters", "keys", "cause"),
     [
-        ({}, {"method": "bayes"}, "needs the W&B server"),
-        ({}, {"early_terminate": {"type": "hyperband"}}, "needs the W&B server"),
+        ({}, {"method": "annealing"}, "not a sweep file"),
+        ({}, {"run_cap": 0}, "at least 1, not 0"),
         ({"model.lr": []}, {}, "'model.lr' lists no"),
         ({"model.lr": [0.1], "model.method.lengths": [[1], [0]]}, {}, "at least 1"),
         ({"model.rate": [0.1]}, {}, "rate"),
