@@ -34,7 +34,7 @@ comparison := comparison
 all := $(table3) $(table4) $(table5) $(table6) $(table7) $(figure2)
 REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 regularisers glue comparison all)
 
-.PHONY: install demo test test-all test-lowest lint bench bench-accuracy tune reproduce-transfer $(REPRODUCE)
+.PHONY: install demo help test test-all test-lowest lint bench bench-accuracy tune reproduce-transfer $(REPRODUCE)
 
 install: $(READY)
 
@@ -47,6 +47,9 @@ $(READY): $(REQUIREMENTS) pyproject.toml
 demo: $(READY)
 	run=runs/demo-$$(date +%Y%m%d-%H%M%S) && $(BIN)/mvp fit --config configs/demo.yaml --run_dir $$run \
 		&& echo && cat demo/new.jsonl && $(BIN)/mvp predict --pack $$run/pack --input demo/new.jsonl
+
+help: $(READY)
+	$(BIN)/python -m mvp_lightning.cli.fit_help > mvp_lightning/cli/fit_flags.txt
 
 test: $(READY)
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(if $(ALL),,-m "not slow")

@@ -14,6 +14,8 @@ from lightning.pytorch.callbacks import LambdaCallback
 from benchmarks.workload import BATCH, ProductCounter, Workload, peak_gb
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.sources import sample_order
+from mvp_lightning.runs.opening import identity_of
+from mvp_lightning.runs.outputs import train_and_write
 from mvp_lightning.runs.planning import plan_runs
 from mvp_lightning.runs.run import Run
 
@@ -32,14 +34,14 @@ def measure(name: str, work: Workload, flags: Sequence[str] = ()) -> dict[str, A
         ]
         seconds: list[float] = []
         timer = LambdaCallback(on_train_epoch_end=lambda *_: seconds.append(run.module.curves.seconds))
-        [plan] = plan_runs(Stack({"run_dir": folder / "run"}, flags=args), "fit")
-        run = Run(plan.settings, plan.run_dir, [timer])
+        [plan] = plan_runs(Stack({"run_dir": folder / "run"}, flags=args))
+        run = Run(plan.request, plan.run_dir, [timer])
         run.load()
         warm_up = run.data.train.take(run.data.train.lengths.argsort()[-BATCH:])  # Not through the cache.
         run.module.model.to(run.trainer.strategy.root_device)(warm_up).mixed.sum().backward()
         run.module.model.zero_grad()
         counter = ProductCounter(run.module.model)
-        run.fit()
+        train_and_write(run, identity_of(run))
         return {"seconds": seconds, "flops": counter.flops, "peak_gb": peak_gb()}
 
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from mvp_lightning.backbone.precision import DTYPES, best_precision
-from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.batching import sorted_batches
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.sources import Source, sample_order
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.runs.records import data_options

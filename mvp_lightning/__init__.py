@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from mvp_lightning.training.from_config import from_config
     from mvp_lightning.training.module import MVPModule
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "MVP",
     "AGNewsDataModule",

@@ -3,23 +3,27 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal
 
 import yaml
 
 from mvp_lightning.errors import MVPError, first_line
 
+AUTO: Final = "auto"
+"""The value of a setting that follows from the rows, the backbone or a starting pack."""
+Auto = Literal["auto"]
 _PACKAGE = Path(__file__).parent
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def shipped(folder: str) -> Path:
-    """`configs`, `sweeps` or `slurm`: inside the package when it came from a wheel, beside it in a checkout."""
+    """Find the folder `configs`, `sweeps` or `slurm`: inside an installed package, or beside it in a checkout."""
     installed = _PACKAGE / "shipped" / folder
     return installed if installed.is_dir() else _PACKAGE.parent / folder
 
 
 def find(name: str, folder: str = "configs") -> Path:
-    """A path, or else the name of a shipped file, with or without its folder and `.yaml`."""
+    """Find a file by its path, or a shipped one by its name, with or without its folder and `.yaml`."""
     root = shipped(folder)
     for path in (Path(name), root / f"{name.removeprefix(f'{folder}/').removesuffix('.yaml')}.yaml"):
         if path.is_file():
@@ -30,7 +34,7 @@ def find(name: str, folder: str = "configs") -> Path:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_bytes())
+        content = json.loads(path.read_bytes()) if path.suffix == ".json" else yaml.load(path.read_bytes(), _Loader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else first_line(error)
@@ -47,7 +51,7 @@ def benchmark(name: str | None) -> dict[str, Any]:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys as dotted ones."""
+    """Turn nested keys into dotted ones."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         nested = isinstance(value, Mapping) and value

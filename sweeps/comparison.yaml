@@ -4,7 +4,8 @@ name: comparison
 program: mvp
 method: grid
 metric: {name: selection/accuracy, goal: maximize}
-command: ["${env}", mvp, fit, --config, "${args_json_file}"]
+# Three epochs, unless the budget sets them.
+command: ["${env}", mvp, fit, --config, '{"trainer.max_epochs": 3}', --config, "${args_json_file}"]
 parameters:
   budget: {value: paper}
   seed_everything: {values: [0]}
@@ -13,7 +14,6 @@ parameters:
   data.template: {value: auto}
   data.label_words: {value: auto}
   data.batch_size: {value: 16}
-  auto_epochs: {value: 3} # Unless the budget sets them.
   cache.disk_gb: {value: 0} # Or a run's time would depend on the runs before it.
   case:
     values:
@@ -23,9 +23,9 @@ parameters:
       - {method: fast, model.lr: 5.0e-3}
       - {method: fast, model.lr: 1.0e-2}
       - {method: fast, model.lr: 2.0e-2}
-      - {method: steered, model.lr: 2.5e-3}
-      - {method: steered, model.lr: 5.0e-3}
-      - {method: steered, model.lr: 1.0e-2}
+      - {method: steered, model.lr: 1.0e-3}
+      - {method: steered, model.lr: 2.0e-3}
+      - {method: steered, model.lr: 4.0e-3}
       - {method: lora, model.lr: 5.0e-4}
       - {method: lora, model.lr: 1.0e-3}
       - {method: lora, model.lr: 2.0e-3}

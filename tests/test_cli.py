@@ -7,11 +7,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+import torch
+
 import mvp_lightning
-from mvp_lightning import configs
-from mvp_lightning.config.parser import parse
-from mvp_lightning.config.stacking import Stack
-from mvp_lightning.model.catalog import METHODS
+from mvp_lightning import MVPError, cli
+from mvp_lightning.cli.fit_help import flags_text
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,15 +32,36 @@ def test_help_and_inspect_do_not_import_torch():
     assert "torch" not in modules
 
 
-def test_the_help_of_fit_is_quick_and_lists_the_parsers_flags(mvp):
+def test_the_help_of_fit_is_quick_and_opens_with_examples(mvp):
     assert not imported("fit", "--config", "mnli", "--help") & {"torch", "lightning", "datasets"}
-    listed, taken = set(re.findall(r"^  --(\S+)", text := mvp("test", "-h"), re.M)), {"config", "print_config"}
-    for name in METHODS:
-        settings = parse(Stack({"data.name": "any", "model.method": name}))
-        taken |= {key.removesuffix(".name") if "method" in key else key for key in configs.flatten(settings)}
-    assert listed - {"data.dialect_columns"} == taken - {"auto", "data.dialect_columns"}
+    text = mvp("test", "-h")
+    assert text.index("mvp fit --config custom --data.train") < text.index("  --config")
     assert "--model.method.lengths (default: [50,25])\n      One length for each prompt." in text
     assert "--trainer.log_every_n_steps (default: 10)" in text
+    assert not re.search("accumulate_grad_batches|limit_test_batches|auto_epochs", text)
+
+
+def test_the_shipped_help_is_that_of_the_parsers():
+    assert cli.FIT_FLAGS.read_text() == flags_text(), "Run `make help`."
+
+
+@pytest.mark.parametrize(
+    ("words", "guess"), [(["predict", "--pack=a", "--inptu", "b"], "--input"), (["evalute"], "'evaluate'")]
+)
+def test_a_mistyped_word_gets_the_nearest_real_one(mvp, words, guess):
+    with pytest.raises(MVPError, match=f"Did you mean {guess}"):
+        mvp(*words)
+
+
+def test_running_out_of_memory_names_a_cure(fit, mvp, pack, monkeypatch):
+    def fail(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    monkeypatch.setattr(torch.nn.Embedding, "forward", fail)
+    with pytest.raises(MVPError, match=r"Out of memory.*--data\.micro_batch_size"):
+        fit("sst2")
+    with pytest.raises(MVPError, match=r"Out of memory.*--batch_size"):
+        mvp("predict", "--pack", pack, "--input", ROOT / "demo/new.jsonl")
 
 
 def test_prediction_imports_neither_lightning_nor_wandb(pack):

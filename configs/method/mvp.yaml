@@ -1,3 +1,6 @@
-# The paper's recipe. Its settings are the defaults, so this file only gives sweeps a name for it.
+# The paper's recipe. All its settings are the defaults.
 model:
   method: mvp
+  prompt_scale: auto
+data:
+  batching: auto

@@ -2,5 +2,5 @@
 extends: method/fast
 model:
   method:
+    name: mvp
     exits: [0.17, 0.34, 0.5, 0.67, 0.84]
-    max_disagreement: 0.01

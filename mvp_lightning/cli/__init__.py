@@ -5,9 +5,10 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from mvp_lightning import __version__
-from mvp_lightning.errors import MVPError
+from mvp_lightning.errors import MVPError, nearest, out_of_memory
 from mvp_lightning.importing import imported
 
 COMMANDS = {
@@ -28,14 +29,21 @@ COMMANDS = {
     "check": ("cli.check", "Test this machine's devices and set-up, with no network."),
     "cache": ("cli.cache", "Show the text cache on disk, or clear it."),
 }
+_EXAMPLES = """Examples:
+  mvp fit --config custom --data.train reviews.csv        train on your own file
+  mvp fit --config mnli                                   the paper's recipe on a benchmark
+  mvp fit --config sst2 --model.method lora --dry_run     show a baseline's settings, and train nothing
+  mvp fit --ckpt_path runs/mnli/checkpoints/last.ckpt     go on with a run
+  mvp test --ckpt_path runs/mnli/checkpoints/last.ckpt    score a checkpoint
+  mvp predict --pack runs/reviews --input new.csv         label a file"""
+FIT_FLAGS = Path(__file__).with_name("fit_flags.txt")
+"""What `fit_help.flags_text` gives, so that help need not import torch."""
+_MEMORY_CURE = "Lower --batch_size where the command has it, load fewer packs, or use a smaller backbone."
 
 
 def _usage() -> str:
     commands = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
-    return (
-        f"usage: mvp COMMAND [FLAGS]\n\nMixture of Virtual Prompts.\n\n{commands}\n\n"
-        "`mvp COMMAND --help` lists a command's flags. To start:\n  mvp fit --config custom --data.train FILE"
-    )
+    return f"usage: mvp COMMAND [FLAGS]\n\n{_EXAMPLES}\n\nCommands, whose flags `mvp COMMAND --help` lists:\n{commands}"
 
 
 def run(args: Sequence[str]) -> None:
@@ -43,14 +51,17 @@ def run(args: Sequence[str]) -> None:
         print(_usage())
     elif args[0] == "--version":
         print(__version__)
-    elif args[0] in COMMANDS:
+    elif args[0] not in COMMANDS:
+        guess = f" Did you mean '{near}'?" if (near := nearest(args[0], COMMANDS)) else ""
+        raise MVPError(f"Unknown command '{args[0]}'.{guess} The commands are: {', '.join(COMMANDS)}.")
+    else:
         module, summary = COMMANDS[args[0]]
         if module == "cli.fit" and {"-h", "--help"}.intersection(args):
-            print(imported("mvp_lightning.cli.fit_help").fit_help(args[0], summary))
+            usage = f"usage: mvp {args[0]} --config NAME [--config NAME ...] [FLAGS]"
+            print(f"{usage}\n\n{summary}\n\n{_EXAMPLES}\n{FIT_FLAGS.read_text('utf-8')}", end="")
         else:
-            getattr(imported(f"mvp_lightning.{module}"), args[0])(args[1:])
-    else:
-        raise MVPError(f"Unknown command '{args[0]}'. The commands are: {', '.join(COMMANDS)}.")
+            with out_of_memory(_MEMORY_CURE):
+                getattr(imported(f"mvp_lightning.{module}"), args[0])(args[1:])
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """The argument parser of the commands that do not train."""
 
 import argparse
+from itertools import takewhile
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from mvp_lightning.errors import MVPError
+from mvp_lightning.errors import MVPError, nearest
 
 
 class Parser(argparse.ArgumentParser):
@@ -12,6 +13,15 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, command: str, description: str | None) -> None:
         super().__init__(prog=f"mvp {command}", description=description, allow_abbrev=False)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Name the nearest flag to a mistyped one, before any complaint about the flag that it was meant to be."""
+        for word in takewhile(lambda word: word != "--", args or ()):
+            flag = word.partition("=")[0]
+            is_unknown = flag.startswith("--") and flag not in self._option_string_actions
+            if is_unknown and (near := nearest(flag, self._option_string_actions)):
+                raise MVPError(f"There is no flag {flag}. Did you mean {near}?")
+        return super().parse_known_args(args, namespace)
 
     def error(self, message: str) -> NoReturn:
         raise MVPError(f"{message}. `{self.prog} --help` lists the flags.")

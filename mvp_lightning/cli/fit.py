@@ -5,12 +5,22 @@ from collections.abc import Sequence
 
 from lightning.pytorch.utilities import rank_zero_only
 
+from mvp_lightning.config.reading import read_requests
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.runs import fitting
+from mvp_lightning.runs.run_dir import config_text
+
+_SWITCHES = ("--dry_run", "--print_config")
 
 
 def fit(args: Sequence[str]) -> None:
-    fitting.fit(flags=args)
+    flags = [word for word in args if word not in _SWITCHES]
+    if "--dry_run" in args:
+        print(*fitting.dry_run(Stack(flags=flags)), sep="---\n", end="")
+    elif "--print_config" in args:
+        print(*map(config_text, read_requests(Stack(flags=flags))), sep="---\n", end="")
+    else:
+        fitting.fit(flags=flags)
 
 
 def validate(args: Sequence[str]) -> None:

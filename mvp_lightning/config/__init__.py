@@ -1,1 +1,1 @@
-"""Options, the stacking of configs, and what `auto` becomes."""
+"""From configs and flags to a run's settings: `Stack`, then `read_requests`, then `resolve`."""

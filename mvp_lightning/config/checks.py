@@ -4,29 +4,60 @@ from typing import get_args
 
 from mvp_lightning.backbone.families import Family
 from mvp_lightning.backbone.sentence_encoder import SentencePooling
-from mvp_lightning.config.auto import Loaded, resolve_loaded
-from mvp_lightning.config.options import CacheOptions, DataOptions, ModelOptions, Settings, is_open
+from mvp_lightning.config.options import ModelOptions, Settings
+from mvp_lightning.config.resolve import Facts, resolve
+from mvp_lightning.config.spec import Request, RunSpec
+from mvp_lightning.configs import AUTO
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.template import MASK, parse_template
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
 
+_REFUSED = {
+    "accumulate_grad_batches": "The batch size is global. Set --data.micro_batch_size.",
+    "limit_test_batches": "Every row of a reported split is scored. To score a sample, set --data.eval_rows.",
+    "default_root_dir": "Set --run_dir.",
+    "enable_checkpointing": "A run always keeps its last checkpoint. --checkpoint_steps says how often it is written.",
+    "use_distributed_sampler": "The loaders divide each batch among the ranks themselves.",
+    "barebones": "A run needs its logs and its checkpoint. --trainer.fast_dev_run writes neither.",
+}
+REFUSED_TRAINER_FLAGS = tuple(_REFUSED)
+"""The arguments of `Trainer` that `mvp fit` sets itself."""
 
-def check(settings: Settings, method: Method | None = None) -> None:
-    """Takes what `resolve` gives. What it left open is checked as it would be on the usual backbone."""
-    settings = resolve_loaded(settings, Loaded())
-    model, data = dict(settings["model"]), DataOptions(**settings["data"])
-    description, task = model.pop("method"), data.task_class
-    options, method = ModelOptions(**model), method or build_method(description)
-    CacheOptions(**settings.get("cache", {}))
-    task.check(data.label_names, data.words, settings["data"]["metrics"])
+
+def check_trainer(request: Request) -> None:
+    """Refuse the `trainer` settings that `mvp fit` cannot follow."""
+    trainer = request.trainer
+    for name, cure in _REFUSED.items():
+        if name in trainer and (name, trainer[name]) != ("enable_checkpointing", True):
+            raise MVPError(f"--trainer.{name} is not for `mvp fit`. {cure}")
+    if trainer["max_epochs"] in (None, -1) and trainer.get("max_steps", -1) < 0:
+        raise MVPError("A run needs a last step, to which its rate decays. Set --trainer.max_epochs or max_steps.")
+
+
+def check_request(request: Request, method: Method | None = None) -> None:
+    """Refuse what is wrong whatever the backbone. What is still `auto` is checked as on the usual one."""
+    if request.data.train is None and not request.data.name:
+        raise MVPError("No rows are named. Pass a benchmark, such as --config sst2, or --data.train FILE.")
+    check_spec(resolve(request, Facts(), method), None if AUTO in request.method.values() else method)
+
+
+def check_spec(spec: RunSpec, method: Method | None = None) -> None:
+    """Refuse settings that do not go together. `method` spares building the spec's method."""
+    options, data, description, task = spec.model, spec.data, spec.method, spec.data.task_class
+    method = method or build_method(description)
+    task.check(data.labels, data.words, data.metrics)
     parts = parse_template(data.template, data.inputs) if data.template is not None else []
+    for_generation = {
+        "data.max_new_tokens": data.max_new_tokens,
+        "data.chat_template": data.chat_template,
+        "model.num_beams": options.num_beams,
+    }
     if task.generates:
         _check_generation(options, data, method, description)
-    elif given := [
-        key for key in (*DataOptions.of_generation, "num_beams") if not is_open((model | settings["data"]).get(key))
-    ]:
-        raise MVPError(f"{given[0]} is for --data.task generation, not for {task.kind}.")
+    elif given := [flag for flag, value in for_generation.items() if value]:
+        raise MVPError(f"--{given[0]} is for --data.task generation, not for {task.kind}.")
     elif not method.trains and not (data.words and MASK in parts):
         raise MVPError(f"With no training, a task needs label words and a template with {MASK}.")
     # Where no template is usual, the first token stands in for the mask.
@@ -50,7 +81,7 @@ def check(settings: Settings, method: Method | None = None) -> None:
         raise MVPError(f"--data.windows is for classification and regression, not for {task.kind}.")
     if (data.windows or 1) > 1 and description.get("exits"):
         raise MVPError("A text that is read in windows cannot stop early. Leave out method/staged or --data.windows.")
-    if data.folds and description.get("exits") and is_open(data.selection_rows):
+    if data.folds and description.get("exits") and not data.selection_rows:
         raise MVPError("With --data.folds, no rows are left to calibrate the exits on. Add --data.selection_rows N.")
     if options.int8 and (method.alters_backbone or method.replaces_backbone):
         raise MVPError(
@@ -60,8 +91,6 @@ def check(settings: Settings, method: Method | None = None) -> None:
         raise MVPError(f"--model.class_weight is for classification with one label a row, not for {task.kind}.")
     if options.fit_head and task.per_token:
         raise MVPError(f"--model.fit_head is for tasks with one answer a row, not for {task.kind}.")
-    if settings.get("checkpoint_steps", 1) < 1:
-        raise MVPError("--checkpoint_steps must be at least 1.")
 
 
 def _check_generation(options: ModelOptions, data: DataOptions, method: Method, description: Settings) -> None:
@@ -86,7 +115,7 @@ def _check_generation(options: ModelOptions, data: DataOptions, method: Method, 
 
 
 def check_backbone(data: DataOptions, method: Method, family: Family) -> None:
-    """What can be refused once the backbone's config is read."""
+    """Refuse what the backbone's config rules out, before its weights are loaded."""
     if isinstance(data.max_length, int) and data.max_length > family.positions:
         raise MVPError(f"--data.max_length is {data.max_length}, but the backbone has {family.positions} positions.")
     if data.task_class.generates:

@@ -1,8 +1,47 @@
 """What a run says that it is, so that sweeps and reports need not guess."""
 
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+
+from mvp_lightning import __version__, configs
+from mvp_lightning.config.layers import METHOD, NAME, RECIPE
+from mvp_lightning.config.options import Settings, values_of
+from mvp_lightning.config.parser import GROUPS, TRAINER_DEFAULTS
+from mvp_lightning.config.reading import conditions_of, read_data
+from mvp_lightning.config.recipes import DEFAULT_RECIPE
+from mvp_lightning.config.resolve import Facts, resolve
+from mvp_lightning.config.rows import describe_rows
+from mvp_lightning.config.spec import Request, RunSpec
+from mvp_lightning.config.stacking import Stack
+from mvp_lightning.configs import AUTO
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.catalog import METHODS, describe
+
+_PLACEMENT = (
+    *("format", RECIPE, "checkpoint_steps", "cache.", "wandb"),
+    *(
+        f"trainer.{key}"
+        for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")
+    ),
+)
+"""The prefixes of the settings that say where a run takes place and what it logs. They change no result."""
+_LOCATIONS = tuple(f"data.{key}" for key in ("train", "validation", "folder", "hub", "dialect_hub"))
+"""Rows are known by their contents, so they may move."""
+_NAMING = ("seed_everything", "protocol", "tuning", NAME, "data.name", "data.dialect")
+"""The settings that an identity holds apart from its overrides."""
+_OF_ROWS = tuple(
+    f"data.{key}"
+    for key in (
+        *("sheet", "validation_sheet", "header", "encoding", "task", "metrics", "text", "text_pair", "label", "labels"),
+        *("auto_template", "auto_decoder_template", "auto_label_words"),
+    )
+)
+"""The settings that describe a user's own file or benchmark, and so override nothing."""
 
 
 class Identity(BaseModel):
@@ -29,3 +68,93 @@ class Identity(BaseModel):
     version: str
     commit: str | None = None
     """The git commit of the working folder."""
+
+
+def identify(request: Request, auto: Collection[str], version: str = __version__) -> Identity:
+    """Name a run's benchmark, method, budget and overrides. This reads no rows and imports no class of a user's.
+
+    Args:
+        request: Its settings.
+        auto: The keys of those that were `auto`.
+        version: The release that ran it.
+    """
+    name, usual = request.method["name"], _usual_settings(request)
+    asked, decided = result_settings(request, auto), result_settings(request)
+    apart = _NAMING if _is_shipped_benchmark(request) else _NAMING + _OF_ROWS
+    overrides = {
+        key: asked.get(key)
+        for key in usual | asked
+        if key not in apart and usual.get(key) not in (asked.get(key), decided.get(key))
+    }
+    if name not in METHODS and request.recipe not in (None, *METHODS):
+        overrides[RECIPE] = request.recipe
+    return Identity(
+        benchmark=str(request.data.dialect or request.data.name),
+        method=request.recipe if name in METHODS and request.recipe else name,
+        budget=request.run.protocol,
+        seed=request.run.seed_everything,
+        overrides=overrides,
+        auto=sorted(auto),
+        version=version,
+    )
+
+
+def result_settings(request: Request, auto: Collection[str] = ()) -> Settings:
+    """Return the settings that decide a run's results, by dotted key. Those named in `auto` are given as `auto`."""
+    return {key: AUTO if key in auto else value for key, value in _of_results(request.settings()).items()}
+
+
+def differences(stored: Request, auto: Collection[str], request: Request) -> dict[str, tuple[Any, Any]]:
+    """Return the stored and the requested value of each result setting in which a run is not what is asked for.
+
+    Args:
+        stored: The run's settings.
+        auto: The keys of those that were `auto`. They answer a request for `auto`, and one for their value.
+        request: What is asked for.
+    """
+    old, new = result_settings(stored), result_settings(request)
+    differing = [
+        key for key in old | new if old.get(key) != new.get(key) and not (new.get(key) == AUTO and key in auto)
+    ]
+    return {key: (old.get(key), new.get(key)) for key in differing}
+
+
+def keys_as_auto(request: Request, spec: RunSpec, facts: Facts) -> list[str]:
+    """Return the keys that were `auto`, or that state the value which the recipe's `auto` would have become."""
+    keys, decided = set(request.auto_keys), result_settings(spec)
+    for key in [key for key, value in _usual_settings(request).items() if value == AUTO and key not in _OF_ROWS]:
+        with suppress(MVPError):
+            if (
+                key in decided
+                and result_settings(resolve(request.with_values({key: AUTO}), facts))[key] == decided[key]
+            ):
+                keys.add(key)
+    return sorted(keys)
+
+
+def _usual_settings(request: Request) -> Settings:
+    """Return the result settings that the request's benchmark, recipe and budget would give with nothing else."""
+    data = request.data
+    rows = "custom" if data.train is not None else data.dialect or data.name
+    paths = (configs.shipped("configs") / f"{name}.yaml" for name in (rows, f"budget/{request.run.protocol}"))
+    return _stacked(tuple(filter(Path.is_file, paths)), request.recipe, frozenset(conditions_of(data, request.model)))
+
+
+@cache
+def _stacked(paths: tuple[Path, ...], recipe: str | None, conditions: frozenset[str]) -> Settings:
+    stacked = Stack(*paths, {RECIPE: recipe or DEFAULT_RECIPE}).stacked(conditions)
+    defaults = {prefix + name: value for prefix, cls in GROUPS.items() for name, value in values_of(cls()).items()}
+    defaults |= {f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()}
+    if recipe:
+        defaults |= configs.flatten({METHOD: describe(METHODS[stacked.class_name]())})
+    [(data, _)] = describe_rows(read_data(stacked.values), {})
+    return _of_results(defaults | stacked.values | {"data": values_of(data)})
+
+
+def _is_shipped_benchmark(request: Request) -> bool:
+    return request.data.train is None and bool(configs.benchmark(request.data.name))
+
+
+def _of_results(settings: Settings) -> Settings:
+    flat = configs.flatten(settings)
+    return {key: value for key, value in flat.items() if not key.startswith(_PLACEMENT) and key not in _LOCATIONS}

@@ -1,76 +1,215 @@
-"""From a stack of configs and flags to checked settings, with LightningCLI's parser."""
+"""Checks stacked values against the options' types: pydantic for ours, and jsonargparse for those of classes."""
 
 import inspect
 import json
+import os
 import re
-from collections.abc import Mapping
+from argparse import Action
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import fields
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, get_type_hints
 
+import yaml
 from jsonargparse import ArgumentParser
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LRSchedulerTypeTuple
+from pydantic import TypeAdapter, ValidationError
 from torch.optim import Optimizer
 
-from mvp_lightning.config.options import (
-    AUTO,
-    TRAINER_DEFAULTS,
-    Auto,
-    CacheOptions,
-    DataOptions,
-    ModelOptions,
-    RunOptions,
-    Settings,
-)
-from mvp_lightning.config.stacking import GATE, METHOD, Stack
-from mvp_lightning.errors import MVPError
-from mvp_lightning.model.catalog import gate_class, import_plugins, method_class
+from mvp_lightning.config.layers import CLASS_KEYS, GATE, GATE_NAME, METHOD, FlagText
+from mvp_lightning.config.options import CacheOptions, ModelOptions, RunOptions, Settings
+from mvp_lightning.configs import AUTO, Auto
+from mvp_lightning.data.options import DataOptions
+from mvp_lightning.errors import MVPError, nearest
+from mvp_lightning.model.catalog import gate_class, method_class
 
-_CLASS_FLAGS = (
-    *("optimizer", "lr_scheduler"),
-    *(f"trainer.{key}" for key in ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")),
-)
+Options = TypeVar("Options")
+GROUPS: dict[str, Any] = {"": RunOptions, "model.": ModelOptions, "data.": DataOptions, "cache.": CacheOptions}
+"""Our own options, by the prefix of their flags."""
+TRAINER_DEFAULTS = {
+    "max_epochs": 10,
+    "gradient_clip_val": None,
+    "log_every_n_steps": 10,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+}
+ADAMW = "torch.optim.AdamW"
+_LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+_LIST_CURE = "A list is written '[first,second]', or '[only]'"
+_QUOTE_CURE = "Put quotes round words such as 'Yes' and '1'"
+_HELP_CURE = "`mvp fit --help` lists the flags"
+
+
+def parse_options(cls: type[Options], values: Mapping[str, Any]) -> Options:
+    """Make one of `GROUPS` from those of the dotted `values` that belong to it."""
+    prefix = next(prefix for prefix, group in GROUPS.items() if group is cls)
+    given = {name: values[prefix + name] for name in _types(cls) if prefix + name in values}
+    return cls(**{name: _typed(prefix + name, _types(cls)[name], value) for name, value in given.items()})
+
+
+def parse_method(name: str, values: Mapping[str, Any]) -> Settings:
+    """Return a method's name and all its options, from the dotted `values`. Only `pooling` may be `auto`."""
+    options = {key: value for key, value in values.items() if key.startswith(f"{METHOD}.")}
+    left_open = {"pooling": options.pop(f"{METHOD}.pooling")} if options.get(f"{METHOD}.pooling") == AUTO else {}
+    parser = _method_parser(name, str(options.get(GATE_NAME) or "attention"))
+    return {"name": name, **_parse(parser, [options], []).get("model", {}).get("method", {}), **left_open}
+
+
+def parse_lightning(
+    values: Mapping[str, Any], class_configs: Sequence[Settings], class_flags: Sequence[str]
+) -> Settings:
+    """Return the `optimizer`, `lr_scheduler` and `trainer` settings."""
+    plain = {
+        key: value for key, value in values.items() if key.startswith("trainer.") and not key.startswith(CLASS_KEYS)
+    }
+    flags = [f"--{key}={value}" for key, value in plain.items() if isinstance(value, FlagText)]
+    configs = [*class_configs, {key: value for key, value in plain.items() if not isinstance(value, FlagText)}]
+    return json.loads(_parse_lightning(json.dumps(configs, default=str), (*class_flags, *flags)))
+
+
+def without_defaults(trainer: Mapping[str, Any]) -> Settings:
+    """Leave out the arguments of `Trainer` that have Lightning's own default, unless we set another."""
+    defaults = {name: parameter.default for name, parameter in inspect.signature(Trainer).parameters.items()}
+    kept = {name: value for name, value in trainer.items() if name in TRAINER_DEFAULTS or value != defaults.get(name)}
+    return TRAINER_DEFAULTS | kept
+
+
+def trainer_arguments(trainer: Mapping[str, Any]) -> Settings:
+    """Return every argument of `Trainer`, with a user's callbacks, loggers and plugins as objects."""
+    parser = _trainer_parser()
+    return dict(parser.instantiate(parser.parse_object({"trainer": deepcopy(dict(trainer))})).trainer.items())
+
+
+def method_options(name: str, gate: str = "attention") -> list[Action]:
+    """Return the parser's entry for each option of a method and of its gate."""
+    actions = _method_parser(name, gate)._actions
+    return [action for action in actions if action.dest.startswith(f"{METHOD}.") and action.dest != GATE]
+
+
+def require_known(keys: Iterable[str], of_method: Sequence[str], method: str) -> None:
+    """Refuse a key that is no setting, with the nearest one that is."""
+    ours = [prefix + option.name for prefix, cls in GROUPS.items() for option in fields(cls)]
+    trainer = [f"trainer.{name}" for name in inspect.signature(Trainer).parameters]
+    known = [*ours, *of_method, *trainer]
+    for key in keys:
+        if key in known or key.startswith(CLASS_KEYS):
+            continue
+        suggestion = nearest(key, [*known, "config", "dry_run", "optimizer", "lr_scheduler", METHOD, GATE])
+        cure = f"Did you mean --{suggestion}?" if suggestion else f"{_HELP_CURE}."
+        if key.startswith(f"{METHOD}.") and not (suggestion or "").startswith(f"{METHOD}."):
+            cure = f"Name the method that has it with --{METHOD}. {_HELP_CURE}."
+        owner = f"The method '{method}' has" if key.startswith(f"{METHOD}.") else "There is"
+        raise MVPError(f"{owner} no flag --{key}. {cure}")
+
+
+@cache
+def _types(cls: Any) -> dict[str, TypeAdapter]:
+    return {name: TypeAdapter(hint) for name, hint in get_type_hints(cls, include_extras=True).items()}
+
+
+def _typed(key: str, adapter: TypeAdapter, value: Any) -> Any:
+    """A flag's text is read as YAML if that fits the option's type, and otherwise as text."""
+    readings = _readings(value) if isinstance(value, FlagText) else [value]
+    errors = []
+    for reading in readings:
+        try:
+            return adapter.validate_python(_plain(reading))
+        except ValidationError as error:
+            errors.append(error)
+    raise MVPError(_complaint(key, readings[0], errors[0]))
+
+
+def _readings(text: FlagText) -> list[Any]:
+    if text.strip() == "null":
+        return [None]
+    with suppress(yaml.YAMLError):
+        if not isinstance(value := yaml.safe_load(text), str | None):
+            return [value, str(text)]
+    return [str(text)]
+
+
+def _plain(value: Any) -> Any:
+    """Turn paths into text, and a mapping's keys too, as a saved config would have them."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [_plain(part) for part in value]
+    return {str(key): part for key, part in value.items()} if isinstance(value, Mapping) else value
+
+
+def _complaint(key: str, value: Any, error: ValidationError) -> str:
+    faults = error.errors()
+    for fault in faults:
+        for limit, words in _LIMITS.items():
+            if limit in fault.get("ctx", {}):
+                return f"--{key} must be {words} {fault['ctx'][limit]:,}, not {fault['input']}.".replace(".0,", ",")
+    expected = dict.fromkeys(
+        re.sub(r"^Input should be (a valid )?|, (unable|got) .*", "", fault["msg"]) for fault in faults
+    )
+    cure = _HELP_CURE
+    if isinstance(value, list) and any(fault["type"] == "string_type" and len(fault["loc"]) for fault in faults):
+        cure = _QUOTE_CURE
+    elif any(fault["type"] == "list_type" for fault in faults):
+        cure = _LIST_CURE
+    shown = json.dumps(value, default=str, ensure_ascii=False)
+    return f"--{key} cannot be {shown:.80} (it takes: {'; '.join(expected)}). {cure}."
 
 
 class _Parser(LightningArgumentParser):
+    """Reports a bad value in one line, like all other bad input."""
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if isinstance(inner := ex and ex.__cause__, MVPError):  # A value inside a config is reported twice.
             raise inner
         one_line = re.sub(r"\s+", " ", message.split("Subtype errors")[0]).strip()
-        cure = f"`{self.prog} --help` lists the flags"
-        if re.search(r"<class 'str'>\.?\s+Got value: (True|False|\d)", message):
-            cure = "Put quotes round words such as 'Yes' and '1'"
-        elif re.search(r"Expected a <class '(list|.*Sequence)'>|[Uu]nrecognized arguments: \w", message):
-            cure = f"A list is written '[first,second]', or '[only]'. {cure}"
-        raise MVPError(f"{one_line.rstrip('.')}. {cure}.") from ex
+        is_list = re.search(r"Expected a <class '(list|.*Sequence)'>", message)
+        raise MVPError(f"{one_line.rstrip('.')}. {_LIST_CURE if is_list else _HELP_CURE}.") from ex
 
 
-def parse(stack: Stack, command: str = "fit") -> Settings:
-    """Every setting, as plain data. `auto` is still `auto`."""
-    chosen = stack.method()
-    method, gate = (str(chosen.get(f"{group}.name") or "attention") for group in (METHOD, GATE))
-    classes: list[Any] = [method_class(method), gate_class(gate)]
-    parser = _parser(command, *classes)
-    _require_options(parser, chosen, method)
-    left_open = {key: chosen.pop(key) for key in list(chosen) if chosen[key] == AUTO}
-    config = None
-    for layer in _few_layers([*stack.layers, chosen]):
-        config = parser.parse_object(json.loads(json.dumps(layer, default=str)), config, defaults=False)
-    config = parser.parse_args(stack.flags, config) if stack.flags else parser.parse_object({}, config)
-    settings = json.loads(parser.dump(config, "json", skip_unset=False, skip_validation=True))
-    settings["model"]["method"] |= {key.removeprefix(f"{METHOD}."): AUTO for key in left_open}
-    if not 0 <= settings["seed_everything"] < 2**32:
-        raise MVPError(f"A seed must be from 0 to {2**32 - 1}, not {settings['seed_everything']}.")
-    import_plugins(filter(None, [settings["plugin"]]))
-    in_memory = {key.removeprefix("data."): rows for key, rows in stack.unparsed.items() if key != AUTO}
-    return settings | {"data": settings["data"] | in_memory, AUTO: dict(stack.unparsed.get(AUTO, {}))}
+def _parse(parser: _Parser, configs: Sequence[Mapping[str, Any]], flags: Sequence[str]) -> Settings:
+    """Flags override configs. `FlagText` in a config is a flag."""
+    parsed = None
+    for config in configs:
+        flags = [*(f"--{key}={value}" for key, value in config.items() if isinstance(value, FlagText)), *flags]
+        values = {key: value for key, value in config.items() if not isinstance(value, FlagText)}
+        parsed = parser.parse_object(json.loads(json.dumps(values, default=_jsonable)), parsed, defaults=False)
+    parsed = parser.parse_args(list(flags), parsed) if flags else parser.parse_object({}, parsed)
+    return json.loads(parser.dump(parsed, "json", skip_unset=False, skip_validation=True))
 
 
-def trainer_arguments(trainer: Mapping[str, Any]) -> dict[str, Any]:
-    """The `trainer` settings, with a user's callbacks, loggers and plugins as objects."""
-    parser = _trainer_parser()
-    return dict(parser.instantiate(parser.parse_object({"trainer": deepcopy(dict(trainer))})).trainer.items())
+def _jsonable(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+@cache
+def _parse_lightning(configs: str, flags: tuple[str, ...]) -> str:
+    """It takes and returns JSON, so that a sweep's hundreds of trials share a few slow parses."""
+    parsed = _parse(_lightning_parser(), json.loads(configs), flags)
+    optimizer = parsed.get("optimizer")
+    if optimizer and optimizer["class_path"] == ADAMW:
+        if "weight_decay" not in configs + " ".join(flags):  # torch's default is 0.01, and ours is none.
+            optimizer["init_args"]["weight_decay"] = 0.0
+        usual = _parse(_lightning_parser(), [], [f"--optimizer={ADAMW}", "--optimizer.weight_decay=0"])["optimizer"]
+        optimizer = None if optimizer == usual else optimizer
+    trainer = without_defaults(parsed["trainer"])
+    return json.dumps({"optimizer": optimizer, "lr_scheduler": parsed.get("lr_scheduler"), "trainer": trainer})
+
+
+_PLAIN: dict[str, Any] = {"instantiate": False, "fail_untyped": False}
+
+
+@cache
+def _lightning_parser() -> _Parser:
+    parser = _Parser(prog="mvp fit", allow_abbrev=False)
+    parser.add_subclass_arguments((Optimizer,), "optimizer", skip={"params", "lr"}, **_PLAIN)
+    parser.add_subclass_arguments(LRSchedulerTypeTuple, "lr_scheduler", skip={"optimizer"}, **_PLAIN)
+    parser.add_class_arguments(Trainer, "trainer", skip={"max_epochs"}, sub_configs=True, **_PLAIN)
+    parser.add_argument("--trainer.max_epochs", type=int | Auto | None)
+    parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+    return parser
 
 
 @cache
@@ -80,41 +219,15 @@ def _trainer_parser() -> _Parser:
     return parser
 
 
+def _method_parser(method: str, gate: str) -> _Parser:
+    return _class_parser(method_class(method), gate_class(gate))  # type: ignore[arg-type]
+
+
 @cache
-def _parser(command: str, method: type, gate: type) -> _Parser:
-    """Making one takes far longer than using it, and a sweep parses hundreds of stacks."""
-    parser = _Parser(prog=f"mvp {command}", allow_abbrev=False)
-    parser.add_argument("-c", "--config", action="config")
-    parser.add_class_arguments(RunOptions, instantiate=False)
-    parser.add_class_arguments(ModelOptions, "model", instantiate=False)
-    plain: dict[str, Any] = {"instantiate": False, "fail_untyped": False}
-    parser.add_class_arguments(method, METHOD, skip={"gate"}, **plain)
-    parser.add_argument(f"--{METHOD}.name", type=str)
-    if "gate" in ArgumentParser().add_class_arguments(method, **plain):
-        parser.add_class_arguments(gate, GATE, skip=set(list(inspect.signature(gate).parameters)[:2]), **plain)
-        parser.add_argument(f"--{GATE}.name", type=str, default="attention")
-    parser.add_class_arguments(DataOptions, "data", instantiate=False)
-    parser.add_class_arguments(CacheOptions, "cache", instantiate=False)
-    parser.add_subclass_arguments((Optimizer,), "optimizer", skip={"params", "lr"}, **plain)
-    parser.add_subclass_arguments(LRSchedulerTypeTuple, "lr_scheduler", skip={"optimizer"}, **plain)
-    parser.add_class_arguments(Trainer, "trainer", skip={"max_epochs"}, sub_configs=True, **plain)
-    parser.add_argument("--trainer.max_epochs", type=int | Auto | None, default=AUTO)
-    parser.set_defaults({f"trainer.{key}": value for key, value in TRAINER_DEFAULTS.items()})
+def _class_parser(method: type, gate: type) -> _Parser:
+    parser = _Parser(prog="mvp fit", allow_abbrev=False)
+    parser.add_class_arguments(method, METHOD, skip={"gate"}, **_PLAIN)
+    if "gate" in ArgumentParser().add_class_arguments(method, **_PLAIN):
+        parser.add_argument(f"--{GATE_NAME}", type=str, default="attention", help="The gate: attention or average.")
+        parser.add_class_arguments(gate, GATE, skip=set(list(inspect.signature(gate).parameters)[:2]), **_PLAIN)
     return parser
-
-
-def _few_layers(layers: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each takes long to parse. Only for the flags that take classes is a later value merged into an earlier one."""
-    of_classes = [{key: value for key, value in layer.items() if key.startswith(_CLASS_FLAGS)} for layer in layers]
-    plain = {key: value for layer in layers for key, value in layer.items() if not key.startswith(_CLASS_FLAGS)}
-    return [*filter(None, of_classes), plain]
-
-
-def _require_options(parser: _Parser, chosen: Mapping[str, Any], method: str) -> None:
-    """A subclass that does not take its parent's options would train another recipe than the one named."""
-    taken = {action.dest for action in parser._actions}
-    if "." in method and (lacking := [key for key in chosen if key not in taken and not key.startswith(GATE)]):
-        raise MVPError(
-            f"The method '{method}' does not take {lacking[0]}. To keep its parent's options, give its constructor "
-            "`**options`, and pass them to `super().__init__`."
-        )

@@ -1,71 +1,54 @@
-"""Which recipe `model.method: auto` becomes. It decides which flags exist, so it comes before every other `auto`."""
+"""The recipes in `configs/method`: each is a method's class with all the settings that it is best trained with."""
 
-import inspect
-import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Mapping
+from typing import Any
 
-from mvp_lightning.config.auto import resolve
-from mvp_lightning.config.options import AUTO, DataOptions, Settings
-from mvp_lightning.config.parser import parse
-from mvp_lightning.config.stacking import METHOD, NAME, Stack
-from mvp_lightning.errors import MVPError
-from mvp_lightning.files import columns
-from mvp_lightning.model.mvp import MVP
-from mvp_lightning.model.steered import Steered
-from mvp_lightning.packs.places import find_packs
+from mvp_lightning import configs
+from mvp_lightning.config.layers import NAME, Layer, blocks_of, dotted, is_recipe, shipped_methods
+from mvp_lightning.model.catalog import METHODS
+from mvp_lightning.model.method import Method
 
-log = logging.getLogger(__name__)
-FAST, STEERED = "mvp", "steered"
-"""By their methods."""
-_RATES = {"model.lr", "model.prompt_scale", "optimizer", "model"}
-"""Steering diverges at rates that suit prompts. The last may hold any of them."""
-Earlier = Callable[[Settings], str | None]
-"""Gives the method of what a run builds on, if anything."""
+DEFAULT_RECIPE = "mvp"
 
 
-def method_of_start(settings: Settings) -> str | None:
-    start = settings["model"]["init_from"]
-    return start and next(iter(find_packs([start]).values())).manifest.method["name"]
+def lineage(recipe: str | None) -> list[str]:
+    """Return the recipes that a recipe extends, the most basic first, and then the recipe itself."""
+    if recipe is None:
+        return []
+    parent = _settings(recipe).get("extends")
+    return [*lineage(parent and parent.removeprefix("method/")), recipe]
 
 
-def settings_of(stack: Stack, command: str = "fit", earlier: Earlier = method_of_start) -> Settings:
-    """As `parse` gives them, with the recipe chosen."""
-    if not stack.has_auto_method:
-        return parse(stack, command)
-    with suppress(MVPError):  # The run finds the fault again, and reports it after its notices.
-        if _steers(stack, command, earlier):
-            stack = stack.with_method(STEERED)
-    settings = parse(stack, command)
-    settings[AUTO][NAME] = settings["model"]["method"]["name"]
-    return settings
+def recipe_layer(recipe: str | None) -> Layer:
+    """Return a recipe's settings, after those of the recipes that it extends."""
+    blocks = [block for name in lineage(recipe) for block in blocks_of(_settings(name), is_shipped=True)]
+    return [block.only(lambda key: key != "extends") for block in blocks]
 
 
-def first_run(settings: Settings) -> Settings:
-    """A look ahead, without the notices on the file's columns, which the run itself will give."""
-    columns.log.addFilter(silent := logging.Filter("nothing"))
-    try:
-        return resolve(settings)[0]
-    finally:
-        columns.log.removeFilter(silent)
+def recipe_keys(recipe: str | None) -> set[str]:
+    """Return the keys that a recipe sets, under any condition."""
+    return {key for block in recipe_layer(recipe) for key in block.settings}
 
 
-def _steers(stack: Stack, command: str, earlier: Earlier) -> bool:
-    given = {key.split(".")[2] for key in stack.beside_recipe if key.startswith(f"{METHOD}.")} - {"name"}
-    of_prompts, of_edits = (inspect.signature(method).parameters.keys() for method in (MVP, Steered))
-    if given - (of_prompts & of_edits):
-        return given <= of_edits
-    settings = parse(stack.without("--print_config"), command)
-    if method := earlier(settings):
-        return method == STEERED
-    if not _suits_steering(DataOptions(**first_run(settings)["data"])):
-        return False
-    if rates := _RATES & stack.beside_recipe:
-        log.info("--%s keeps the fast recipe. On these rows, --config method/steered may do better.", min(rates))
-    return not rates
+def class_name(recipe: str) -> str:
+    """Return the short name of a recipe's class."""
+    return _settings(recipe)[NAME]
 
 
-def _suits_steering(data: DataOptions) -> bool:
-    """Prompts learn little of how two texts relate. docs/your-data.md has the measurements."""
-    has_two_texts = len(data.inputs.fields) == 2 and data.task_class.list_slot is None
-    return has_two_texts or data.task_class.generates
+def recipe_of_class(cls: type[Method]) -> str | None:
+    """Return the recipe that is named after the class or its nearest shipped ancestor."""
+    names = {shipped: name for name, shipped in METHODS.items() if is_recipe(name)}
+    return next((names[ancestor] for ancestor in cls.__mro__ if ancestor in names), None)
+
+
+def recipe_of_pack(method: Mapping[str, Any]) -> str:
+    """Return the recipe that goes on training a pack's method. This imports no class of a user's."""
+    if method.get("start") == "mask":
+        return "fast"
+    if is_recipe(method["name"]):
+        return method["name"]
+    return "steered" if {"rank", "entry"} <= method.keys() else DEFAULT_RECIPE
+
+
+def _settings(recipe: str) -> dict[str, Any]:
+    return dotted(configs.read_yaml(shipped_methods()[recipe]))

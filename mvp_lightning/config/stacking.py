@@ -1,199 +1,235 @@
-"""Stacks configs and flags far enough to know the method, since the method decides which flags exist."""
+"""Stacks a method's recipe, then the configs in their order, and then the flags. Each overrides those before it."""
 
-import json
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import yaml
-
-from mvp_lightning import configs
-from mvp_lightning.config.options import AUTO, DataOptions
-from mvp_lightning.config.released import upgraded
-from mvp_lightning.data.own_file import InMemory, as_source
+from mvp_lightning.config import recipes
+from mvp_lightning.config.layers import (
+    CLASS_KEYS,
+    GATE,
+    GATE_NAME,
+    METHOD,
+    NAME,
+    RECIPE,
+    Block,
+    Config,
+    Layer,
+    dotted,
+    is_recipe,
+    read_command_line,
+    read_config,
+)
+from mvp_lightning.config.options import Settings
+from mvp_lightning.configs import AUTO
+from mvp_lightning.data.options import SOURCES
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.catalog import gate_class, method_class
+from mvp_lightning.kinds import KINDS
+from mvp_lightning.model.catalog import METHODS, gate_class, method_class
 
-METHOD, NAME, GATE = "model.method", "model.method.name", "model.method.gate"
-CHOOSERS = {"benchmark": "", "method": "method/", "budget": "budget/"}
-"""Plain keys with which a sweep picks configs, and the folder that each looks in."""
-CASE = "case"
-"""Holds keys that a sweep varies together, such as a method and its own learning rate."""
-Config = str | os.PathLike[str] | Mapping[str, Any]
-"""A shipped config's name, a path, or settings under nested or dotted keys."""
-RECIPES = {"mvp": "method/fast", "steered": "method/steered"}
-"""The configs that `model.method: auto` may stand for, by their method."""
-_GROUPS = ("model", "data", "cache", "trainer")
-_LENT = ("text", "text_pair", "label", "labels")
-_OPTIMIZERS_RATE = ("optimizer.lr", "optimizer.init_args.lr")
-"""LightningCLI's spellings of `model.lr`."""
+CONDITIONS = (*KINDS, "per_token", "pairs", "init_from")
+"""The facts about a run that may stand under `when` in a config."""
+_COLUMNS = [f"data.{key}" for key in ("text", "text_pair", "label", "labels")]
+_LOCATION = [f"data.{key}" for key in ("name", "splits", *SOURCES)]
+_TEMPLATES = ("template", "label_words", "auto_template", "auto_decoder_template", "auto_label_words")
+_BENCHMARK = {*_COLUMNS, *_LOCATION, *(f"data.{key}" for key in ("task", "metrics", "dialect_columns", *_TEMPLATES))}
+_IDENTIFYING = ("data.name", "data.dialect", "protocol", "model.backbone", f"{METHOD}.")
+"""Naming a shipped config states these of its settings. The others are its defaults, which a release may change."""
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """The settings that apply to one run. Their values are not checked yet."""
+
+    recipe: str | None
+    class_name: str
+    is_named: bool
+    """Whether the user named the method, and did not leave it to a default or to a shipped config."""
+    blocks: list[Block]
+    class_flags: list[str]
+
+    @property
+    def values(self) -> Settings:
+        """Every setting's last value, by dotted key."""
+        return _merged(self.blocks)
+
+    @property
+    def stated(self) -> Settings:
+        """The settings that the user has asked for, as opposed to defaults."""
+        own = [
+            block.only(lambda key: key.startswith(_IDENTIFYING)) if block.is_shipped else block
+            for block in self.blocks[1:]
+        ]
+        return {key: value for key, value in _merged(own).items() if not _is_auto(value)}
+
+    @property
+    def class_configs(self) -> list[Settings]:
+        """The settings that take classes, from each config in turn."""
+        blocks = (block.only(lambda key: key.startswith(CLASS_KEYS)) for block in self.blocks)
+        return [block.settings for block in blocks if block.settings]
+
+
+class _Choice(NamedTuple):
+    """A method that a layer names."""
+
+    layer: int
+    recipe: str | None
+    class_name: str
+    is_named: bool
 
 
 class Stack:
-    """Later configs override earlier ones, and flags override both, wherever they stand."""
+    """Configs and flags in their order. A later benchmark, budget or method replaces an earlier one."""
 
-    def __init__(self, *stacked: Config, flags: Sequence[str] = (), auto_method: str = "mvp") -> None:
-        self._auto_method, self.has_auto_method = auto_method, False
-        self.beside_recipe: set[str] = set()
-        """The keys of all configs and flags, except those of the recipe that `auto` stands for."""
-        self.layers: list[dict[str, Any]] = []
-        """The configs in order, under dotted keys, without their method settings."""
-        self.flags: list[str] = []
-        """The command line, without configs and method flags."""
-        self._methods: list[dict[str, Any]] = []
-        self.unparsed: dict[str, Any] = {}
-        """What no flag can hold: rows in memory, and a saved run's notes of what was `auto`."""
-        self.explicit: set[str] = set()
-        """The keys of the flags and of the configs themselves, but not of those that they pick or extend by name."""
-        self.given = [*stacked, *(value for flag, value, _ in _options(flags) if flag in ("--config", "-c"))]
-        self.given_flags = [
-            word for flag, _, words in _options(flags) if flag not in ("--config", "-c") for word in words
-        ]
-        for config in self.given:
-            self._add_config(config)
-        for flag, value, words in _options(self.given_flags):
-            key = flag.removeprefix("--").removesuffix("+")
-            if _is_method(key):
-                self._add({key: _parsed(flag, value)})
+    def __init__(self, *configs: Config, flags: Sequence[str] = ()) -> None:
+        line = read_command_line(flags)
+        self.class_flags = line.class_flags
+        self._layers: list[Layer] = []
+        for config in (*configs, *line.configs, line.settings):
+            for layer in read_config(config):
+                self._add(layer)
+        self.benchmark: Settings = {}
+        """The columns and labels of a benchmark whose rows `data.train` replaces. They are only suggestions then."""
+        train = self.unconditional.get("data.train")
+        if train is not None and not (isinstance(train, str) and train == "null"):
+            self._set_benchmark_aside()
+
+    @property
+    def unconditional(self) -> Settings:
+        """What the configs and flags set under no condition, without the recipe. This imports no class of a user's."""
+        return _merged([block for layer in self._layers for block in layer if not block.condition])
+
+    def stacked(self, conditions: Collection[str] = (), start: Mapping[str, Any] | None = None) -> Stacked:
+        """Put the method's recipe under the configs, and leave out what belongs to a method that was replaced.
+
+        Args:
+            conditions: Those of `CONDITIONS` that hold for the run.
+            start: The name and options of the method of the pack that the run starts from.
+        """
+
+        def applying(layer: Layer) -> Layer:
+            return [block for block in layer if block.condition is None or block.condition in conditions]
+
+        layers = [applying(layer) for layer in self._layers]
+        choices = _choices(layers, start)
+        _, recipe, class_name, is_named = choices[-1]
+        defaults = _merged(applying(recipes.recipe_layer(recipe)))
+        if start and _continues(recipe, start):
+            defaults |= _fixed_options(start)
+        blocks = [Block(defaults, is_shipped=True)]
+        for at, layer in enumerate(layers):
+            replaced = [choice for choice in choices[:-1] if choice.layer == at and choices[-1].layer != at]
+            blocks += _without_method(layer, replaced[-1], choices[-1]) if replaced else layer
+        blocks = [block.only(lambda key: key not in (RECIPE, NAME)) for block in blocks]
+        return Stacked(recipe, class_name, is_named, _without_replaced_gates(blocks), self.class_flags)
+
+    def _add(self, layer: Layer) -> None:
+        if unknown := [block.condition for block in layer if block.condition and block.condition not in CONDITIONS]:
+            raise MVPError(f"'{unknown[0]}' is no condition for `when`. They are: {', '.join(CONDITIONS)}.")
+        role = _role(layer)
+        for at, earlier in enumerate(self._layers):
+            names_recipe = any(is_recipe(block.settings.get(RECIPE, block.settings.get(NAME))) for block in layer)
+            if _is_shipped(earlier) and (_role(earlier) == role or (_role(earlier) == "preset" and names_recipe)):
+                self._layers[at] = []
+            elif role == "benchmark" == _role(earlier):
+                self._layers[at] = [block.only(lambda key: key not in _BENCHMARK) for block in earlier]
+        self._layers.append(layer)
+
+    def _set_benchmark_aside(self) -> None:
+        for at, layer in enumerate(self._layers):
+            own = _merged(layer)
+            has_source = any(own.get(f"data.{key}") for key in SOURCES)
+            if has_source and (own.get("data.name") or own.get("data.dialect")) and own.get("data.train") is None:
+                self.benchmark |= {key.removeprefix("data."): own[key] for key in _COLUMNS if key in own}
+                self._layers[at] = [block.only(lambda key: key not in (*_COLUMNS, *_LOCATION)) for block in layer]
+
+
+def _choices(layers: list[Layer], start: Mapping[str, Any] | None) -> list[_Choice]:
+    """Return the methods that the layers name, in order, after the default."""
+    default = recipes.recipe_of_pack(start) if start else recipes.DEFAULT_RECIPE
+    choices = [_Choice(-1, default, recipes.class_name(default), False)]
+    for at, layer in enumerate(layers):
+        beside = None
+        for block in layer:
+            name = block.settings.get(RECIPE, block.settings.get(NAME))
+            if name is None or (RECIPE not in block.settings and beside and name == recipes.class_name(beside)):
+                continue  # A config may name a recipe and also that recipe's class, as a run's own config does.
+            name, is_named = default if name == AUTO else str(name), not block.is_shipped and name != AUTO
+            beside = block.settings.get(RECIPE)
+            if is_recipe(name):
+                choices.append(_Choice(at, name, recipes.class_name(name), is_named))
             else:
-                self.beside_recipe.add(key)
-                self.flags += [f"--model.lr={value}"] if key in _OPTIMIZERS_RATE else words
-            self.explicit.add("model.lr" if key in _OPTIMIZERS_RATE else key)
-        has_flag = any(flag == "--data.train" and value != "null" for flag, value, _ in _options(self.flags))
-        if has_flag or "data.train" in self.unparsed or self.merged().get("data.train"):
-            self._replace_benchmark()
-
-    def on(self, base: Mapping[str, Any]) -> "Stack":
-        return Stack(base, *self.given, flags=self.given_flags)
-
-    def without(self, prefix: str) -> "Stack":
-        """The flags that start so."""
-        kept = [word for flag, _, words in _options(self.given_flags) if not flag.startswith(prefix) for word in words]
-        return self if kept == self.given_flags else Stack(*self.given, flags=kept)
-
-    def with_method(self, name: str) -> "Stack":
-        """In place of `auto`."""
-        return Stack(*self.given, flags=self.given_flags, auto_method=name)
-
-    def merged(self) -> dict[str, Any]:
-        """The configs' settings under dotted keys, unchecked."""
-        return {key: value for layer in self.layers for key, value in layer.items()} | self.unparsed
-
-    def method(self) -> dict[str, Any]:
-        """The method's settings under dotted keys. This imports the users' classes that they name."""
-        method: dict[str, Any] = {NAME: "mvp"}
-        for settings in self._methods:
-            for group, find in ((METHOD, method_class), (GATE, gate_class)):
-                old = str(method.get(f"{group}.name", "attention"))
-                new = str(settings.get(f"{group}.name", old))
-                # Another class has other options, but a user's subclass keeps those of its parent.
-                if new != old and not ("." in new and issubclass(find(new), find(old))):
-                    method = {key: value for key, value in method.items() if not key.startswith(f"{group}.")}
-            method |= settings
-        if "." in str(method[NAME]) and method.get(f"{METHOD}.entry") == AUTO:
-            del method[f"{METHOD}.entry"]  # A user's subclass of `Steered` need not take it, and keeps its own default.
-        return method
-
-    def _add_config(self, config: Config, explicit: bool = True, within: Sequence[Config] = ()) -> None:
-        if config in within:
-            raise MVPError(f"The config '{config}' extends itself.")
-        layer = upgraded(_read(config))
-        layer = _dotted(layer) | _dotted(upgraded(layer.get(CASE, {})))
-        layer.pop(CASE, None)
-        parents = [("", layer.pop("extends"))] if "extends" in layer else []
-        parents += [(folder, layer.pop(key)) for key, folder in CHOOSERS.items() if key in layer]
-        for folder, name in parents:
-            is_file = str(name).endswith(".yaml")
-            self._add_config(str(name) if is_file else f"{folder}{name}", explicit and is_file, [*within, config])
-        self.explicit |= set(layer) if explicit else set()
-        self._add(layer)
-
-    def _add(self, layer: dict[str, Any]) -> None:
-        for key in ("data.train", "data.validation"):
-            if key in layer:
-                self.unparsed.pop(key, None)
-                if isinstance(source := as_source(layer[key]), InMemory):
-                    self.unparsed[key], layer[key] = source, None
-        if AUTO in layer:
-            self.unparsed[AUTO] = layer.pop(AUTO)
-        method = {_plain(key): value for key, value in configs.flatten(layer).items() if _is_method(key)}
-        if method.get(NAME) == AUTO:
-            del method[NAME]
-            self._add_recipe()
-        self.has_auto_method &= NAME not in method
-        self.beside_recipe |= {*method, *(key for key in layer if not _is_method(key))}
-        self.layers.append({key: value for key, value in layer.items() if not _is_method(key)})
-        self._methods.append(method)
-
-    def _add_recipe(self) -> None:
-        if not self.has_auto_method:
-            before = set(self.beside_recipe)
-            self._add_config(RECIPES[self._auto_method], explicit=False)
-            self.beside_recipe, self.has_auto_method = before, True
-
-    def _replace_benchmark(self) -> None:
-        """A user's rows replace those of a benchmark, whose columns and labels are then only suggestions."""
-        lent: dict[str, Any] = {}
-        for layer in self.layers:
-            name, hub, folder, dialect, its_hub = (layer.get(f"data.{key}") for key in ("name", *DataOptions.sources))
-            if ((name and (hub or folder)) or (dialect and its_hub)) and not layer.get("data.train"):
-                lent |= {key: layer.pop(f"data.{key}") for key in _LENT if f"data.{key}" in layer}
-                for key in ("name", "splits", *DataOptions.sources):
-                    layer.pop(f"data.{key}", None)
-        if lent:
-            self.layers.append({"data.auto_benchmark": lent})
+                choices.append(_Choice(at, _inherited_recipe(name, choices[1:]), name, is_named))
+    return choices
 
 
-def _read(config: Config) -> Mapping[str, Any]:
-    if isinstance(config, Mapping):
-        return config
-    if not (name := os.fspath(config)).startswith("{"):
-        return configs.read_yaml(configs.find(name))
-    try:
-        return json.loads(name)
-    except ValueError as error:
-        raise MVPError(f"A --config that begins with '{{' must be JSON: {error}.") from error
+def _inherited_recipe(name: str, earlier: list[_Choice]) -> str | None:
+    """A user's class takes the last recipe named for one of its ancestors, or else that of its nearest ancestor."""
+    cls = method_class(name)
+    for choice in reversed(earlier):
+        if choice.recipe and issubclass(cls, METHODS[recipes.class_name(choice.recipe)]):
+            return choice.recipe
+    return recipes.recipe_of_class(cls)
 
 
-def _dotted(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """Down to the flags, whose own values may be mappings."""
-    dotted: dict[str, Any] = {}
-    for key, value in layer.items():
-        if key in _GROUPS and isinstance(value, Mapping):
-            dotted |= {f"{key}.{name}": setting for name, setting in value.items()}
-        elif key == "optimizer" and isinstance(value, Mapping) and "lr" in (arguments := value.get("init_args") or {}):
-            rest = {name: setting for name, setting in arguments.items() if name != "lr"}
-            dotted |= {key: {**value, "init_args": rest}, _OPTIMIZERS_RATE[0]: arguments["lr"]}
-        else:
-            dotted[key] = value
-    rates = [dotted.pop(key) for key in _OPTIMIZERS_RATE if key in dotted]
-    return dotted | {"model.lr": rates[-1]} if rates else dotted
+def _without_method(layer: Layer, old: _Choice, new: _Choice) -> Layer:
+    """Drop the options of a method that a later one replaces, and a user's values for what either recipe sets."""
+    is_subclass = old.class_name == new.class_name or issubclass(
+        method_class(new.class_name), method_class(old.class_name)
+    )
+    if old.recipe == new.recipe and is_subclass:
+        return layer
+    of_recipes = recipes.recipe_keys(old.recipe) | recipes.recipe_keys(new.recipe)
+    return [
+        block.only(lambda key: not key.startswith(f"{METHOD}.") and (block.is_shipped or key not in of_recipes))  # noqa: B023
+        for block in layer
+    ]
 
 
-def _options(args: Iterable[str]) -> Iterator[tuple[str, str, list[str]]]:
-    """Each flag, its value, and the words that spelt them."""
-    words = list(args)
-    while words:
-        word = words.pop(0)
-        flag, equals, value = word.partition("=")
-        if equals or not word.startswith("-") or not words or words[0].startswith("--"):
-            yield flag, value, [word]
-        else:
-            yield flag, words[0], [word, words.pop(0)]
+def _without_replaced_gates(blocks: list[Block]) -> list[Block]:
+    """Another gate has other options, but a user's subclass keeps those of its parent."""
+    kept: list[Block] = []
+    for block in blocks:
+        old, new = _merged(kept).get(GATE_NAME, "attention"), block.settings.get(GATE_NAME)
+        if new not in (None, old) and not issubclass(gate_class(str(new)), gate_class(str(old))):
+            kept = [earlier.only(lambda key: not key.startswith(f"{GATE}.")) for earlier in kept]
+        kept.append(block)
+    return kept
 
 
-def _parsed(flag: str, value: str) -> Any:
-    try:
-        return yaml.safe_load(value)
-    except yaml.YAMLError as error:
-        raise MVPError(f"Cannot read the value of {flag}: {value!r}.") from error
+def _continues(recipe: str | None, start: Mapping[str, Any]) -> bool:
+    """Whether a recipe trains the same kind of weights as a pack of a shipped method has."""
+    return start["name"] in METHODS and recipes.recipe_of_pack(start) in recipes.lineage(recipe)
 
 
-def _is_method(key: str) -> bool:
-    return key == METHOD or key.startswith(f"{METHOD}.")
+def _fixed_options(start: Mapping[str, Any]) -> Settings:
+    """Return those of a pack's options that give its weights their meaning."""
+    free = {f"{METHOD}.{option}" for option in METHODS[start["name"]].free_options}
+    options = dotted({METHOD: start})
+    if options.get(GATE_NAME) not in (None, "attention", "average"):  # A pack causes no import.
+        free |= {key for key in options if key.startswith(GATE)}
+    return {key: value for key, value in options.items() if key not in free}
 
 
-def _plain(key: str) -> str:
-    """`model.method: lora` is short for `model.method.name: lora`. Lightning's spelling is taken too."""
-    key = key.replace(".init_args", "").replace(".class_path", "")
-    return f"{key}.name" if key in (METHOD, GATE) else key
+def _role(layer: Layer) -> str | None:
+    """Return what a config stands for, where a run can have only one of those."""
+    own = _merged(layer)
+    if own.get("data.name") and (own.get("data.labels") or own.get("data.task")):
+        return "benchmark"
+    if not _is_shipped(layer):
+        return None
+    if own.get("protocol"):
+        return "budget"
+    return "custom" if "model.backbone" in own else "preset"
+
+
+def _is_shipped(layer: Layer) -> bool:
+    return bool(layer) and all(block.is_shipped for block in layer)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == AUTO
+
+
+def _merged(blocks: Sequence[Block]) -> Settings:
+    return {key: value for block in blocks for key, value in block.settings.items()}

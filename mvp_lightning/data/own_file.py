@@ -18,7 +18,7 @@ from mvp_lightning.files.roles import TEST, TRAIN, VALIDATION
 from mvp_lightning.files.table import listed
 
 if TYPE_CHECKING:
-    from mvp_lightning.config.options import DataOptions
+    from mvp_lightning.data.options import DataOptions
 
 IN_MEMORY = "<in memory>"
 """What saved settings have in place of a DataFrame or a `Dataset`."""

@@ -22,7 +22,7 @@ from mvp_lightning.files.cells import cell_text
 from mvp_lightning.files.containers import class_paths
 
 if TYPE_CHECKING:
-    from mvp_lightning.config.options import DataOptions
+    from mvp_lightning.data.options import DataOptions
 
 DATA_DIR = "MVP_DATA_DIR"
 _SUFFIXES = (".parquet", ".jsonl", ".csv", ".tsv", ".xlsx")

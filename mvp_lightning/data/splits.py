@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from datasets import Dataset
 
 from mvp_lightning.data.batching import Indices
 from mvp_lightning.data.holdout import Learned, Mask, folds_of, hold_out, hold_out_again, is_representative, text_hash
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.own_file import LABEL_NAMES, set_aside_rows, training_rows, validation_rows
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
 from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
@@ -24,9 +25,6 @@ from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.files.table import listed
 from mvp_lightning.files.texts import PROBED_ROWS, packed_columns
 from mvp_lightning.kinds import Texts
-
-if TYPE_CHECKING:
-    from mvp_lightning.config.options import DataOptions
 
 log = logging.getLogger(__name__)
 SELECTION, VALIDATION = "selection", "validation"
@@ -72,7 +70,7 @@ class Splits(NamedTuple):
     reported: dict[str, Split]
 
 
-def whole_splits(options: "DataOptions") -> Splits:
+def whole_splits(options: DataOptions) -> Splits:
     """As their sources have them, before any row is held out or sampled."""
     if options.train is not None:
         train = _own_split(options, training_rows(options), options.train, options.sheet)
@@ -89,7 +87,7 @@ def whole_splits(options: "DataOptions") -> Splits:
     return Splits(train, None, reported)
 
 
-def divided(whole: Splits, options: "DataOptions", fold: int | None = None, learned: Learned | None = None) -> Splits:
+def divided(whole: Splits, options: DataOptions, fold: int | None = None, learned: Learned | None = None) -> Splits:
     """Hold rows out and draw the samples. Of `options.folds`, only the one that is named is held out.
 
     No row that the run's starting packs have `learned` is among the selection rows or the reported ones.
@@ -112,11 +110,11 @@ def unseen_rows(splits: Splits) -> Indices:
     return np.sort(first[~np.isin(groups, _column(splits.train, "group"))])
 
 
-def splits_of(options: "DataOptions", learned: Learned | None = None) -> Splits:
+def splits_of(options: DataOptions, learned: Learned | None = None) -> Splits:
     return divided(whole_splits(options), options, learned=learned)
 
 
-def benchmark_split(options: "DataOptions", name: str, source: str = "") -> Split:
+def benchmark_split(options: DataOptions, name: str, source: str = "") -> Split:
     inputs, column = options.inputs, options.label_columns[0]
     table = sources_of(options)[source].load(name, [*inputs.columns, column])
     names = class_names(table, column, options.label_names) if options.label_names else None
@@ -128,7 +126,7 @@ def benchmark_split(options: "DataOptions", name: str, source: str = "") -> Spli
     return Split(table, len(table), read, repr((table._fingerprint, inputs, column)))
 
 
-def training_sizes(options: "DataOptions", rows: int) -> tuple[int, int]:
+def training_sizes(options: DataOptions, rows: int) -> tuple[int, int]:
     """How many of a benchmark's training rows are held out, and how many trained on."""
     asked, held_out = options.train_rows or rows, int(options.selection_rows or 0)
     if asked < rows:
@@ -138,7 +136,7 @@ def training_sizes(options: "DataOptions", rows: int) -> tuple[int, int]:
     return held_out, rows - held_out
 
 
-def _of_benchmark(whole: Splits, options: "DataOptions", learned: Learned) -> Splits:
+def _of_benchmark(whole: Splits, options: DataOptions, learned: Learned) -> Splits:
     train, order = whole.train, sample_order(whole.train.size, options.sample_seed)
     held_out, trained = training_sizes(options, train.size)
     if trained < (options.train_rows or 0):
@@ -148,7 +146,7 @@ def _of_benchmark(whole: Splits, options: "DataOptions", learned: Learned) -> Sp
     return Splits(train.only(order[held_out : held_out + trained]), selection, reported)
 
 
-def _of_own_file(whole: Splits, options: "DataOptions", fold: int | None, learned: Learned) -> Splits:
+def _of_own_file(whole: Splits, options: DataOptions, fold: int | None, learned: Learned) -> Splits:
     """The reported rows serve only for scoring and calibration, so the epoch is chosen on selection rows, if any."""
     train, selection, reported = whole
     if options.folds:
@@ -185,7 +183,7 @@ def _unlearned(splits: dict[str, Split], hashes: Indices) -> dict[str, Split]:
     return {name: split for name, split in kept.items() if len(split.table)}
 
 
-def _validation_rows(split: Split, options: "DataOptions", learned: Learned) -> Indices:
+def _validation_rows(split: Split, options: DataOptions, learned: Learned) -> Indices:
     """The rows to hold out of a file. There are none if no honest score can be had."""
     if learned.unknown:
         log.warning(
@@ -205,7 +203,7 @@ def _validation_rows(split: Split, options: "DataOptions", learned: Learned) -> 
     return held
 
 
-def _folds(split: Split, options: "DataOptions", learned: Learned) -> Indices:
+def _folds(split: Split, options: DataOptions, learned: Learned) -> Indices:
     """Each row's fold. A row that a starting pack has learned is in none, so it is always trained on."""
     free, classes = _free_rows(split, learned, "--data.folds"), _column(split, "stratum")
     folds = np.full(len(free), -1)
@@ -247,7 +245,7 @@ def _too_few(free: Mask) -> str:
     )
 
 
-def _hold_out(split: Split, options: "DataOptions", among: Indices, rows: int | None = None) -> Indices:
+def _hold_out(split: Split, options: DataOptions, among: Indices, rows: int | None = None) -> Indices:
     """The rows to hold out, as positions in `among`."""
     held = hold_out(_column(split, "stratum")[among], _column(split, "group")[among], options.sample_seed, rows)
     if not len(held):
@@ -267,7 +265,7 @@ def _column(split: Split, name: str) -> Indices:
     return split.table.with_format("numpy")[name][:]
 
 
-def _own_split(options: "DataOptions", rows: TargetRows, source: Any, sheet: str | int | None) -> Split:
+def _own_split(options: DataOptions, rows: TargetRows, source: Any, sheet: str | int | None) -> Split:
     inputs, about = (
         options.inputs,
         [sheet, options.header, options.encoding, rows.inputs, options.label_columns, options.labels],
@@ -282,7 +280,7 @@ def _own_split(options: "DataOptions", rows: TargetRows, source: Any, sheet: str
     return Split(table, len(table), read, key)
 
 
-def _records(rows: TargetRows, options: "DataOptions") -> Iterator[dict[str, Any]]:
+def _records(rows: TargetRows, options: DataOptions) -> Iterator[dict[str, Any]]:
     """A row's stratum is its class. The rows of a group are held out together or not at all."""
     strata, task = {name: index for index, name in enumerate(options.label_names)}, options.task_class
     for line, texts, target in rows:

@@ -148,8 +148,8 @@ class Plan:
 
     @property
     def has_embedding(self) -> bool:
-        """Whether the head reads an embedding of the text that training cannot change."""
-        return self.pooling != "first" and self.shares_text
+        """Whether the head reads an embedding of the text, of which training cannot change that at `entry`."""
+        return self.pooling != "first" and not (self.own_pass or self.alters_backbone)
 
 
 def require_family(backbone: Backbone, plan: Plan, generates: bool) -> None:

@@ -14,7 +14,7 @@ from mvp_lightning.model.plan import Plan
 from mvp_lightning.model.prompts import NORMALISED_SIZE, state_scales
 from mvp_lightning.model.text_pass import Pooling
 
-MOST_RANK = 1024
+MAX_RANK = 1024
 DOWN_NORM = 0.3
 """About the norm that each column of A starts with."""
 
@@ -45,7 +45,7 @@ class Edits(nn.Module):
 
 
 class Steered(Method):
-    """Edits each token's state before each of the upper layers. No weight of the backbone changes.
+    """Edits each token's state before each layer from `entry` up. No weight of the backbone changes.
 
     Args:
         rank: Rank of each edit.
@@ -53,10 +53,10 @@ class Steered(Method):
         pooling: What a plain head reads of the text, as for `MVP`.
     """
 
-    def __init__(self, rank: int = 5, entry: float = 0.5, pooling: Pooling = "first") -> None:
+    def __init__(self, rank: int = 2, entry: float = 0.0, pooling: Pooling = "first") -> None:
         super().__init__()
-        if not 1 <= rank <= MOST_RANK:
-            raise MVPError(f"--model.method.rank must be from 1 to {MOST_RANK}, not {rank}.")
+        if not 1 <= rank <= MAX_RANK:
+            raise MVPError(f"--model.method.rank must be from 1 to {MAX_RANK}, not {rank}.")
         layers_from(entry, 1)
         require_one_of("pooling", pooling, get_args(Pooling))
         self.rank, self.entry = rank, entry

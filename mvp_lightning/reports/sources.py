@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from mvp_lightning import atomic
 from mvp_lightning.config.identity import Identity
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.runs.records import Record, finished_runs, is_ours, read_record
+from mvp_lightning.formats.runs import is_run_config
+from mvp_lightning.runs.records import Record, finished_runs, read_record
 
 _SWEEP_ID = re.compile(r"([\w.-]+/[\w.-]+/)?[a-z0-9]{8}")
 
@@ -71,7 +72,7 @@ def keep_records(path: Path, records: Iterable[Record]) -> None:
 def _parse(line: bytes) -> Record | None:
     try:
         kept = _KeptRun.model_validate_json(line)
-        return read_record(**dict(kept)) if is_ours(kept.settings) else None
+        return read_record(**dict(kept)) if is_run_config(kept.settings) else None
     except ValidationError:
         return None
 

@@ -16,25 +16,19 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.batching import passes_per_step
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.training.checkpoints import AtomicCheckpointIO
 
 
 def listed(value: Any) -> list[Any]:
-    """Lightning takes nothing, one object, or a list of them."""
+    """Return as a list an argument for which Lightning takes nothing, one object, or several."""
     return list(value) if isinstance(value, list) else [] if value is None or isinstance(value, bool) else [value]
 
 
 def make_trainer(given: dict[str, Any], data: DataOptions, root: Path) -> Trainer:
-    """A trainer from the user's `--trainer.*` arguments, with those left open taken from the machine."""
-    if given["accumulate_grad_batches"] != 1:
-        raise MVPError("Set --data.micro_batch_size, not --trainer.accumulate_grad_batches: the batch size is global.")
-    if given["max_epochs"] in (None, -1) and given["max_steps"] < 0:
-        raise MVPError("A run needs a last step, to which its rate decays. Set --trainer.max_epochs or max_steps.")
-    if given["limit_test_batches"] is not None:
-        raise MVPError("Every row of a reported split is scored. To score a sample, set --data.eval_rows.")
+    """Make a trainer from the user's `--trainer.*` arguments, with those left open taken from the machine."""
     plugins = [*listed(given["plugins"]), AtomicCheckpointIO()]
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         plugins += _cluster()
@@ -74,7 +68,7 @@ def _cluster() -> list[ClusterEnvironment]:
 
 
 def _launched() -> tuple[int, int] | None:
-    """Ranks a node, and nodes, when torchrun or srun has started them."""
+    """Return the ranks on a node and the number of nodes, if torchrun or srun has started them."""
     if TorchElasticEnvironment.detect():
         per_node = int(os.environ["LOCAL_WORLD_SIZE"])
         return per_node, int(os.environ["WORLD_SIZE"]) // per_node

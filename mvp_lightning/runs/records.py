@@ -1,34 +1,32 @@
-"""Finished runs, as later runs and reports see them."""
+"""Runs on disk, as later runs, sweeps and reports see them."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mvp_lightning import configs
-from mvp_lightning.config.auto import DEFAULT_COLUMNS, resolve
-from mvp_lightning.config.comparing import result_settings
-from mvp_lightning.config.identity import Identity
-from mvp_lightning.config.options import DataOptions
-from mvp_lightning.config.parser import parse
-from mvp_lightning.config.released import AS_RELEASED
+from pydantic import ValidationError
+
+from mvp_lightning.config.identity import Identity, identify, result_settings
+from mvp_lightning.config.options import Settings
+from mvp_lightning.config.reading import read_data, stored_request
+from mvp_lightning.config.rows import DEFAULT_COLUMNS
+from mvp_lightning.config.spec import Request
 from mvp_lightning.config.stacking import Stack
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.model.catalog import METHODS
+from mvp_lightning.formats.runs import is_run_config, upgrade_settings, upgraded_identity
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.training.scores import selection_rank
-
-_SAME_AS_STANDARD_RUN = (
-    *("seed_everything", "protocol", "model.backbone"),
-    *(f"data.{key}" for key in ("name", "train_rows", "sample_seed", "max_length", "template", "label_words")),
-)
 
 
 @dataclass
 class Record:
-    settings: dict[str, Any]
+    """A run, in the present format. An unfinished one has no results."""
+
+    settings: Settings
     results: dict[str, Any]
     """The contents of `metrics.json`."""
     finished_at: float
@@ -36,7 +34,7 @@ class Record:
     path: Path | None = None
     """`None` for a run that is known only from W&B, or from a file of kept runs."""
     analysis: dict[str, Any] | None = None
-    """Of its gate, once a report has asked for it."""
+    """The analysis of its gate, once a report has asked for it."""
 
     @property
     def seed(self) -> int:
@@ -46,110 +44,62 @@ class Record:
     def selection_rank(self) -> tuple[float, float]:
         return selection_rank(self.results["selection"])
 
+    @cached_property
+    def request(self) -> Request:
+        return stored_request(self.settings)
+
+    @cached_property
+    def asked(self) -> Settings:
+        """The settings that decide its results, by dotted key, and still `auto` where they were."""
+        return result_settings(self.request, self.identity.auto)
+
 
 def read_record(
-    settings: dict[str, Any],
+    settings: Mapping[str, Any],
     results: dict[str, Any],
     finished_at: float,
     identity: Mapping[str, Any] | None = None,
     path: Path | None = None,
     analysis: dict[str, Any] | None = None,
 ) -> Record:
-    """A run as its folder, a `--keep` line or W&B stores it. A run of an earlier release has no identity."""
-    known = Identity.model_validate(identity) if identity else _infer_identity(settings, results)
-    return Record(settings, results, finished_at, known, path, analysis)
+    """Make the record of a run as its folder, a `--keep` line or W&B stores it, in any format."""
+    request = stored_request(upgrade_settings(settings))
+    known = complete_identity(request, identity or upgraded_identity(settings, results))
+    return Record(request.settings(), results, finished_at, known, path, analysis)
 
 
-def _infer_identity(settings: Mapping[str, Any], results: Mapping[str, Any]) -> Identity:
-    """The identity of a run that stored none, from its settings and today's recipes."""
-    own, data = AS_RELEASED | result_settings(settings), settings["data"]
-    method, benchmark = own["model.method.name"], data.get("dialect") or data["name"]
-    if method == "mvp" and own.get("model.method.deep") and own.get("model.method.start") == "mask":
-        method = "staged" if own.get("model.method.exits") else "fast"
-    elif method == "classifier" and own.get("model.fit_head") and own.get("data.label_words"):
-        method = "fitted_head"
-    defaults = _defaults(None if data.get("train") else benchmark, method, settings["protocol"], data["train_rows"])
-    stored = configs.flatten(settings)
-    keys = [key for key in own | defaults if key in stored or key in AS_RELEASED]
-    apart = {"seed_everything", "tuning", "protocol", "model.method.name", "data.name"}
-    apart |= {"data.batching"} & set(settings.get("auto", ()))
-    overrides = {key: own.get(key) for key in keys if key not in apart and own.get(key) != defaults.get(key)}
-    if data["train_rows"] == _defaults(None, "mvp", settings["protocol"], None).get("data.train_rows"):
-        overrides.pop("data.train_rows", None)
-    elif data["train_rows"]:
-        overrides["data.train_rows"] = data["train_rows"]
-    return Identity(
-        benchmark=benchmark,
-        method=method,
-        budget=settings["protocol"],
-        seed=settings["seed_everything"],
-        overrides=overrides,
-        version=results.get("version", ""),
-    )
+def complete_identity(request: Request, stored: Mapping[str, Any]) -> Identity:
+    """Return a stored identity. What a migration could not know of it follows from the run's settings."""
+    named = {} if "overrides" in stored else identify(request, stored["auto"]).model_dump()
+    return Identity.model_validate({**named, **stored})
 
 
-@cache
-def _defaults(benchmark: str | None, method: str, budget: str | None, train_rows: int | None) -> dict[str, Any]:
-    names = [benchmark, f"method/{method}", f"budget/{budget}"]
-    shipped = [path for name in names if (path := configs.shipped("configs") / f"{name}.yaml").is_file()]
-    rows = {"data.train_rows": train_rows} if train_rows else {}
-    [settings] = resolve(parse(Stack({"data.name": "any"}, *shipped, rows)))
-    return AS_RELEASED | result_settings(settings)
-
-
-def data_options(config: str | Path) -> DataOptions:
-    """The data settings in a run's `config.yaml` or a benchmark's config, read without importing a user's classes."""
-    stacked = Stack(config).merged()
-    data = {key.removeprefix("data."): value for key, value in stacked.items() if key.startswith("data.")}
-    return DataOptions(**DEFAULT_COLUMNS | data)
-
-
-def is_ours(settings: Mapping[str, Any]) -> bool:
-    """Other tools write a `config.yaml` and a `metrics.json` too."""
-    return "checkpoint_steps" in settings
+def read_run(run: RunDir) -> Record | None:
+    """Return the record of the run in a folder, or `None` if no run has started there."""
+    if not run.config.is_file():
+        return None
+    settings, identity = run.read_settings()
+    if not is_run_config(settings):
+        return None
+    try:
+        if not run.metrics.is_file():
+            return read_record(settings, {}, 0.0, identity, run.path)
+        return read_record(
+            settings, json.loads(run.metrics.read_bytes()), run.metrics.stat().st_mtime, identity, run.path
+        )
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise MVPError(f"Cannot read {run.metrics}: {first_line(error)}") from error
+    except (ValidationError, MVPError, KeyError) as error:
+        raise MVPError(f"Cannot read the settings of the run in {run.path}: {first_line(error)}") from error
 
 
 def finished_runs(root: Path) -> list[Record]:
-    """At any depth, oldest first."""
-    records = []
-    for run in (RunDir(path.parent) for path in root.rglob("metrics.json")):
-        settings = configs.read_yaml(run.config) if run.config.is_file() else {}
-        if not is_ours(settings):
-            continue
-        try:
-            results = json.loads(run.metrics.read_bytes())
-            identity = json.loads(file.read_bytes()) if (file := run.path / "identity.json").is_file() else None
-        except ValueError as error:
-            raise MVPError(f"Cannot read {run.metrics}: {first_line(error)}") from error
-        records.append(read_record(settings, results, run.metrics.stat().st_mtime, identity, run.path))
-    return sorted(records, key=lambda record: record.finished_at)
+    """Return the finished runs at any depth under a folder, the oldest first."""
+    records = (read_run(RunDir(path.parent)) for path in root.rglob("metrics.json"))
+    return sorted(filter(None, records), key=lambda record: record.finished_at)
 
 
-def with_standard_run(settings: dict[str, Any], root: Path) -> dict[str, Any]:
-    """Turn `--model.on_standard_run` into the backbone and head that it means, which a sweep file cannot spell out."""
-    if not settings["model"]["on_standard_run"]:
-        return settings
-    for run in reversed(finished_runs(root)):
-        if run.path and is_standard_run(run.settings, settings):
-            return on_run(settings, run.path)
-    raise MVPError(missing_backbone(settings, root))
-
-
-def on_run(settings: dict[str, Any], run: Path) -> dict[str, Any]:
-    start = {"backbone": str(run.resolve()), "start_from_head": True, "on_standard_run": False}
-    return settings | {"model": settings["model"] | start}
-
-
-def missing_backbone(settings: Mapping[str, Any], root: Path) -> str:
-    return (
-        f"There is no backbone for {settings['data']['dialect']}: {root} holds no finished `full` run on "
-        f"{settings['data']['name']} with seed {settings['seed_everything']} and this budget. "
-        "Run sweeps/dialect_backbones.yaml first."
-    )
-
-
-def is_standard_run(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
-    a, b = result_settings(theirs), result_settings(ours)
-    is_whole = a["model.method.name"] in METHODS and METHODS[a["model.method.name"]].replaces_backbone
-    is_standard = is_whole and not a.get("data.dialect") and not a["tuning"]
-    return is_standard and all(a.get(key) == b.get(key) for key in _SAME_AS_STANDARD_RUN)
+def data_options(config: str | Path) -> DataOptions:
+    """Return the data settings in a run's `config.yaml` or a benchmark's config. No class of a user's is imported."""
+    defaults = {f"data.{key}": value for key, value in DEFAULT_COLUMNS.items()}
+    return read_data(defaults | Stack(config).unconditional)

@@ -1,50 +1,109 @@
-"""`run:NAME` as a pack to build on: a run whose folder a sweep file cannot spell out."""
+"""Runs to build on whose folders a sweep file cannot spell out: `run:NAME`, and `--model.on_standard_run`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from mvp_lightning.config.options import Settings
+from mvp_lightning.config.identity import result_settings
+from mvp_lightning.config.options import ModelOptions, RunOptions, Settings
+from mvp_lightning.config.reading import method_of_start
+from mvp_lightning.config.spec import Request
 from mvp_lightning.errors import MVPError
-from mvp_lightning.runs.records import finished_runs
+from mvp_lightning.model.catalog import METHODS
+from mvp_lightning.runs.records import Record, finished_runs
 
 PREFIX = "run:"
+_SAME_AS_STANDARD_RUN = (
+    *("seed_everything", "protocol", "model.backbone"),
+    *(f"data.{key}" for key in ("name", "train_rows", "sample_seed", "max_length", "template", "label_words")),
+)
 
 
-def packs_named(settings: Mapping[str, Any]) -> list[str]:
-    model = settings["model"]
-    return list(filter(None, [model.get("init_from"), *(model.get("sources") or ())]))
+class Candidate(NamedTuple):
+    """A run, finished or planned, that another may build on."""
+
+    request: Request
+    asked: Settings
+    """Its result settings, still `auto` where they were."""
+    path: Path
 
 
-def references(settings: Mapping[str, Any]) -> list[str]:
-    return [place for place in packs_named(settings) if place.startswith(PREFIX)]
+def candidates(records: Sequence[Record]) -> list[Candidate]:
+    """Return those of some finished runs that have a folder, the newest first."""
+    return [Candidate(record.request, record.asked, record.path) for record in reversed(records) if record.path]
 
 
-def find(settings: Settings, runs: Iterable[tuple[Mapping[str, Any], Path]]) -> dict[str, Path]:
-    """For each reference, the first run of that name and budget that builds on no pack, if possible of this seed."""
-    found: dict[str, Path] = {}
-    for theirs, path in sorted(runs, key=lambda run: run[0]["seed_everything"] != settings["seed_everything"]):
-        name = theirs.get("name") or theirs["data"].get("dialect") or theirs["data"]["name"]
-        if theirs.get("protocol") == settings["protocol"] and not (theirs.get("tuning") or packs_named(theirs)):
-            found.setdefault(f"{PREFIX}{name}", path)
-    return {place: found[place] for place in references(settings) if place in found}
+def references(model: ModelOptions) -> list[str]:
+    return [place for place in model.packs if place.startswith(PREFIX)]
 
 
-def replaced(settings: Settings, found: Mapping[str, Path]) -> Settings:
-    folders, model = {place: str(path.resolve()) for place, path in found.items()}, settings["model"]
-    sources = model["sources"] and [folders.get(place, place) for place in model["sources"]]
-    start = folders.get(model["init_from"], model["init_from"])
-    return settings | {"model": model | {"init_from": start, "sources": sources}}
+def start_among(runs: Sequence[Candidate], run: RunOptions, model: ModelOptions) -> Settings | None:
+    """Return the method of the pack that a run starts from, which may be one of `runs`."""
+    if model.init_from not in references(model):
+        return method_of_start(run, model)
+    found = _named(str(model.init_from), run, runs)
+    return found.request.method if found else None
 
 
-def with_named_runs(settings: Settings, root: Path) -> Settings:
-    if not references(settings):
-        return settings
-    newest_first = [(run.settings, run.path) for run in reversed(finished_runs(root)) if run.path]
-    if lacking := references(settings := replaced(settings, find(settings, newest_first))):
+def built_on(request: Request, runs: Sequence[Candidate]) -> tuple[Request, list[Path]]:
+    """Put the folders of `runs` in place of a request's references, where they are found. Also return those folders."""
+    model, values, paths = request.model, {}, []
+    if model.on_standard_run and (standard := next(_standard_runs(request, runs), None)):
+        backbone = str(standard.path.resolve())
+        values |= {"model.backbone": backbone, "model.start_from_head": True, "model.on_standard_run": False}
+        paths.append(standard.path)
+    found = {place: named.path for place in references(model) if (named := _named(place, request.run, runs))}
+    folders = {place: str(path.resolve()) for place, path in found.items()}
+    if model.init_from:
+        values["model.init_from"] = folders.get(model.init_from, model.init_from)
+    if model.sources:
+        values["model.sources"] = [folders.get(place, place) for place in model.sources]
+    return request.with_values(values), [*paths, *found.values()]
+
+
+def on_finished_runs(request: Request, root: Path) -> Request:
+    """Follow a request's references to the finished runs under `root`."""
+    if request.model.on_standard_run or references(request.model):
+        request, _ = built_on(request, candidates(finished_runs(root)))
+    if request.model.on_standard_run:
+        raise MVPError(missing_backbone(request, root))
+    if lacking := references(request.model):
         raise MVPError(missing_run(lacking[0], root))
-    return settings
+    return request
 
 
 def missing_run(place: str, root: Path) -> str:
     return f"There is no pack for {place}: {root} holds no such finished run with this budget. Train it first."
+
+
+def missing_backbone(request: Request, root: Path) -> str:
+    return (
+        f"There is no backbone for {request.data.dialect}: {root} holds no finished `full` run on "
+        f"{request.data.name} with seed {request.run.seed_everything} and this budget. "
+        "Run sweeps/dialect_backbones.yaml first."
+    )
+
+
+def _named(place: str, run: RunOptions, runs: Iterable[Candidate]) -> Candidate | None:
+    """Return the first run of that name and budget that builds on no pack, if possible one of the same seed."""
+    suitable = [
+        other
+        for other in runs
+        if f"{PREFIX}{other.request.name}" == place
+        and other.request.run.protocol == run.protocol
+        and not (other.request.run.tuning or other.request.model.packs)
+    ]
+    return min(suitable, key=lambda other: other.request.run.seed_everything != run.seed_everything, default=None)
+
+
+def _standard_runs(request: Request, runs: Iterable[Candidate]) -> Iterator[Candidate]:
+    """Yield the runs that fine-tuned this backbone on the standard form of this run's dialect."""
+    ours = result_settings(request)
+    for other in runs:
+        name, theirs = other.request.method["name"], other.request
+        is_standard = (
+            name in METHODS and METHODS[name].replaces_backbone and not (theirs.data.dialect or theirs.run.tuning)
+        )
+        decided = result_settings(theirs)
+        if is_standard and all(ours[key] in (other.asked[key], decided[key]) for key in _SAME_AS_STANDARD_RUN):
+            yield other

@@ -5,12 +5,11 @@ import logging
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import datasets
 
-from mvp_lightning.config.auto import Loaded, draft_method, resolve_loaded
-from mvp_lightning.config.options import DataOptions
+from mvp_lightning.config.resolve import Facts, draft_method, epochs, resolve
+from mvp_lightning.config.spec import Request
 from mvp_lightning.data.splits import divided, whole_splits
 from mvp_lightning.errors import MVPError
 from mvp_lightning.runs.references import references
@@ -26,10 +25,10 @@ def describe(trials: Sequence[Trial], devices: int | None) -> Iterator[str]:
     planned = {trial.run_dir.path for trial in trials}
     for trial in trials:
         if (data := json.dumps(trial.settings["data"])) not in sizes:
-            sizes[data] = _training_rows(trial.settings)
+            sizes[data] = _training_rows(trial.request)
         parts = [f"{'finished' if trial.finished else 'to run':<9}{trial.label}", _training(trial, sizes[data])]
         is_due = trial.builds_on and all(run.finished or run.path in planned for run in trial.builds_on)
-        if trial.obstacle and (references(trial.settings) or not is_due):
+        if trial.obstacle and (references(trial.request.model) or not is_due):
             parts.append(trial.obstacle)
         elif devices and not trial.finished:
             parts.append(shlex.join(fit_command(trial, devices)))
@@ -39,20 +38,22 @@ def describe(trials: Sequence[Trial], devices: int | None) -> Iterator[str]:
 
 
 def _training(trial: Trial, rows: int | None) -> str:
-    model, trainer, most = trial.settings["model"], trial.settings["trainer"], trial.settings["data"]["train_rows"]
-    if trainer["max_epochs"] == 0 or not draft_method(model["method"]).trains:
+    request, length = trial.request, f"epochs {epochs(trial.request)}"
+    if epochs(request) == 0 or not draft_method(request.method).trains:
         return "no training"
-    size = f"{rows:,}" if rows else "not known yet" + (f" (at most {most:,})" if most else "")
-    length = f"epochs {trainer['max_epochs']}" + f", steps at most {trainer['max_steps']}" * (trainer["max_steps"] >= 0)
-    return f"lr {model['lr']} ({'tuned' if trial.tuned else 'not tuned'}), {length}, rows {size}"
+    size = f"{rows:,}" if rows else "not known yet"
+    if not rows and request.data.train_rows:
+        size += f" (at most {request.data.train_rows:,})"
+    if "max_steps" in request.trainer:
+        length += f", steps at most {request.trainer['max_steps']}"
+    return f"lr {request.model.lr} ({'tuned' if trial.tuned else 'not tuned'}), {length}, rows {size}"
 
 
-def _training_rows(settings: dict[str, Any]) -> int | None:
+def _training_rows(request: Request) -> int | None:
     try:
         with _offline():
-            whole = whole_splits(DataOptions(**settings["data"]))
-        loaded = resolve_loaded(settings, Loaded(training_rows=whole.train.size))
-        return len(divided(whole, DataOptions(**loaded["data"])).train.table)
+            whole = whole_splits(request.data)
+        return len(divided(whole, resolve(request, Facts(training_rows=whole.train.size)).data).train.table)
     except MVPError as error:
         if not isinstance(error.__cause__, ConnectionError):  # The trial would fail in the same way.
             log.warning("%s", error)

@@ -24,14 +24,13 @@ LOG, SETTINGS = "output.log", "trial.json"
 
 def fit_settings(trial: Trial, devices: int) -> dict[str, Any]:
     """With those that say where it runs. A number of devices that the user has set is kept."""
-    trainer = trial.settings["trainer"] | {"enable_progress_bar": False}
-    if trainer["devices"] == "auto":
-        trainer["devices"] = devices
+    trainer = {"devices": devices} | trial.request.trainer | {"enable_progress_bar": False}
     return trial.settings | {"trainer": trainer, "run_dir": str(trial.run_dir.path.resolve()), "ckpt_path": "last"}
 
 
 def write_settings(trial: Trial, devices: int) -> Path:
     """A config for `mvp fit`."""
+    trial.run_dir.reserve()
     atomic.write_json(file := trial.run_dir.path.resolve() / SETTINGS, fit_settings(trial, devices))
     return file
 
@@ -39,7 +38,7 @@ def write_settings(trial: Trial, devices: int) -> Path:
 def fit_command(trial: Trial, devices: int) -> list[str]:
     """The same run as a user would start it."""
     placed = fit_settings(trial, devices)
-    where = [f"--trainer.devices={devices}"] * (trial.settings["trainer"]["devices"] == "auto")
+    where = [] if "devices" in trial.request.trainer else [f"--trainer.devices={devices}"]
     return ["mvp", "fit", *trial.flags, *where, *(f"--{key}={placed[key]}" for key in ("run_dir", "ckpt_path"))]
 
 

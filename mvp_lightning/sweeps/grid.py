@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning import configs
-from mvp_lightning.config.stacking import CASE
+from mvp_lightning.config.layers import CASE
 from mvp_lightning.errors import MVPError
 
 _ARGUMENTS = "${args_json_file}"

@@ -84,6 +84,7 @@ class LocalRunner:
         if trial.obstacle:
             self._end(trial, trial.obstacle)
             return True
+        trial.run_dir.reserve()
         claim = FileLock(trial.run_dir.path / CLAIM, timeout=0)
         try:
             claim.acquire()

@@ -1,67 +1,66 @@
-"""A trial: one `mvp fit`, in a directory that follows from its settings and its data.
+"""A trial: one `mvp fit`, which is looked up among a sweep's runs by its settings, data, packs and plugins.
 
-So tables that share a trial share its run, and a run with other settings is never taken for it.
+So tables that share a trial share its run, and a run that differs in any of those is never taken for it.
 """
 
 import csv
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
-from mvp_lightning.config.auto import resolve
-from mvp_lightning.config.checks import check
-from mvp_lightning.config.comparing import result_settings
-from mvp_lightning.config.options import AUTO, DataOptions
-from mvp_lightning.config.recipes import FAST, STEERED, first_run, method_of_start, settings_of
-from mvp_lightning.config.stacking import NAME, Stack
+from mvp_lightning.config.checks import check_request, check_trainer
+from mvp_lightning.config.identity import differences, result_settings
+from mvp_lightning.config.options import Settings
+from mvp_lightning.config.reading import conditions_of, read_requests
+from mvp_lightning.config.spec import Request
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.sources import stamps
 from mvp_lightning.errors import MVPError
-from mvp_lightning.packs.manifest import MANIFEST, pack_folder, read_manifest
-from mvp_lightning.packs.places import from_argument
-from mvp_lightning.runs import references
-from mvp_lightning.runs.records import finished_runs, is_standard_run, missing_backbone, on_run
+from mvp_lightning.formats.runs import is_trial_of
+from mvp_lightning.runs import provenance, references
+from mvp_lightning.runs.records import Record, finished_runs, read_run
+from mvp_lightning.runs.references import Candidate
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.tuning import Winners
-
-_PLACE = ("run_dir", "ckpt_path")
-"""The sweep decides these."""
 
 
 @dataclass
 class Trial:
     label: str
-    settings: dict[str, Any]
+    request: Request
     run_dir: RunDir
     builds_on: list[RunDir]
     """The runs that it names as `run:NAME`, or the one on standard English that a dialect trial starts from."""
     flags: Sequence[str] = ()
-    """Those of `mvp fit` that make these settings."""
+    """The flags of `mvp fit` that make this request."""
     tuned: bool = False
     """Whether its rate is one that won on the selection rows."""
 
     @property
+    def settings(self) -> Settings:
+        return self.request.settings()
+
+    @property
     def obstacle(self) -> str | None:
         """Why it cannot start."""
-        model, out = self.settings["model"], self.run_dir.path.parent
+        model, out = self.request.model, self.run_dir.path.parent
         unfinished = [str(run.path.resolve()) for run in self.builds_on if not run.finished]
-        if model["on_standard_run"] or model["backbone"] in unfinished:
-            return missing_backbone(self.settings, out)
-        lacking = references.references(self.settings) + unfinished
+        if model.on_standard_run or model.backbone in unfinished:
+            return references.missing_backbone(self.request, out)
+        lacking = references.references(model) + unfinished
         return references.missing_run(lacking[0], out) if lacking else None
 
     @property
     def finished(self) -> bool:
-        return self.run_dir.finished and self.run_dir.has_settings(self.settings)
+        return self.run_dir.finished
 
     def progress(self) -> float:
-        """The share of its steps that its newest log shows."""
+        """Return the share of its steps that its newest log shows."""
         with suppress(OSError, ValueError, KeyError):
             log = max(self.run_dir.path.glob("logs/*/metrics.csv"), key=lambda path: path.stat().st_mtime)
             with log.open(encoding="utf-8", errors="replace") as file:
@@ -70,97 +69,91 @@ class Trial:
 
 
 def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Sequence[str] = ()) -> list[Trial]:
-    """The distinct trials of some grids, on all their benchmarks or on those named, with their settings checked."""
-    records = finished_runs(out)
-    winners, offered = Winners(records), set()
+    """Return the distinct trials of some grids, on all their benchmarks or on those named, with checked settings."""
+    finished, folder = finished_runs(out), _Folder(out)
+    winners, offered = Winners(finished), set()
     trials: list[Trial] = []
-
-    def known() -> list[tuple[dict[str, Any], Path]]:
-        """A trial builds on the matching run of this plan, finished or not, or else on the newest finished one."""
-        planned = [(trial.settings, trial.run_dir.path) for trial in trials]
-        return planned + [(record.settings, record.path) for record in reversed(records) if record.path]
-
-    def earlier_method(settings: dict[str, Any]) -> str | None:
-        """That of the run or pack that a trial starts from. One that was begun or tuned with prompts keeps them."""
-        if (start := settings["model"]["init_from"]) in references.references(settings):
-            run = references.find(settings, known()).get(start)
-            return next((theirs["model"]["method"]["name"] for theirs, path in known() if path == run), None)
-        fast = first_run(_without_place(settings))
-        return FAST if winners.of(fast) or _run_dir(fast, out).method else method_of_start(settings)
+    planned: list[Candidate] = []
+    on_disk = references.candidates(finished)
 
     points = [(point, [*grid.arguments(point), *flags]) for grid in grids for point in grid.points]
     stacks = [(point, given, Stack(flags=given)) for point, given in points]
-    for point, given, stack in sorted(stacks, key=lambda each: _follows_a_pack(each[2])):
-        label = " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items())
-        runs = resolve(_without_place(settings_of(stack, earlier=earlier_method)))
-        for settings in runs:
-            offered.add(name := str(settings["data"]["name"]))
-            if not benchmarks or name in benchmarks:
-                # Several label columns make several runs, and the flags are to make this one alone.
-                alone = {"data.label": [settings["data"]["label"]], "name": settings["name"]} if len(runs) > 1 else {}
-                tuned = _tune(settings, winners, fixed=stack.explicit)
-                own = [*given, *_as_flags(alone | tuned)]
-                trials.append(Trial(label.replace('"', ""), settings, _run_dir(settings, out), [], own, bool(tuned)))
+    # A trial builds on the matching run of this plan, finished or not, or else on the newest finished one.
+    for point, given, stack in sorted(stacks, key=lambda each: _builds_on_a_run(each[2])):
+        requests = read_requests(stack, lambda run, model: references.start_among(planned + on_disk, run, model))
+        for asked in requests:
+            offered.add(name := str(asked.data.name))
+            if benchmarks and name not in benchmarks:
+                continue
+            check_request(asked)
+            check_trainer(asked)
+            tuned = _tuned_values(asked, stack, winners)
+            request, bases = references.built_on(asked.with_values(tuned), planned + on_disk)
+            # Several label columns make several runs, and the flags are to make this one alone.
+            alone = {"data.label": [request.data.label], "name": request.run.name} if len(requests) > 1 else {}
+            changed = {key: new for key, (_, new) in differences(asked, (), request).items()}
+            own, run_dir = [*given, *_as_flags(alone | changed | tuned)], folder.run_dir(request)
+            trials.append(Trial(_label(point), request, run_dir, list(map(RunDir, bases)), own, bool(tuned)))
+            planned.append(Candidate(request, result_settings(request), run_dir.path))
     if absent := set(benchmarks) - offered:
         raise MVPError(f"No trial is on '{min(absent)}'. The benchmarks here are {', '.join(sorted(offered))}.")
-
-    others = known()
-    for trial in trials:
-        if trial.settings["model"]["on_standard_run"] and (
-            standard := next((run for settings, run in others if is_standard_run(settings, trial.settings)), None)
-        ):
-            _build_on([standard], on_run(trial.settings, standard), trial, out)
-        if found := references.find(trial.settings, others):
-            _build_on(found.values(), references.replaced(trial.settings, found), trial, out)
     return list({trial.run_dir.path: trial for trial in trials}.values())
 
 
-def _without_place(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key not in _PLACE}
+class _Folder:
+    """A sweep's folder, with the runs that have started in it."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        runs = filter(None, (read_run(RunDir(config.parent)) for config in sorted(out.glob("*/config.yaml"))))
+        self._runs = sorted(runs, key=lambda record: not record.results)
+
+    def run_dir(self, request: Request) -> RunDir:
+        """Return the directory of the run that is this request, or else a new one that is named after it."""
+        # A pack may be trained again in the same folder. A trial's folder already stands for its settings.
+        outside = [place for place in request.model.packs if Path(place).resolve().parent != self.out.resolve()]
+        packs = provenance.pack_digests(
+            [place for place in outside if place not in references.references(request.model)]
+        )
+        data, plugins = provenance.data_digest(request), provenance.plugin_digests(request)
+        for record in self._runs:
+            if record.path and _has_settings(record, request) and record.identity.plugins == plugins:
+                identity = record.identity
+                is_same = identity.data == data and set(packs) <= set(identity.builds_on)
+                if is_same or (identity.data is None and is_trial_of(record.path, stamps(request.data), packs)):
+                    return RunDir(record.path)
+        digest = provenance.digest([result_settings(request), data, packs, plugins])[:10]
+        words = f"{request.name}-{request.method['name']}-seed{request.run.seed_everything}"
+        return RunDir(self.out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}")
 
 
-def _follows_a_pack(stack: Stack) -> bool:
-    """Such a trial takes that pack's recipe, so it is planned last."""
-    return stack.has_auto_method and "model.init_from" in stack.beside_recipe
+def _has_settings(record: Record, request: Request) -> bool:
+    stored = record.request
+    is_near = (record.seed, stored.data.name, stored.model.lr) == (
+        request.run.seed_everything,
+        request.data.name,
+        request.model.lr,
+    )
+    return is_near and not differences(stored, record.identity.auto, request)
 
 
-def _tune(settings: dict[str, Any], winners: Winners, fixed: set[str]) -> dict[str, Any]:
-    """Take and return the winning rate and epochs, unless the user has set them or the backbone is fine-tuned."""
-    if not fixed.isdisjoint({"model.lr", "model.on_standard_run"}):
+def _builds_on_a_run(stack: Stack) -> bool:
+    return any(stack.unconditional.get(f"model.{key}") for key in ("init_from", "sources", "on_standard_run"))
+
+
+def _tuned_values(request: Request, stack: Stack, winners: Winners) -> Settings:
+    """Return the winning rate and epochs, unless the user has set them or the backbone is fine-tuned."""
+    stated = stack.stacked(conditions_of(request.data, request.model)).stated
+    if "model.lr" in stated or request.model.on_standard_run:
         return {}
-    if settings[AUTO].get(NAME) == STEERED:  # A rate would turn `auto` into the fast recipe.
-        return {}
-    taken = {key: value for key, value in winners.of(settings).items() if key not in fixed}
-    for key, value in taken.items():
-        group, name = key.split(".")
-        settings[group][name] = value
-    return taken
+    return {key: value for key, value in winners.of(request).items() if key not in stated}
 
 
-def _build_on(runs: Iterable[Path], settings: dict[str, Any], trial: Trial, out: Path) -> None:
-    before, trial.settings = trial.settings["model"], settings
-    changed = {f"model.{key}": value for key, value in settings["model"].items() if value != before[key]}
-    trial.flags, trial.builds_on = [*trial.flags, *_as_flags(changed)], [*trial.builds_on, *map(RunDir, runs)]
-    trial.run_dir = _run_dir(settings, out)
+def _label(point: dict[str, Any]) -> str:
+    return " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in point.items()).replace(
+        '"', ""
+    )
 
 
-def _as_flags(settings: Mapping[str, Any]) -> list[str]:
+def _as_flags(settings: Settings) -> list[str]:
     return [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in settings.items()]
-
-
-def _run_dir(settings: dict[str, Any], out: Path) -> RunDir:
-    check(settings)
-    options = DataOptions(**settings["data"])
-    name, data = settings["name"] or options.dialect or options.name, stamps(options)
-    identity = [result_settings(settings), data, *_pack_digests(settings, out)]
-    digest = xxhash.xxh3_64_hexdigest(json.dumps(identity, sort_keys=True).encode())[:10]
-    words = f"{name}-{settings['model']['method']['name']}-seed{settings['seed_everything']}"
-    return RunDir(out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}")
-
-
-def _pack_digests(settings: dict[str, Any], out: Path) -> list[str]:
-    """A pack may be trained again in the same folder. A trial's folder already follows from its settings."""
-    places = map(from_argument, references.packs_named(settings))
-    folders = [Path(*place.values()) if isinstance(place, Mapping) else Path(place) for place in places]
-    packs = [pack_folder(path.expanduser()) for path in folders if path.resolve().parent != out.resolve()]
-    return [read_manifest(pack).weights_digest for pack in packs if (pack / MANIFEST).is_file()]

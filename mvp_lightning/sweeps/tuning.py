@@ -1,14 +1,18 @@
 """The winners of `sweeps/lr.yaml`."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from mvp_lightning import configs
-from mvp_lightning.config.comparing import result_settings
+from mvp_lightning.config.identity import result_settings
+from mvp_lightning.config.options import Settings
+from mvp_lightning.config.spec import Request
 from mvp_lightning.runs.records import Record
 
 TUNED = ("model.lr", "trainer.max_epochs")
+_CONDITIONS = (
+    *("data.name", "protocol", "model.backbone", "model.prompt_scale"),
+    *("data.train_rows", "data.batch_size", "data.template"),
+)
 
 
 class Winners:
@@ -16,23 +20,18 @@ class Winners:
 
     def __init__(self, records: Iterable[Record]) -> None:
         trials = sorted((record for record in records if record.settings["tuning"]), key=lambda r: r.selection_rank)
-        self._best = {_contest(record.settings): configs.flatten(record.settings) for record in trials}
+        self._best = {_contest(record.request, record.asked): result_settings(record.request) for record in trials}
 
-    def of(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        best = None if settings["tuning"] else self._best.get(_contest(settings))
+    def of(self, request: Request) -> Settings:
+        """Return the tuned values for a request by dotted key, or none if it is itself part of a search."""
+        best = None if request.run.tuning else self._best.get(_contest(request, result_settings(request)))
         return {key: best[key] for key in TUNED} if best else {}
 
-    def used_by(self, settings: Mapping[str, Any]) -> bool:
-        flat, winner = configs.flatten(settings), self.of(settings)
-        return bool(winner) and all(flat[key] == value for key, value in winner.items())
 
-
-def _contest(settings: Mapping[str, Any]) -> str:
-    """A recipe's variants share its rate, so that an ablation changes one thing. A dialect shares its benchmark's."""
-    method, data = settings["model"]["method"], settings["data"]
-    # A class with this option has two recipes, and its other options make variants of them.
-    recipe = [method["name"], method["read_only"]] if "read_only" in method else method
-    budget = [settings["protocol"], settings["model"]["backbone"], data["train_rows"], data["batch_size"]]
-    flat = result_settings(settings)
-    setting = [flat.get("data.template"), flat.get("model.prompt_scale")]
-    return json.dumps([data["name"], recipe, setting, budget], sort_keys=True)
+def _contest(request: Request, asked: Settings) -> str:
+    """Name the runs that share a rate: a benchmark and its dialects, and MVP's variants, which change one thing."""
+    if "read_only" in request.method:
+        method = [request.method["name"], request.method["read_only"]]
+    else:
+        method = [[key, value] for key, value in sorted(asked.items()) if key.startswith("model.method.")]
+    return json.dumps([method, *map(asked.get, _CONDITIONS)])

@@ -13,7 +13,7 @@ from mvp_lightning.tasks.task_model import Output
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.scores import Scores
 
-MOST_PENDING = 100
+MAX_PENDING = 100
 
 
 def ends_step(trainer: Trainer, batch_idx: int) -> bool:
@@ -43,7 +43,7 @@ class Curves:
         detached = {name: value.detach() for name, value in terms.items()}
         self._pending.append((batch, output.mixed.detach(), output.branches.log_weights.detach(), detached))
         self._rows += batch.global_batch.everywhere
-        if len(self._pending) >= MOST_PENDING:
+        if len(self._pending) >= MAX_PENDING:
             self._fold()
 
     def before_step(self, trainer: Trainer, batch_idx: int) -> dict[str, float]:

@@ -1,23 +1,40 @@
 """The LightningDataModule of any benchmark, file, DataFrame or `Dataset`."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from lightning import LightningDataModule
 
 from mvp_lightning import configs
-from mvp_lightning.config.options import DataOptions, Settings, values_of
+from mvp_lightning.config.layers import Config, dotted
+from mvp_lightning.config.options import values_of
+from mvp_lightning.config.reading import read_data
 from mvp_lightning.config.stacking import Stack
-from mvp_lightning.data.own_file import as_source, savable
+from mvp_lightning.data.holdout import Learned
+from mvp_lightning.data.options import DataOptions, DataSpec
+from mvp_lightning.data.own_file import savable
 from mvp_lightning.data.splits import SELECTION, Split, Splits, divided
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows, tokenise
 from mvp_lightning.errors import MVPError
-from mvp_lightning.training.hyperparameters import keywords_of, require_known, set_hyperparameters
+from mvp_lightning.model.method import Method
+from mvp_lightning.training.arguments import keywords_of, require_known, set_hyperparameters
 from mvp_lightning.training.loaders import Loader, PredictionLoader, TrainingLoader
-from mvp_lightning.training.module import MVPModule
 
 DataKeywords: Any = keywords_of(DataOptions)
+_BATCH_SIZES = ("batch_size", "micro_batch_size")
+
+
+class Module(Protocol):
+    """What the data module needs of an `MVPModule`."""
+
+    seed: int
+
+    @property
+    def method(self) -> Method: ...
+
+    @property
+    def learned(self) -> Learned: ...
 
 
 class MVPDataModule(LightningDataModule):
@@ -41,29 +58,35 @@ class MVPDataModule(LightningDataModule):
         is_config = (isinstance(source, str) and bool(configs.benchmark(source))) or str(source).endswith(".yaml")
         given = options if is_config or source is None else {"train": source, **options}
         require_known(self, given, DataOptions, "data")
-        stacked = Stack(*filter(None, [self.benchmark, source if is_config else None]), {"data": given}).merged()
-        data = {key.removeprefix("data."): value for key, value in stacked.items() if key.startswith("data.")}
-        data |= {key: as_source(data.get(key)) for key in ("train", "validation")}
-        self._given = values_of(DataOptions(**data))
+        self._configs: list[Config] = [
+            *filter(None, [self.benchmark, source if is_config else None]),
+            dotted({"data": given}),
+        ]
+        self._given = read_data(Stack(*self._configs).stacked().values)
+        if self._given.train is None and not self._given.name and not self._given.label_names:
+            raise MVPError("No rows are named. Pass a benchmark's name, a file, a DataFrame or a Dataset.")
         self._trainers_own: dict[str, Any] = {}
-        self.module: MVPModule | None = None
-        """The one that the rows are tokenised for."""
-        self._fold: int | None = None
-        set_hyperparameters(self, savable(self._given))
+        self.module: Module | None = None
+        """The module that the rows are tokenised for."""
+        self.fold: int | None = None
+        """Which of `folds` is held out, in a run that cross-validates another."""
+        set_hyperparameters(self, savable(values_of(self._given)))
 
     @property
-    def settings(self) -> Settings:
-        """As they were given."""
-        return self._given | self._batch_sizes()
+    def configs(self) -> list[Config]:
+        """What the data module was given, and any batch size that was changed since."""
+        changed = {name: size for name, size in self._batch_sizes().items() if size != getattr(self._given, name)}
+        return [*self._configs, {"data": changed}]
 
     @property
-    def options(self) -> DataOptions:
-        """With `auto` resolved. Like the rows, it is there after `setup`."""
-        return replace(self._options, **self._batch_sizes())
+    def options(self) -> DataSpec:
+        """The settings with no `auto` left. Like the rows, they are there after `setup`."""
+        return replace(self._spec, **self._batch_sizes())
 
     def setup(self, stage: str) -> None:
         """Runs on every rank. The first to need a split downloads and tokenises it, and the others map its file."""
-        if self.trainer is None or not isinstance(module := self.trainer.lightning_module, MVPModule):
+        module: Any = self.trainer and self.trainer.lightning_module
+        if self.trainer is None or not hasattr(module, "prepare"):
             if self.module:
                 return
             raise MVPError(
@@ -82,8 +105,8 @@ class MVPDataModule(LightningDataModule):
     def on_exception(self, exception: BaseException) -> None:
         self.teardown("")
 
-    def load(self, module: MVPModule, options: DataOptions, whole: Splits, encoder: Encoder) -> None:
-        """`MVPModule.prepare` calls this, with the settings resolved."""
+    def tokenise(self, module: Module, options: DataSpec, whole: Splits, encoder: Encoder) -> Rows:
+        """Divide and tokenise the rows, and return those to train on. `MVPModule.prepare` calls this."""
 
         def rows(name: str, split: Split) -> Rows:
             try:
@@ -91,12 +114,13 @@ class MVPDataModule(LightningDataModule):
             except MVPError as error:
                 raise MVPError(f"In the {name} rows of {options.name}: {error}") from error
 
-        self.splits = train, selection, reported = divided(whole, options, self._fold, module.learned)
+        self.splits = train, selection, reported = divided(whole, options, self.fold, module.learned)
         self.selection = rows(SELECTION, selection) if selection and len(selection.table) else None
         self.train = rows("train", train)
         self.reported = {name: rows(name, split) for name, split in reported.items()}
-        self._options, self.module = options, module
+        self._spec, self.module = options, module
         set_hyperparameters(self, savable(values_of(options)))
+        return self.train
 
     def train_dataloader(self) -> Loader:
         module = self._prepared_for()
@@ -127,14 +151,14 @@ class MVPDataModule(LightningDataModule):
         return [PredictionLoader({name: rows}, self.options, self.trainer) for name, rows in self.reported.items()]
 
     def _batch_sizes(self) -> dict[str, Any]:
-        """From `hparams`, which is where `Tuner.scale_batch_size` puts its result."""
-        return {name: self.hparams[name] for name in ("batch_size", "micro_batch_size")}
+        """Read them from `hparams`, which is where `Tuner.scale_batch_size` puts its result."""
+        return {name: self.hparams[name] for name in _BATCH_SIZES}
 
     def _set_on_trainer(self, name: str, value: Any) -> None:
         self._trainers_own.setdefault(name, getattr(self.trainer, name))
         setattr(self.trainer, name, value)
 
-    def _prepared_for(self) -> MVPModule:
+    def _prepared_for(self) -> Module:
         if self.module is None:
             raise MVPError("The rows are not tokenised yet. Pass this to a Trainer, or call module.prepare(data).")
         return self.module

@@ -16,7 +16,7 @@ from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.tasks.exits import Exits
 from mvp_lightning.tasks.task import Task
 from mvp_lightning.tasks.task_model import TaskModel
-from mvp_lightning.training.head_fit import MOST_ROWS, longest_first, most_probable_head, rows_at_once, training_sample
+from mvp_lightning.training.head_fit import MAX_ROWS, longest_first, most_probable_head, rows_at_once, training_sample
 
 VARIANCE = 15.0
 """The weights' prior variance. A model's scores are less noisy than labels, so the heads may fit them closely."""
@@ -65,7 +65,7 @@ def _held_out(trainer: Trainer) -> list[Example]:
     if not (rows := data.selection or data.reported.get(VALIDATION)):
         return []
     usable = np.arange(len(rows)) if data.selection else unseen_rows(data.splits)
-    return longest_first(rows, usable[sample_order(len(usable), 0)[:MOST_ROWS]])
+    return longest_first(rows, usable[sample_order(len(usable), 0)[:MAX_ROWS]])
 
 
 @torch.no_grad()

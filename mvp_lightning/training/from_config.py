@@ -8,11 +8,13 @@ from lightning import Trainer
 
 from mvp_lightning.backbone.precision import best_precision
 from mvp_lightning.config import parser
-from mvp_lightning.config.auto import resolve
-from mvp_lightning.config.checks import check
-from mvp_lightning.config.options import Settings
-from mvp_lightning.config.recipes import settings_of
-from mvp_lightning.config.stacking import Config, Stack
+from mvp_lightning.config.checks import check_request
+from mvp_lightning.config.layers import Config
+from mvp_lightning.config.options import values_of
+from mvp_lightning.config.reading import read_requests
+from mvp_lightning.config.resolve import epochs
+from mvp_lightning.config.spec import Request
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.errors import MVPError
 from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.module import MVPModule
@@ -33,25 +35,32 @@ def from_config(*configs: Config, **trainer: Any) -> Experiment:
         trainer: Further arguments of `Trainer`, such as `callbacks` or `logger`.
     """
     seed = {"seed_everything": int(os.environ.get("PL_GLOBAL_SEED", 0))}
-    settings, *others = resolve(settings_of(Stack(seed, *configs)))
+    request, *others = read_requests(Stack(seed, *configs))
     if others:
         raise MVPError("A module learns one label column. Make one for each, or use mvp_lightning.fit.")
-    return Experiment(*modules_of(settings), Trainer(**trainer_arguments(settings, **trainer)))
+    return Experiment(*modules_of(request), Trainer(**trainer_arguments(request, **trainer)))
 
 
-def modules_of(settings: Settings) -> tuple[MVPModule, MVPDataModule]:
-    check(settings)
-    module = MVPModule(**settings["model"], **{key: settings[key] for key in ("optimizer", "lr_scheduler", "cache")})
-    module.seed = settings["seed_everything"]
-    return module, MVPDataModule(**settings["data"])
+def modules_of(request: Request) -> tuple[MVPModule, MVPDataModule]:
+    """Make the module and the data module of a request. Nothing is loaded yet."""
+    check_request(request)
+    module = MVPModule(
+        method=request.method,
+        optimizer=request.optimizer,
+        lr_scheduler=request.lr_scheduler,
+        cache=values_of(request.cache),
+        **values_of(request.model),
+    )
+    module.seed, module.request = request.run.seed_everything, request
+    return module, MVPDataModule(**values_of(request.data))
 
 
-def trainer_arguments(settings: Settings, **given: Any) -> dict[str, Any]:
-    """With the accelerator and the precision taken from the machine, where they are left open."""
-    arguments = parser.trainer_arguments(settings["trainer"]) | given
+def trainer_arguments(request: Request, **given: Any) -> dict[str, Any]:
+    """Return the arguments of a request's `Trainer`. The accelerator and precision default to the machine's best."""
+    arguments = parser.trainer_arguments(request.trainer | {"max_epochs": epochs(request)}) | given
     on_cuda = arguments["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
     # In bf16, int8 would convert the states twice at every product.
-    fastest = "32-true" if settings["model"].get("int8") else best_precision("cuda" if on_cuda else "cpu")
+    fastest = "32-true" if request.model.int8 else best_precision("cuda" if on_cuda else "cpu")
     return arguments | {
         "accelerator": "cpu" if arguments["accelerator"] == "auto" and not on_cuda else arguments["accelerator"],
         "precision": arguments["precision"] or fastest,

@@ -22,10 +22,10 @@ from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.tokens import Tokens
 
 log = logging.getLogger(__name__)
-MOST_ROWS, LEAST_ROWS_A_CLASS = 4000, 16
-LEAST_ROWS_AT_ONCE = 32
-MOST_VARIANCE, MOST_EVIDENCE = 10.0, 1000.0
-"""The weights' prior variance (scikit-learn's C, for features of length 1), and its product with the rows' number.
+MAX_ROWS, MIN_ROWS_A_CLASS = 4000, 16
+MIN_ROWS_AT_ONCE = 32
+MAX_EVIDENCE = 1000.0
+"""The limit on the product of the weights' prior variance and the number of rows.
 
 A head that fitted many rows closely would leave the prompts nothing to learn from.
 """
@@ -58,7 +58,7 @@ def fit_head(
 def rows_at_once(trainer: Trainer) -> int:
     """In a pass with no gradients, which has the memory for more than a small training batch."""
     options = trainer.datamodule.options  # type: ignore[attr-defined]
-    return options.micro_batch_size or max(options.batch_size, LEAST_ROWS_AT_ONCE)
+    return options.micro_batch_size or max(options.batch_size, MIN_ROWS_AT_ONCE)
 
 
 def training_sample(model: TaskModel, trainer: Trainer) -> list[Example]:
@@ -111,7 +111,7 @@ def _fitted(
     if any(carried):
         is_new = ~task.send(torch.tensor(carried))[:, None]
         start, names = task.head.weight.detach().float(), names * is_new
-    variance = min(options.head_variance or MOST_VARIANCE, MOST_EVIDENCE / len(examples))
+    variance = min(options.head_variance, MAX_EVIDENCE / len(examples))
     return {name: tensor.cpu() for name, tensor in most_probable_head(features, names, loss, variance, start).items()}
 
 
@@ -161,5 +161,5 @@ def _spread(rows: Tensor) -> Tensor:
 def _sample(labels: Indices) -> Indices:
     """A random one, in which no class is missing."""
     order = sample_order(len(labels), 0)
-    of_each = [order[labels[order] == label][:LEAST_ROWS_A_CLASS] for label in np.unique(labels)]
-    return np.unique(np.concatenate([order[:MOST_ROWS], *of_each]))
+    of_each = [order[labels[order] == label][:MIN_ROWS_A_CLASS] for label in np.unique(labels)]
+    return np.unique(np.concatenate([order[:MAX_ROWS], *of_each]))

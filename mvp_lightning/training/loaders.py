@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from lightning import Trainer
 
-from mvp_lightning.config.options import DataOptions
 from mvp_lightning.data.batching import BATCHINGS, Indices, Share, passes_per_step, shares, sorted_batches
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.model.global_batch import GlobalBatch
 from mvp_lightning.tokens import Tokens

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields
-from functools import cached_property
+from dataclasses import fields, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from lightning import LightningModule
@@ -16,26 +16,37 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mvp_lightning.backbone.int8 import linear_layers, require_int8
-from mvp_lightning.config.auto import draft_method
-from mvp_lightning.config.options import AUTO, CacheOptions, ModelOptions, values_of
+from mvp_lightning.config.checks import check_spec
+from mvp_lightning.config.options import CacheOptions, ModelOptions, Settings, values_of
+from mvp_lightning.config.parser import parse_options
+from mvp_lightning.config.reading import stored_request
+from mvp_lightning.config.resolve import resolve
+from mvp_lightning.config.spec import Request, RunSpec
+from mvp_lightning.configs import AUTO
+from mvp_lightning.data.examples import Example
 from mvp_lightning.data.holdout import Learned
+from mvp_lightning.data.splits import whole_splits
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError
+from mvp_lightning.formats import FORMAT
+from mvp_lightning.formats.checkpoints import KEY, upgrade_checkpoint
 from mvp_lightning.kinds import Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import describe, modules_needed
 from mvp_lightning.model.method import Method
+from mvp_lightning.packs.backbones import BackboneCache
 from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.manifest import MANIFEST, pack_folder
 from mvp_lightning.packs.places import from_argument
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task_model import Output, TaskModel
 from mvp_lightning.training import checkpoints
-from mvp_lightning.training.assembly import Assembly, seed_from_environment, seeded
+from mvp_lightning.training.arguments import ModuleArguments, require_known, require_same_task, set_hyperparameters
+from mvp_lightning.training.building import BuiltModel, new_model, restore_model
 from mvp_lightning.training.curves import Curves
+from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.exit_fit import fit_exits
 from mvp_lightning.training.head_fit import fit_head
-from mvp_lightning.training.hyperparameters import require_known, set_hyperparameters
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.optimizers import (
     OptimizerFactory,
@@ -44,11 +55,8 @@ from mvp_lightning.training.optimizers import (
     optimizer_and_schedule,
 )
 from mvp_lightning.training.scores import Scores
+from mvp_lightning.training.seeding import seed_from_environment, seeded
 from mvp_lightning.training.speedups import Speedups
-
-if TYPE_CHECKING:
-    from mvp_lightning.data.examples import Example
-    from mvp_lightning.training.datamodule import MVPDataModule
 
 
 class MVPModule(LightningModule):
@@ -58,7 +66,7 @@ class MVPModule(LightningModule):
 
     Args:
         backbone: A hub name, a folder, or the run directory of a `full` run.
-        method: A `Method`, of which a copy is trained, or a short name such as "lora".
+        method: A name such as "lora" or "fast", or a `Method`, of which a copy is trained. It brings its recipe.
         optimizer: Makes an optimiser from parameter groups, such as `partial(SGD, momentum=0.9)`. Default: AdamW.
         lr_scheduler: Makes a scheduler from the optimiser. It steps each epoch. Default: linear warm-up and decay.
         cache: The text cache's budgets, `memory_gb` and `disk_gb`.
@@ -78,17 +86,23 @@ class MVPModule(LightningModule):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._left_open = {key: AUTO for key in method if method[key] == AUTO} if isinstance(method, dict) else {}
-        if not isinstance(method, Method):
-            method = draft_method({"name": method} if isinstance(method, str) else method)
-        self._assembly, self._optimizer, self._lr_scheduler = Assembly(method.fresh()), optimizer, lr_scheduler
         require_known(self, options, ModelOptions, "model")
+        self._arguments = ModuleArguments(method, {"backbone": backbone, **options})
+        self._optimizer, self._lr_scheduler = optimizer, lr_scheduler
+        budgets = parse_options(CacheOptions, {f"cache.{name}": gb for name, gb in (cache or {}).items()})
+        require_known(self, cache or {}, CacheOptions, "cache")
         self._plain_arguments = {
             **{"optimizer": describe_factory(optimizer), "lr_scheduler": describe_factory(lr_scheduler)},
-            **{"backbone": str(backbone), "cache": values_of(CacheOptions(**cache or {}))},
+            **{"backbone": self._arguments.options.backbone, "cache": values_of(budgets)},
         }
-        settings = values_of(ModelOptions(**options)) | {"method": describe(method) | self._left_open}
+        settings = values_of(self._arguments.options) | {"method": self._arguments.method}
         set_hyperparameters(self, settings | self._plain_arguments)
+        self.request: Request | None = None
+        """The whole run that `from_config` or `mvp fit` made this module for."""
+        self.built: BuiltModel | None = None
+        """The model with its settings, once `prepare` or a checkpoint has made it."""
+        self.backbones: BackboneCache | None = None
+        """Where a backbone is shared with other modules."""
         self.seed = seed_from_environment()
         """Decides the starting weights, the order of the rows, and dropout."""
         self.results: dict[str, dict[str, float]] = {}
@@ -97,23 +111,31 @@ class MVPModule(LightningModule):
 
     @property
     def method(self) -> Method:
-        return self._assembly.method
+        return self.built.model.method if self.built else self._arguments.draft
 
     @property
     def plugins(self) -> set[str]:
         """The users' modules that its pack will need."""
-        return modules_needed(describe(self.method), *(member.method for member in self._assembly.members))
+        members = self.built.members if self.built else []
+        return modules_needed(describe(self.method), *(member.method for member in members))
 
     @property
     def options(self) -> ModelOptions:
-        """Read from `hparams`, which is where `Tuner.lr_find` puts its rate."""
+        """The `--model.*` settings. They are read from `hparams`, which is where `Tuner.lr_find` puts its rate."""
         values = {**self.hparams, **self._plain_arguments}
         return ModelOptions(**{option.name: values[option.name] for option in fields(ModelOptions)})
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """`model` and `data` as `config.yaml` has them, and under `auto`, what each `auto` became."""
-        return self._assembly.settings | {"model": self._model_settings()}
+    def spec(self) -> RunSpec:
+        """The settings with no `auto` left. They are there once the module has weights."""
+        spec = self._require_built().spec
+        run = replace(spec.run, seed_everything=self.seed)
+        return RunSpec.of(replace(spec, run=run, model=self.options))  # type: ignore[arg-type]
+
+    @property
+    def settings(self) -> Settings:
+        """`spec` as plain data, laid out as in `config.yaml`."""
+        return self.spec.settings()
 
     @cached_property
     def learned(self) -> Learned:
@@ -122,14 +144,26 @@ class MVPModule(LightningModule):
         places = [options.init_from, backbone if (backbone / MANIFEST).is_file() else None]
         return learned_by([*filter(None, places), *map(from_argument, options.sources or ())])
 
-    def prepare(self, data: "MVPDataModule") -> None:
+    def prepare(self, data: MVPDataModule) -> None:
         """Load the backbone, tokenise the rows, and make the weights. A module that has weights keeps them."""
-        if data.module is not self:
-            optimising = {"optimizer": self._optimizer, "lr_scheduler": self._lr_scheduler}
-            self._assembly.prepare(self._model_settings(), optimising, data, self)
-            self._adopt()
+        if data.module is self:
+            return
+        before = values_of(self._arguments.options)
+        changes = {name: value for name, value in values_of(self.options).items() if value != before[name]}
+        request = self._in_run(self._arguments.request(data.configs, changes, self.built and self.built.spec))
+        tokenise = partial(data.tokenise, self)
+        if not self.built:
+            draft = self._arguments.method_for(request)
+            self._adopt(new_model(request, draft, tokenise, self.seed, self.backbones))
+            return
+        if len(request.data.inputs.fields) != (texts := len(self.built.encoder.inputs.fields)):
+            raise MVPError(f"The module reads {texts} text(s) a row, unlike these rows.")
+        whole = whole_splits(request.data)
+        spec = resolve(request, replace(self.built.facts, training_rows=whole.train.size), self.method)
+        check_spec(replace(spec, model=self.spec.model), self.method)
+        tokenise(spec.data, whole, self.built.encoder)
 
-    def forward(self, examples: list["Example"]) -> Output:
+    def forward(self, examples: list[Example]) -> Output:
         return self.model(examples)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -151,7 +185,7 @@ class MVPModule(LightningModule):
 
     def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         with self._reported_precision():
-            output = self._answered(batch.examples)
+            output = self._infer(batch.examples)
             answers = self.model.answers(output)
             compared = self._scores[batch.split].update(answers.outputs, batch, answers.layers)
         kept = {"outputs": answers.outputs, "deepest": output.mixed, "gate": output.branches.log_weights.exp()}
@@ -161,7 +195,7 @@ class MVPModule(LightningModule):
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:
         """One for each row, as `Predictor` gives them."""
         with self._reported_precision():
-            answers = self.model.answers(self._answered(batch.examples))
+            answers = self.model.answers(self._infer(batch.examples))
         return self.model.predictions(answers, batch.examples)[: len(batch)]
 
     def configure_optimizers(self) -> Any:
@@ -186,7 +220,7 @@ class MVPModule(LightningModule):
         """
         if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
             results = results or {"metrics": self.results}
-            self._assembly.save_pack(Path(folder).expanduser(), name, results, self.options.num_beams)
+            self._require_built().save_pack(Path(folder).expanduser(), name, results, self.options.num_beams)
 
     # Training and scoring
 
@@ -211,11 +245,12 @@ class MVPModule(LightningModule):
         self.train()
         self.results = {}
         self.curves.start(self.model.task, self.device)
-        self._speed_up()
+        self.speed_up()
         self._weigh_classes()
         if self._is_untrained and self.options.fit_head and not self.options.start_from_head:
-            for member, carried in zip(self.model.members, self._assembly.carried, strict=True):
-                fit_head(member, self._assembly.encoder, self.trainer, carried, self.options)
+            built = self._require_built()
+            for member, carried in zip(self.model.members, built.carried, strict=True):
+                fit_head(member, built.encoder, self.trainer, carried, self.options)
             self.train()
         self._is_untrained, self._calibrated_at = False, -1
 
@@ -255,15 +290,16 @@ class MVPModule(LightningModule):
 
     on_test_epoch_start, on_test_epoch_end = on_validation_epoch_start, on_validation_epoch_end
 
-    def _answered(self, examples: list["Example"]) -> Output:
-        """Without a look at their targets."""
+    def _infer(self, examples: list[Example]) -> Output:
+        """The forward pass for scoring. Generation decodes, with no teacher forcing."""
         if not isinstance(self.model, GenerationModel):
             return self(examples)
-        return self.model.generate(examples, Decoding(self.settings["data"]["max_new_tokens"], self.options.num_beams))
+        return self.model.generate(examples, Decoding(self.spec.data.max_new_tokens, self.options.num_beams))
 
-    def _speed_up(self) -> None:
-        budgets, fingerprint = CacheOptions(**self.hparams["cache"]), self._assembly.backbone_id.fingerprint
-        self.speedups.start(self.model, self.trainer.precision, bool(self.options.int8), budgets, fingerprint)
+    def speed_up(self) -> None:
+        """Install the text cache and round the frozen weights, until `speedups.stop`."""
+        budgets, fingerprint = CacheOptions(**self.hparams["cache"]), self._require_built().backbone_id.fingerprint
+        self.speedups.start(self.model, self.trainer.precision, self.options.int8, budgets, fingerprint)
 
     def _weigh_classes(self) -> None:
         """The weights' mean over the training rows is 1."""
@@ -283,7 +319,7 @@ class MVPModule(LightningModule):
             member.task.class_weights = (weights / weights[labels].mean()).to(self.device)
 
     def _calibrate(self) -> None:
-        """Wherever weights may be kept, so that a checkpoint's exits agree with its prompts."""
+        """Fit the exits again. This runs wherever weights may be kept, so that they agree with the prompts."""
         if self.model.exits and self._calibrated_at != self.global_step:
             fit_exits(self.model, self.model.exits, self.trainer)
             self._calibrated_at = self.global_step
@@ -292,12 +328,12 @@ class MVPModule(LightningModule):
         return nullcontext() if self.options.quick_scores else torch.autocast(self.device.type, enabled=False)
 
     def _log_step(self, values: Mapping[str, float]) -> None:
-        """On the host, since the progress bar reads its values again at every step."""
+        """Log values on the host, since the progress bar reads its values again at every step."""
         for name, value in values.items():
             self.log(name, torch.tensor(value, dtype=torch.float32), prog_bar=name == "train/loss")
 
     def _log_epoch(self, values: Mapping[str, float]) -> None:
-        """They are the same on every rank already."""
+        """Log values that are the same on every rank already."""
         for name, value in values.items():
             tensor = torch.tensor(value, dtype=torch.float32, device=self.device)
             self.log(name, tensor, prog_bar=name == "train/loss", sync_dist=True, reduce_fx="max")
@@ -306,18 +342,19 @@ class MVPModule(LightningModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's, for the checkpoints of earlier releases too. Pass `backbone` if that has moved."""
-        if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
-            kwargs = checkpoints.constructor_arguments(Path(checkpoint_path), kwargs)
-        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+        """Load a checkpoint of this release or an earlier one. Pass `backbone` if that has moved."""
+        return super().load_from_checkpoint(checkpoints.for_lightning(checkpoint_path, kwargs), *args, **kwargs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The frozen backbone stays out."""
         checkpoint.update({key: self._trained(checkpoint[key]) for key in checkpoints.STATES if key in checkpoint})
-        checkpoint[checkpoints.KEY] = self._about() | checkpoint.get(checkpoints.KEY, {})
+        checkpoint[KEY] = self._checkpoint_metadata() | checkpoint.get(KEY, {})
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._restore(checkpoints.about(checkpoint))
+        if KEY not in checkpoint:
+            raise MVPError("This is not a checkpoint of mvp-lightning.")
+        upgrade_checkpoint(checkpoint)
+        self._restore(checkpoint[KEY])
         state, own = checkpoint["state_dict"], self.state_dict()
         if {name: state[name].shape for name in state} != {name: own[name].shape for name in self._trained(own)}:
             raise MVPError("The checkpoint's weights are those of another method, or of one with other options.")
@@ -328,40 +365,59 @@ class MVPModule(LightningModule):
         is_spawned = self._trainer and isinstance(self._trainer.strategy.launcher, _MultiProcessingLauncher)
         state = super().state_dict(*args, **kwargs)
         if is_spawned:
-            state[checkpoints.KEY] = self._about()
+            state[KEY] = self._checkpoint_metadata()
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if about := (state := dict(state_dict)).pop(checkpoints.KEY, None):
-            self._restore(about)
+        if metadata := (state := dict(state_dict)).pop(KEY, None):
+            self._restore(metadata)
         return super().load_state_dict(state, *args, **kwargs)
 
     def _trained(self, state: Mapping[str, Any]) -> dict[str, Tensor]:
-        """With whatever a subclass has added."""
+        """Leave the frozen weights out of a state dict. Whatever a subclass has added stays."""
         frozen = {f"model.{name}" for name in self.model.state_dict().keys() - self.model.trained_state().keys()}
-        return {name: value for name, value in state.items() if name not in frozen and name != checkpoints.KEY}
+        return {name: value for name, value in state.items() if name not in frozen and name != KEY}
 
-    def _about(self) -> dict[str, Any]:
-        return {
-            **{"format": checkpoints.FORMAT, "settings": {"seed_everything": self.seed, **self.settings}},
-            **{"seconds": self.curves.seconds, "is_untrained": self._is_untrained},
-            **self._assembly.about(),
-        }
+    def _checkpoint_metadata(self) -> dict[str, Any]:
+        progress = {"seconds": self.curves.seconds, "is_untrained": self._is_untrained}
+        return {"format": FORMAT, "settings": self.settings, **progress, **self._require_built().checkpoint_metadata()}
 
-    def _restore(self, about: Mapping[str, Any]) -> None:
-        self.seed, self.curves.seconds = about["settings"]["seed_everything"], about["seconds"]
-        self._is_untrained = about["is_untrained"]
-        if self._trainer or self.options.prompt_scale == AUTO:  # A trainer goes on with the checkpoint's optimiser.
-            self.hparams["prompt_scale"] = about["settings"]["model"]["prompt_scale"]
-        self._assembly.restore(self._model_settings(), about)
-        self._adopt()
+    def _restore(self, metadata: Mapping[str, Any]) -> None:
+        """Make the model that a checkpoint describes, or check that the one already made is that model."""
+        stored = stored_request(metadata["settings"])
+        self.seed, self.curves.seconds = stored.run.seed_everything, metadata["seconds"]
+        self._is_untrained = metadata["is_untrained"]
+        if self._trainer:  # It goes on with the checkpoint's optimiser, whose groups depend on the scale.
+            self.hparams["prompt_scale"] = stored.model.prompt_scale
+        if self.built:
+            self.built.require_backbone(metadata["fingerprint"])
+            require_same_task(stored.data, self.built.spec.data)
+        else:
+            options = _or_stored(values_of(self.options), values_of(stored.model))
+            method = _or_stored(self._arguments.method, stored.method)
+            request = self._in_run(replace(stored, model=ModelOptions(**options), method=method))
+            self._adopt(restore_model(request, self._arguments.method_for(request), metadata, self.backbones))
+        self._require_built().carried = metadata["carried"]
 
-    def _adopt(self) -> None:
-        if not hasattr(self, "model"):
-            self.model = self._assembly.model
-            # A subclass's `save_hyperparameters` may have put the objects themselves there.
-            set_hyperparameters(self, self._assembly.settings["model"] | self._plain_arguments)
+    def _in_run(self, request: Request) -> Request:
+        """Complete the settings of the model and its rows with those of the rest of the run."""
+        if self.request:
+            return replace(self.request, model=request.model, method=request.method, data=request.data)
+        plain = self._plain_arguments
+        cache = CacheOptions(**plain["cache"])
+        return replace(request, cache=cache, optimizer=plain["optimizer"], lr_scheduler=plain["lr_scheduler"])
 
-    def _model_settings(self) -> dict[str, Any]:
-        left_open = {} if self._assembly.settings else self._left_open
-        return values_of(self.options) | {"method": describe(self.method) | left_open}
+    def _adopt(self, built: BuiltModel) -> None:
+        self.built, self.model = built, built.model
+        # A subclass's `save_hyperparameters` may have put the objects themselves there.
+        set_hyperparameters(self, built.spec.settings()["model"] | self._plain_arguments)
+
+    def _require_built(self) -> BuiltModel:
+        if not self.built:
+            raise MVPError("This module has no weights yet. Fit it, or load it from a checkpoint.")
+        return self.built
+
+
+def _or_stored(given: Settings, stored: Settings) -> Settings:
+    """Give each setting that is `auto` the value that a checkpoint has for it."""
+    return {name: stored.get(name, value) if value == AUTO else value for name, value in given.items()}

@@ -28,7 +28,8 @@ def optimizer_and_schedule(
     trainer = module.trainer
     # Under loss scaling, a fused optimiser leaves the gradients scaled, so they could not be clipped.
     usual = partial(torch.optim.AdamW, weight_decay=0, fused=trainer.precision != "16-mixed")
-    made = _made(optimizer or usual, _groups(module, options))
+    is_usual = optimizer is None or describe_factory(optimizer) == describe_factory(torch.optim.AdamW)
+    made = _made(usual if is_usual else optimizer, _groups(module, options))
     if lr_scheduler:
         scheduler = _made(lr_scheduler, made)
         watched = {"monitor": getattr(scheduler, "monitor", f"{SELECTION}/loss")}

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Collection
 
 from mvp_lightning import configs
-from mvp_lightning.config.options import AUTO, DataOptions, Settings
+from mvp_lightning.config.spec import Request
+from mvp_lightning.configs import AUTO
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.template import MASK
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
@@ -29,19 +31,19 @@ class Transfer:
     Like a checkpoint, a pack causes no import: the modules that it names must have been imported.
     """
 
-    def __init__(self, settings: Settings, method: Method) -> None:
-        init_from, sources = settings["model"]["init_from"], settings["model"]["sources"] or ()
+    def __init__(self, request: Request, method: Method) -> None:
+        init_from, sources = request.model.init_from, request.model.sources or ()
         self.method, imported = method, list(sys.modules)
         self.start = read_parts(init_from, imported) if init_from else []
         """The members of the pack that the run starts from."""
         added = [part for place in sources for part in read_parts(from_argument(place), imported)]
         self.sources = [*self.start[1:], *added]
         require_few(len(self.sources) + 1)
-        self.check(settings)
+        self.check(request)
 
-    def check(self, settings: Settings, backbone: BackboneId | None = None) -> None:
-        """What is still `auto` passes."""
-        data = DataOptions(**settings["data"])
+    def check(self, request: Request, backbone: BackboneId | None = None) -> None:
+        """Refuse packs that do not suit the run. What is still `auto` passes."""
+        data = request.data
         for part in (*self.start[:1], *self.sources):
             if part.manifest.task_class.generates != data.task_class.generates:
                 raise MVPError(
@@ -51,26 +53,21 @@ class Transfer:
             if backbone:
                 _require_backbone(part, backbone)
             if part in self.sources:
-                _require_mixable(part, self.method, settings)
+                _require_mixable(part, self.method, request)
             else:
-                _require_same_method(part, self.method, settings)
+                _require_same_method(part, self.method, request)
             _require_mask(part, data.template)
-
-    @property
-    def lengths(self) -> list[int] | None:
-        """Of the starting pack's prompts."""
-        return getattr(self.start[0].method, "lengths", None) if self.start else None
 
     def has_whole_head(self, data: DataOptions) -> bool:
         """Whether the starting pack has a row for each of the head's outputs."""
         is_same_kind = bool(self.start) and self.start[0].has_head_for(data.task_class.kind, data.words)
         return is_same_kind and all(None not in part.rows_of(data.label_names) for part in self.start)
 
-    def members(self, settings: Settings) -> list[Member]:
-        """Those of the run's model. One with no sources is no mixture, and has none."""
-        data = DataOptions(**settings["data"])
+    def members(self, request: Request) -> list[Member]:
+        """Return the members of the run's model. One with no sources is no mixture, and has none."""
+        data = request.data
         sources = [part.as_member(data.task_class, data.label_names, data.words) for part in self.sources]
-        own = Member(name=OWN, method=settings["model"]["method"], label_words=data.words)
+        own = Member(name=OWN, method=request.method, label_words=data.words)
         return named_apart([own, *sources]) if sources else []
 
     def carry_over(self, model: TaskModel) -> list[list[bool]]:
@@ -111,9 +108,9 @@ def _require_backbone(part: Part, backbone: BackboneId) -> None:
         )
 
 
-def _require_same_method(part: Part, method: Method, settings: Settings) -> None:
-    """Or a subclass of it, as one with a further loss term is."""
-    theirs, ours = configs.flatten(describe(part.method)), configs.flatten(settings["model"]["method"])
+def _require_same_method(part: Part, method: Method, request: Request) -> None:
+    """Require the pack's method and options. A subclass will do, such as one with a further loss term."""
+    theirs, ours = configs.flatten(describe(part.method)), configs.flatten(request.method)
     if not isinstance(method, type(part.method)):
         raise MVPError(
             f"The pack {part.folder} is of the method '{theirs['name']}', and this run of '{ours['name']}'. "
@@ -121,17 +118,16 @@ def _require_same_method(part: Part, method: Method, settings: Settings) -> None
         )
     for option, value in theirs.items():
         given = ours.get(option)
-        is_open = AUTO in (value, given) or (option == "pooling" and given is None)
-        if value != given and not is_open and option not in ("name", *method.free_options):
+        if given not in (value, AUTO) and option not in ("name", *method.free_options):
             raise MVPError(
                 f"The pack {part.folder} was trained with --model.method.{option} {json.dumps(value)}, and this run "
                 f"has {json.dumps(given)}. To start from it, give this run the pack's value."
             )
 
 
-def _require_mixable(part: Part, method: Method, settings: Settings) -> None:
+def _require_mixable(part: Part, method: Method, request: Request) -> None:
     part.require_shareable()
-    own, task = settings["model"]["method"], DataOptions(**settings["data"]).task_class
+    own, task = request.method, request.data.task_class
     if method.alters_backbone or not method.trains:
         raise MVPError(
             f"The method '{own['name']}' {'alters the backbone' if method.trains else 'trains no gate'}, so it cannot "

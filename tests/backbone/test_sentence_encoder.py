@@ -6,14 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from huggingface_hub import constants
 
 from mvp_lightning import MVPError, MVPModule, Predictor, configs
 from mvp_lightning.backbone.sentence_encoder import FILES, SentenceEncoder
-from mvp_lightning.config.auto import Loaded, resolve, resolve_loaded
-from mvp_lightning.config.comparing import changes, continued, result_settings
-from mvp_lightning.config.parser import parse
-from mvp_lightning.config.stacking import Stack
 from mvp_lightning.model.text_pass import blend
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
@@ -33,10 +30,6 @@ def write_files(folder, *contents):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(json.dumps(content))
     return folder
-
-
-def planned(*words):
-    return resolve(parse(Stack(flags=list(map(str, words)))))[0]
 
 
 def chosen(settings):
@@ -103,27 +96,24 @@ def test_a_damaged_file_is_refused(backbone_dir, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "own", "expected"),
+    ("words", "expected"),
     [
-        ("-c custom", OWN, OWN),
-        ("-c method/fast", OWN, OWN),
-        ("-c custom", SentenceEncoder("mean", 384), ("mean", 256, "")),
-        ("-c custom", SentenceEncoder(), ("mean", 256, "")),
-        ("-c custom --model.method.pooling=mean --data.max_length=300 --data.text_prefix=", OWN, ("mean", 300, "")),
-        ("--model.method.lengths=[2]", OWN, ("first", 20, "story: ")),
+        ("-c custom", OWN),
+        ("-c method/fast", OWN),
+        ("-c custom --model.method.pooling=mean --data.max_length=30 --data.text_prefix=", ("mean", 30, "")),
+        ("--model.method.lengths=[2]", ("first", 20, "story: ")),
     ],
 )
-def test_only_auto_follows_the_files(words, own, expected):
-    assert chosen(resolve_loaded(planned("-c", "sst2", *words.split()), Loaded(False, 512, 99, own))) == expected
-
-
-def test_released_settings_keep_their_meaning():
-    released = configs.read_yaml(config := RELEASED / "interrupted/config.yaml")
+def test_only_auto_follows_the_files(words, expected, encoder, mvp):
     rows = ("--data.train", RELEASED / "reviews.csv")
-    again = planned("-c", "custom", *rows, "--data.batch_size=8", "--model.lr=0.01")
-    assert changes(released, again) == []
-    for settings in (planned("-c", config, *rows), continued(again, released)):
-        assert chosen(resolve_loaded(settings, Loaded(False, 512, 99, OWN))) == ("mean", 256, "")
+    printed = mvp("fit", "--dry_run", *words.split(), *rows, "--model.backbone", encoder)
+    assert chosen(yaml.safe_load(printed)) == expected
+
+
+def test_released_settings_keep_their_meaning(encoder, mvp):
+    words = ("-c", RELEASED / "interrupted/config.yaml", "--data.train", RELEASED / "reviews.csv")
+    printed = mvp("fit", "--dry_run", *words, "--model.backbone", encoder, "--data.max_length=32")
+    assert chosen(yaml.safe_load(printed)) == ("mean", 32, "")
 
 
 @pytest.mark.parametrize(("pooling", "at"), [("cls", 0), ("last", -1)])
@@ -140,7 +130,7 @@ def test_the_head_starts_from_the_stock_models_token(pooling, at, read_only, bac
     assert (max(gaps) < 1e-4) == (read_only or pooling == "last")  # An encoder's text sees other prompts.
 
 
-def test_a_run_resumes_and_its_pack_and_export_keep_the_settings(encoder, fit, small, mvp, data_dir, tmp_path):
+def test_a_run_resumes_and_its_pack_and_export_keep_the_settings(encoder, fit, mvp, data_dir, tmp_path):
     model, run = shutil.copytree(encoder, tmp_path / "model"), tmp_path / "run"
     words = ["sst2", "custom", f"--model.backbone={model}", "--data.train_rows=16", "--checkpoint_steps=1"]
     with pytest.raises(RuntimeError, match="crash"):
@@ -148,8 +138,7 @@ def test_a_run_resumes_and_its_pack_and_export_keep_the_settings(encoder, fit, s
     write_files(model, {"pooling_mode": "mean"}, {}, {})  # From here on, only what the run saved can tell.
     fit(*words, "--ckpt_path=last", run_dir=run)
     saved = configs.read_yaml(run / "config.yaml")
-    assert chosen(saved) == OWN == tuple(saved["auto"][key] for key in KEYS)
-    assert result_settings(saved) == result_settings(planned(*small, "-c", "sst2", "-c", "custom", *words[2:]))
+    assert chosen(saved) == OWN
     assert MVPModule.load_from_checkpoint(run / "checkpoints/last.ckpt").method.pooling == "cls"
 
     manifest = json.loads((run / "pack/pack.json").read_text())

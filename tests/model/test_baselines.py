@@ -4,7 +4,7 @@ from peft import PrefixTuningConfig, get_peft_model
 from transformers import AutoModel, AutoTokenizer, RobertaConfig, RobertaForMaskedLM
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.config.parser import parse
+from mvp_lightning.config.reading import read_requests
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.tasks.classification import Classification
@@ -64,9 +64,7 @@ def test_prefix_tuning_equals_pefts(backbone_dir):
     }.items(),
 )
 def test_trained_share_of_roberta_base(backbone_dir, config, percent):
-    description = (
-        FAST | {"lengths": [1, 1]} if config == "fast" else parse(Stack(f"method/{config}"))["model"]["method"]
-    )
+    description = FAST | {"lengths": [1, 1]} if config == "fast" else read_requests(Stack(f"method/{config}"))[0].method
     with torch.device("meta"):
         shape = RobertaForMaskedLM(RobertaConfig(vocab_size=50265, max_position_embeddings=514, type_vocab_size=1))
         backbone = Backbone(shape, AutoTokenizer.from_pretrained(backbone_dir), has_head=True)

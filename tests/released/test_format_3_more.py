@@ -20,7 +20,9 @@ HERE = Path(__file__).parent
 FILES, BACKBONE = Path("format_3_more"), Path("format_1/backbone")
 EXPECTED = json.loads((HERE / FILES / "predictions.json").read_text())
 RUNS, PACKS = EXPECTED["runs"], EXPECTED["packs"]
-OLD_DEFAULTS = {name: [] for name in RUNS}
+STEERING = ["--model.method.rank=5", "--model.method.entry=0.5", "--model.lr=5e-3"]
+UNFITTED = ["--model.fit_head=false"]
+OLD_DEFAULTS = {"steered": STEERING, "pairs": STEERING, "staged": UNFITTED, "mixed": UNFITTED}
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +106,7 @@ def test_a_pickled_estimator_predicts_as_it_did(hub_backbone):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_a_command_trains_as_it_did(name, mvp):
-    mvp("fit", *RUNS[name]["flags"], *OLD_DEFAULTS[name], "--run_dir=run")
+    mvp("fit", *RUNS[name]["flags"], *OLD_DEFAULTS.get(name, []), "--run_dir=run")
     assert_repeats("run", name)
 
 
@@ -126,7 +128,6 @@ def test_a_run_resumes(name, by, mvp):
     assert run_gap(run, name) < 1e-4
 
 
-@pytest.mark.xfail(strict=False, reason="A finished run is known by its file's path, and not by its contents.")
 def test_a_finished_run_is_not_trained_again(mvp):
     run = FILES / "finished/pairs"
     before = results(run)

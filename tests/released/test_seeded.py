@@ -31,7 +31,8 @@ def same_dropout(method):
 @pytest.mark.parametrize("method", EXPECTED["predictions"])
 def test_a_shipped_method_trains_as_it_did(method, same_dropout, mvp, tmp_path):
     flags = [*EXPECTED["flags"], "--data.batching=by_length", "--model.prompt_scale=1", f"--config=method/{method}"]
-    flags += ["--model.method.lengths=[4,2]"] * (method == "fast")
+    if method == "fast":
+        flags += ["--model.method.lengths=[4,2]", "--model.fit_head=false"]
     mvp("fit", *flags, *MOVED, "--run_dir", tmp_path)
     assert largest_gap(Predictor.load(tmp_path).predict(EXPECTED["texts"]), EXPECTED["predictions"][method]) < 1e-4
 

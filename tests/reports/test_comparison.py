@@ -12,14 +12,13 @@ import torch
 import yaml
 
 from mvp_lightning import MVPError
-from mvp_lightning.config.auto import resolve
-from mvp_lightning.config.parser import parse
+from mvp_lightning.config.reading import read_requests
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.reports import bootstrap
 from mvp_lightning.runs.answers import write_answers
 from mvp_lightning.runs.records import finished_runs
 from mvp_lightning.sweeps.sweep import Sweep
-from tests.reports.reading import page, rows
+from tests.reports.reading import page, rows, write_planned
 
 SST2 = "sst2 validation (accuracy)"
 ROWS = np.arange(400)
@@ -187,13 +186,13 @@ def test_the_shipped_comparison_treats_every_method_alike(run, mvp, tmp_path, fi
     results, methods = json.loads((run / "metrics.json").read_text()), {}
     for trial in Sweep(["comparison"], tmp_path, benchmarks=["mnli"]).trials():
         method = trial.label.partition("method=")[2].split()[0]
-        own = resolve(parse(Stack("mnli", f"method/{method}")))[0]["model"]["lr"]
+        own = read_requests(Stack("mnli", f"method/{method}"))[0].model.lr
         methods.setdefault(method, []).append(factor := trial.settings["model"]["lr"] / own)
         results["selection"]["accuracy"] = float(factor == 1)
         results["metrics"]["validation"]["accuracy"] = len(method) / 100 if factor == 1 else 1.0
         results["train"]["seconds"], results["parameters"]["trainable"] = 2 * len(method), 3 * len(method)
         trial.run_dir.path.mkdir()
-        trial.run_dir.config.write_text(yaml.safe_dump(trial.settings))
+        write_planned(trial)
         trial.run_dir.metrics.write_text(json.dumps(results))
         assert (trial.settings["data"]["label_words"], trial.settings["cache"]["disk_gb"]) == ("auto", 0)
     assert all(factors == [0.5, 1, 2] for factors in methods.values())

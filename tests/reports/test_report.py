@@ -6,13 +6,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import yaml
 
 from mvp_lightning import MVPError, configs
 from mvp_lightning.reports import paper
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.trials import plan
-from tests.reports.reading import cells, page, rows
+from tests.reports.reading import cells, page, rows, write_planned
 
 pytestmark = pytest.mark.usefixtures("figures")
 
@@ -150,7 +149,7 @@ def test_the_shipped_sweeps_fill_every_cell(run, mvp, tmp_path):
         grid.points = [point for point in grid.points if point["benchmark"].startswith("sst2")]
         for trial in plan([grid], [], tmp_path):
             trial.run_dir.path.mkdir(exist_ok=True)
-            trial.run_dir.config.write_text(yaml.safe_dump(trial.settings))
+            write_planned(trial)
             results["metrics"]["validation"]["accuracy"] = int(trial.run_dir.path.name[-6:], 16) / 16**6
             trial.run_dir.metrics.write_text(json.dumps(results))
             scores[name].append(100 * results["metrics"]["validation"]["accuracy"])

@@ -194,9 +194,9 @@ def test_long_sources_and_targets_are_cut_with_a_notice(on, caplog):
     assert "1 of 2 texts were cut to fit 40 tokens, for 'samsum'." in caplog.messages
 
 
-def test_the_steered_recipe_edits_every_layer_only_in_generation(summary_run, fit):
+def test_the_steered_recipe_has_a_higher_rank_in_generation(summary_run, fit):
     runs = summary_run, fit("sst2", "method/steered", "--data.train_rows=8")
-    assert [configs.read_yaml(run / "config.yaml")["auto"]["model.method.entry"] for run in runs] == [0, 0.5]
+    assert [configs.read_yaml(run / "config.yaml")["model"]["method"]["rank"] for run in runs] == [5, 2]
 
 
 def test_a_subclass_of_steered_need_not_take_an_entry(fit):

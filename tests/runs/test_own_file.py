@@ -12,7 +12,7 @@ from datasets import ClassLabel, Dataset
 
 import mvp_lightning
 from mvp_lightning import MVPError, Predictor, configs
-from mvp_lightning.config.options import DataOptions
+from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.own_file import training_rows
 from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.training.head_fit import most_probable_head, name_prior

@@ -120,9 +120,9 @@ def test_other_words_of_the_same_lengths_and_labels_are_other_rows(fit, tmp_path
 
 def test_a_running_run_keeps_its_directory(tmp_path):
     with (
-        RunDir(tmp_path).claimed({}, None),
+        RunDir(tmp_path).claimed(None),
         pytest.raises(MVPError, match="running"),
-        RunDir(tmp_path).claimed({}, None),
+        RunDir(tmp_path).claimed(None),
     ):
         pass
 
@@ -137,11 +137,19 @@ def test_a_run_keeps_its_template_when_the_benchmark_suggests_another(fit, tmp_p
     assert json.loads((tmp_path / "pack/pack.json").read_text())["template"] == former
 
 
-def test_a_run_that_began_with_an_unfitted_head_goes_on_with_it(fit, tmp_path):
-    words = ["sst2", "method/fast", "--data.train_rows=null", "--checkpoint_steps=1", "--ckpt_path=last"]
+def test_a_run_goes_on_with_its_own_settings_and_refuses_any_other_that_is_stated(fit, tmp_path):
+    words = ["sst2", "method/staged", "--checkpoint_steps=1", "--ckpt_path=last"]
+    own = ["--model.fit_head=false", "--model.method.max_disagreement=0.02"]
     with pytest.raises(RuntimeError, match="crash"):
-        fit(*words, "--model.fit_head=null", callback("Crash", step=2), run_dir=tmp_path)
-    with pytest.raises(MVPError, match="fit_head is"):
-        fit(*words, "--model.fit_head=true", run_dir=tmp_path)
+        fit(*words, *own, callback("Crash", step=2), run_dir=tmp_path)
+    for stated, cause in [
+        ("--model.fit_head=true", "fit_head is False, not True"),
+        ("--model.method.max_disagreement=0.01", "max_disagreement is 0.02, not 0.01"),
+        ("method/mvp", "method is 'staged', not 'mvp'"),
+        ("rte", "data.name is 'sst2', not 'rte'"),
+    ]:
+        with pytest.raises(MVPError, match=cause):
+            fit(*words, stated, run_dir=tmp_path)
     fit(*words, run_dir=tmp_path)
-    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] > 0
+    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] == 2
+    assert json.loads((tmp_path / "pack/pack.json").read_text())["method"]["max_disagreement"] == 0.02

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 import mvp_lightning
 from mvp_lightning import MVPDataModule, MVPError, MVPModule, Predictor, configs
-from mvp_lightning.training.assembly import Assembly
+from mvp_lightning.packs.backbones import BackboneSource
 from tests.probes import callback
 from tests.tiny import FAST, QUIET, TEXTS, contents, edit_pack, largest_gap, topics
 
@@ -69,8 +69,8 @@ def test_rows_follow_their_labels_names_and_a_notice_names_the_lost(own, first, 
 def test_an_update_learns_a_new_class_in_one_epoch_and_keeps_the_old(own, first):
     names = ["awful", "cast", "great", "plot"]
     run = own(topics(names, 96, seed=1), **{"model.init_from": first, "data.batch_size": 2})
-    auto = configs.read_yaml(run / "config.yaml")["auto"]
-    assert (auto["trainer.max_epochs"], auto["model.fit_head"]) == (1, True)
+    saved = configs.read_yaml(run / "config.yaml")
+    assert (saved["trainer"]["max_epochs"], saved["model"]["fit_head"]) == (1, True)
     rows = topics(names, 40, seed=2)
     assert Predictor.load(run).evaluate(rows, [row["label"] for row in rows])["accuracy"] > 0.9
 
@@ -78,7 +78,7 @@ def test_an_update_learns_a_new_class_in_one_epoch_and_keeps_the_old(own, first)
 def test_the_prompts_keep_the_packs_lengths(fit):
     start = fit("sst2", "method/fast", "--model.method.lengths=[3,2]")
     run = fit("sst2", "method/fast", f"--model.init_from={start}")
-    assert configs.read_yaml(run / "config.yaml")["auto"]["model.method.lengths"] == [3, 2]
+    assert configs.read_yaml(run / "config.yaml")["model"]["method"]["lengths"] == [3, 2]
 
 
 def test_a_head_with_every_label_is_not_fitted_again(own, first):
@@ -113,7 +113,7 @@ def test_another_kind_of_task_takes_the_prompts_and_not_the_head(fit, pack, capl
     ],
 )
 def test_a_pack_that_does_not_suit_is_refused_before_anything_is_loaded(fit, pack, monkeypatch, words, message):
-    monkeypatch.delattr(Assembly, "_loaded")
+    monkeypatch.delattr(BackboneSource, "load")
     with pytest.raises(MVPError, match=message):
         fit("sst2", "method/fast", f"--model.init_from={pack}", *words)
 

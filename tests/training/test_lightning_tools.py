@@ -11,10 +11,9 @@ from lightning.pytorch.callbacks import LambdaCallback, LearningRateFinder, Weig
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
 
-from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, SST2DataModule, from_config
-from mvp_lightning.config import auto
+from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, SST2DataModule
 from tests.tiny import largest_gap, reviews
-from tests.training.test_module import OPTIONS, QUIET, predictions, rows, trainer
+from tests.training.test_module import QUIET, predictions, rows, trainer
 
 pytestmark = pytest.mark.usefixtures("seeded_folder")
 
@@ -115,16 +114,6 @@ def test_lightning_has_nothing_to_warn_of(module):
 def test_a_fit_of_no_steps_leaves_dropout_off(module):
     trainer(max_epochs=0).fit(model := module(), rows())
     assert not model.model.backbone.training
-
-
-@pytest.mark.parametrize(("epochs", "is_fitted"), [(1, False), (2, True)])
-def test_auto_sees_the_epochs_of_a_stock_trainer(backbone_dir, monkeypatch, epochs, is_fitted):
-    monkeypatch.setattr(auto, "LEAST_ROWS_TO_FIT_HEAD", 8)
-    settings = {"data.train_rows": 8, "trainer.max_epochs": epochs}
-    model, data = MVPModule(backbone_dir, MVP(**OPTIONS)), rows(train_rows=8, template="auto", label_words="auto")
-    trainer(max_epochs=epochs).fit(model, data)
-    assert model.hparams.fit_head is is_fitted
-    assert (from_config("sst2", "method/fast", settings).model.hparams.fit_head is True) is is_fitted
 
 
 def test_a_lightning_cli_of_ones_own(backbone_dir, monkeypatch):

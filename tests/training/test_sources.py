@@ -13,7 +13,7 @@ from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.export.padded import PaddedModel
 from mvp_lightning.export.to_onnx import padded_inputs
-from mvp_lightning.training.assembly import Assembly
+from mvp_lightning.packs.backbones import BackboneSource
 from tests.probes import callback
 from tests.tiny import FAST, TEXTS, contents, largest_gap
 
@@ -142,9 +142,9 @@ def test_a_source_with_a_users_class_needs_its_plugin(fit):
 
 def test_what_cannot_be_mixed_is_refused_before_anything_is_loaded(fit, pack, pair_pack, monkeypatch):
     lora = fit("sst2", "method/lora", *FEW)
-    with pytest.raises(MVPError, match="whose weights or tokenizer are not those in"):
+    with pytest.raises(MVPError, match="whose weights, tokenizer or config differ"):
         fit(*PLAIN, sources(pack), "--model.backbone=tiny")
-    monkeypatch.delattr(Assembly, "_loaded")
+    monkeypatch.delattr(BackboneSource, "load")
     for words, message in [
         ([*PLAIN, sources(pack, lora)], "'lora', which alters its backbone"),
         (["sst2", "method/lora", sources(pair_pack)], "'lora' alters the backbone"),

@@ -9,8 +9,8 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from mvp_lightning.formats.checkpoints import KEY
 from mvp_lightning.training.callbacks.finite_loss import require_finite
-from mvp_lightning.training.checkpoints import KEY
 from mvp_lightning.training.curves import ends_step
 
 AGREE_STEPS = 10
@@ -26,12 +26,12 @@ class LastCheckpoint(Checkpoint):
 
     def __init__(self, path: Path, steps: int) -> None:
         self.path, self.steps = path, steps
-        self.about: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
         """What a run must share with the checkpoint that it continues."""
         self._terminating = False
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint[KEY] = {"passes": trainer.accumulate_grad_batches, **self.about}
+        checkpoint[KEY] = {"passes": trainer.accumulate_grad_batches, **self.metadata}
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         # Lightning's handler starts a collective inside the signal, which can hang.

@@ -1,0 +1,123 @@
+"""From a stack of configs, or from a run's stored settings, to checked requests."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from mvp_lightning.config import parser
+from mvp_lightning.config.layers import GATE, GATE_NAME, METHOD, FlagText, dotted
+from mvp_lightning.config.options import CacheOptions, ModelOptions, RunOptions, Settings, values_of
+from mvp_lightning.config.rows import describe_rows
+from mvp_lightning.config.spec import Request
+from mvp_lightning.config.stacking import Stack, Stacked
+from mvp_lightning.configs import AUTO
+from mvp_lightning.data.options import DataOptions
+from mvp_lightning.errors import MVPError
+from mvp_lightning.model.catalog import METHODS, import_plugins
+from mvp_lightning.packs.places import find_packs
+
+FindStart = Callable[[RunOptions, ModelOptions], Mapping[str, Any] | None]
+"""Returns the method, as its name and options, of the pack that a run starts from."""
+
+
+def method_of_start(run: RunOptions, model: ModelOptions) -> Settings | None:
+    """Read the method of the pack that `model.init_from` names."""
+    return next(iter(find_packs([model.init_from]).values())).manifest.method if model.init_from else None
+
+
+def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_trainer: bool = True) -> list[Request]:
+    """Return one request, or one for each label column of a user's file.
+
+    The rows are described first, since a recipe may depend on their kind of task.
+    """
+    first = stack.stacked()
+    parser.require_known([key for key in first.values if not key.startswith(METHOD)], [], first.class_name)
+    run, model = (parser.parse_options(group, first.values) for group in (RunOptions, ModelOptions))
+    import_plugins(filter(None, [run.plugin]))
+    given, start = read_data(first.values), find_start(run, model)
+    described, requests = describe_rows(given, stack.benchmark), []
+    for data, file_rows in described:
+        stacked = stack.stacked(conditions_of(data, model), start)
+        found = {name: value for name, value in values_of(data).items() if value != getattr(given, name)}
+        values = stacked.values | {f"data.{name}": value for name, value in found.items()}
+        if len(described) > 1:
+            values["name"] = "_".join(filter(None, [run.name, data.label_columns[0]]))
+        lightning: Settings = {"optimizer": None, "lr_scheduler": None, "trainer": {}}
+        if with_trainer:
+            lightning = parser.parse_lightning(values, stacked.class_configs, stacked.class_flags)
+        request = _request(stacked.recipe, read_method(stacked), values, lightning)
+        _require_effect(request, [key for key, value in values.items() if isinstance(value, FlagText)])
+        requests.append(replace(request, file_rows=file_rows))
+    return requests
+
+
+def stored_request(settings: Mapping[str, Any]) -> Request:
+    """Return the request that `Request.settings` stored. This reads no rows and imports no class of a user's."""
+    lightning = {key: settings[key] for key in ("optimizer", "lr_scheduler")}
+    lightning["trainer"] = parser.without_defaults(settings["trainer"])
+    return _request(settings["method"], dict(settings["model"]["method"]), dotted(settings), lightning)
+
+
+def read_data(values: Mapping[str, Any]) -> DataOptions:
+    return parser.parse_options(DataOptions, values)
+
+
+def read_method(stacked: Stacked) -> Settings:
+    """Return the method's name and all its options."""
+    name, values = stacked.class_name, stacked.values
+    taken = [option.dest for option in parser.method_options(name, str(values.get(GATE_NAME) or "attention"))]
+    of_recipe = {key for key in stacked.blocks[0].settings if key.startswith(METHOD)} - stacked.stated.keys()
+    if name not in METHODS and (lacking := sorted(of_recipe - {*taken})):
+        # A subclass that dropped the options of the fast recipe would train another recipe than the one named.
+        if stacked.recipe not in METHODS:
+            raise MVPError(
+                f"The method '{name}' does not take {lacking[0]}. To keep its parent's options, give its constructor "
+                "`**options`, and pass them to `super().__init__`."
+            )
+        values = {key: value for key, value in values.items() if key not in lacking}
+    parser.require_known(values, taken, stacked.recipe if name in METHODS and stacked.recipe else name)
+    return parser.parse_method(name, {key: value for key, value in values.items() if key != GATE or value})
+
+
+def conditions_of(data: DataOptions, model: ModelOptions) -> set[str]:
+    """Return the conditions of `when` that hold for a run whose rows are described."""
+    kind = data.task_class
+    facts = {
+        kind.kind: True,
+        "per_token": kind.per_token,
+        "pairs": len(data.inputs.fields) == 2 and kind.list_slot is None,
+        "init_from": bool(model.init_from),
+    }
+    return {condition for condition, holds in facts.items() if holds}
+
+
+def _request(recipe: str | None, method: Settings, values: Settings, lightning: Settings) -> Request:
+    return Request(
+        recipe=recipe,
+        run=parser.parse_options(RunOptions, values),
+        model=parser.parse_options(ModelOptions, values),
+        method=method,
+        data=read_data(values),
+        cache=parser.parse_options(CacheOptions, values),
+        **lightning,
+    )
+
+
+def _require_effect(request: Request, flags: list[str]) -> None:
+    """Refuse a flag that would be ignored. A config's settings pass, since a sweep gives them to several methods."""
+    model, method = request.model, request.method
+    fits_head = model.fit_head is not False
+    needs = {
+        "model.prompt_scale": (model.prompt_scale in (1, AUTO) or {"lengths", "length"} & method.keys(), "prompts"),
+        "model.method.max_disagreement": (
+            method.get("exits") or method.get("max_disagreement") == 0.01,
+            "exits, as method/staged has",
+        ),
+        "model.head_variance": (fits_head or model.head_variance == ModelOptions.head_variance, "--model.fit_head"),
+        "model.name_norm": (fits_head or model.name_norm is None, "--model.fit_head"),
+        "model.warmup": (not request.lr_scheduler or model.warmup == ModelOptions.warmup, "the default scheduler"),
+    }
+    for flag in flags:
+        has_effect, need = needs.get(flag, (True, ""))
+        if not has_effect:
+            raise MVPError(f"--{flag} would have no effect, since it needs {need}. Leave it out.")

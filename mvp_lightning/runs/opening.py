@@ -1,0 +1,72 @@
+"""What a run says of itself before it trains: its identity, and a few lines for the user."""
+
+import math
+
+from mvp_lightning import __version__
+from mvp_lightning.config.identity import Identity, identify, keys_as_auto, result_settings
+from mvp_lightning.runs import provenance
+from mvp_lightning.runs.run import Run
+
+
+def identity_of(run: Run, earlier: Identity | None = None) -> Identity:
+    """Return the identity of a loaded run. `earlier` is that of the run that it continues."""
+    spec = run.spec
+    assert run.module.built
+    if earlier:
+        auto, builds_on = [key for key in earlier.auto if key not in run.request.auto_keys], earlier.builds_on
+        auto = [*run.request.auto_keys, *(key for key in auto if key in result_settings(spec))]
+    else:
+        auto, builds_on = keys_as_auto(run.request, spec, run.module.built.facts), []
+    found = {
+        "builds_on": builds_on or provenance.pack_digests(spec.model.packs),
+        "data": provenance.data_digest(spec) or run.data.train.source_digest,
+        "plugins": provenance.plugin_digests(spec),
+        "commit": provenance.git_commit(),
+    }
+    return identify(spec, auto, __version__).model_copy(update=found)
+
+
+def opening_lines(run: Run) -> str:
+    """Describe a loaded run: its method, backbone, rows, steps, rates and trained weights."""
+    spec, data, model = run.spec, run.data, run.module.model
+    options = ", ".join(
+        f"{name} {value}" for name, value in spec.method.items() if name in _MAIN_OPTIONS and value != []
+    )
+    name = spec.method["name"] if "." in spec.method["name"] else spec.recipe
+    held_out = {"selection": data.selection, **data.reported}
+    rows = [f"{len(data.train):,} to train on", *(f"{len(rows):,} {split}" for split, rows in held_out.items() if rows)]
+    share = model.trainable_weights / model.backbone.size
+    lines = {
+        "method": f"{name} ({options})" if options else str(name),
+        "backbone": spec.model.backbone,
+        "rows": f"{spec.data.dialect or spec.data.name}, {spec.data.task}: {', '.join(rows)}",
+        "steps": _steps(run) if model.method.trains else "none",
+        "rates": _rates(run) if model.method.trains else "none",
+        "weights": f"{model.trainable_weights:,} trained ({share:.3%} of the backbone)",
+    }
+    return "\n".join(f"{title:>8}  {text}" for title, text in lines.items())
+
+
+_MAIN_OPTIONS = ("lengths", "length", "rank", "width", "entry", "exits")
+
+
+def _steps(run: Run) -> str:
+    spec = run.spec
+    epochs, limit = spec.trainer["max_epochs"], spec.trainer.get("max_steps", -1)
+    each = math.ceil(len(run.data.train) / spec.data.batch_size)
+    limits = ([each * epochs] if epochs not in (None, -1) else []) + ([limit] if limit >= 0 else [])
+    steps = min(limits)
+    text = f"{steps:,} in batches of {spec.data.batch_size} ({steps / each:.3g} x {each:,} an epoch)"
+    if spec.model.fit_head:
+        text += ", after the head is fitted"
+    return f"{text}, from step {run.resumed_from_step:,}" if run.resumed_from_step else text
+
+
+def _rates(run: Run) -> str:
+    model = run.spec.model
+    rates = [f"{model.lr:g}"]
+    if model.prompt_scale != 1:
+        rates.append(f"{model.lr * model.prompt_scale:g} for the prompts")
+    if model.head_lr is not None:
+        rates.append(f"{model.head_lr:g} for the head and the gate")
+    return ", ".join(rates)
