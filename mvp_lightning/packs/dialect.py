@@ -13,14 +13,14 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.formats import FORMAT
 from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.formats.packs import upgrade_dialect
-from mvp_lightning.model.steered import MOST_RANK, Edits
+from mvp_lightning.model.steered import MAX_RANK, Edits
 from mvp_lightning.packs.manifest import DIALECT_MANIFEST, WEIGHTS, BackboneId, damaged, read_description
 from mvp_lightning.packs.weights import read_weights, write_weights
 
 
 class DialectManifest(BaseModel):
     format: int = Field(default=FORMAT, ge=FORMAT)
-    rank: int = Field(ge=1, le=MOST_RANK)
+    rank: int = Field(ge=1, le=MAX_RANK)
     backbone: BackboneId
     weights_digest: str
 
