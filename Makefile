@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 REQUIREMENTS ?= requirements.txt
+MARKS = not slow
 # Modules are compiled as they are first imported, which takes minutes less than compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -52,10 +53,10 @@ help: $(READY)
 	$(BIN)/python -m mvp_lightning.cli.fit_help > mvp_lightning/cli/fit_flags.txt
 
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal $(if $(ALL),,-m "not slow")
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal -m "$(MARKS)"
 
 test-all:
-	$(MAKE) test ALL=1
+	$(MAKE) test MARKS=
 
 test-lowest:
 	$(MAKE) test-all VENV=$(VENV)-lowest REQUIREMENTS=requirements-lowest.txt
@@ -63,6 +64,7 @@ test-lowest:
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 bench: $(READY)
