@@ -28,7 +28,7 @@ from mvp_lightning.packs.loading import find_device
 from mvp_lightning.progress import Progress
 from mvp_lightning.tokens import Tokens
 
-RANK, RATE, BATCH_SIZE, LEAST_STEPS, MAX_LENGTH = 4, 3e-3, 16, 100, 256
+RANK, RATE, BATCH_SIZE, MIN_STEPS, MAX_LENGTH = 4, 3e-3, 16, 100, 256
 TEMPLATE = "{text} <mask>."
 """Packs read their answer at a mask, so the edits must have seen one."""
 _INPUTS = Inputs.of("text")
@@ -81,12 +81,12 @@ def _pairs(standard: Iterable[str], dialect: Iterable[str]) -> list[tuple[Texts,
 
 @torch.enable_grad()
 def _train(backbone: Backbone, edits: DialectEdits, pairs: Sequence[tuple[Texts, Texts]]) -> None:
-    """One epoch, or as many as make `LEAST_STEPS`."""
+    """One epoch, or as many as make `MIN_STEPS`."""
     family, device, depth = backbone.family, backbone.device.type, len(edits.layers)
     encoder = Encoder(backbone.tokenizer, _INPUTS, TEMPLATE, min(MAX_LENGTH, family.positions), family.causal)
     in_bf16 = best_precision(device) == "bf16-mixed"
     lower_frozen_weights(backbone.encoder, torch.bfloat16 if in_bf16 else torch.float32)
-    steps, rows = max(LEAST_STEPS, math.ceil(len(pairs) / BATCH_SIZE)), cycle(pairs)
+    steps, rows = max(MIN_STEPS, math.ceil(len(pairs) / BATCH_SIZE)), cycle(pairs)
     optimiser, progress = torch.optim.Adam(edits.parameters(), RATE), Progress("Learning the dialect", steps, "steps")
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):

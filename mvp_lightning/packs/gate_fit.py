@@ -15,17 +15,17 @@ from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.calibration import best_temperature
 
 log = logging.getLogger(__name__)
-MOST_ROWS, BATCH_SIZE = 2000, 32
+MAX_ROWS, BATCH_SIZE = 2000, 32
 WEIGHT_VARIANCE, BIAS_VARIANCE = 10.0, 1.0
 """The variances of the priors on the gate's changes. That of the weights assumes states with a spread of 1."""
 Item = TypeVar("Item")
 
 
 def sample(rows: list[Item]) -> list[Item]:
-    if len(rows) <= MOST_ROWS:
+    if len(rows) <= MAX_ROWS:
         return rows
-    log.info("The gate is fitted on a sample of %d of the %d rows.", MOST_ROWS, len(rows))
-    return random.Random(0).sample(rows, MOST_ROWS)
+    log.info("The gate is fitted on a sample of %d of the %d rows.", MAX_ROWS, len(rows))
+    return random.Random(0).sample(rows, MAX_ROWS)
 
 
 def fit_gate(model: Mixture, examples: Sequence[Example]) -> None:

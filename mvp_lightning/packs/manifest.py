@@ -16,7 +16,7 @@ from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.formats import FORMAT
 from mvp_lightning.formats.packs import upgrade_pack
 from mvp_lightning.kinds import KINDS, Kind, TaskKind
-from mvp_lightning.tasks.precision import MOST_PRECISION, Steps
+from mvp_lightning.tasks.precision import MAX_PRECISION, Steps
 
 if TYPE_CHECKING:
     from mvp_lightning.backbone.backbone import Backbone
@@ -25,7 +25,7 @@ MANIFEST, WEIGHTS, CARD = "pack.json", "weights.safetensors", "README.md"
 DIALECT_MANIFEST = "dialect.json"
 OWN_BACKBONE = "backbone"
 """A pack of `full` keeps its model's config and tokenizer in this folder, and needs nothing from outside."""
-MOST_MEMBERS, MOST_PICKED = 100, 5000
+MAX_MEMBERS, MAX_PICKED = 100, 5000
 _DIGEST = "manifest_digest"
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -62,7 +62,7 @@ class Manifest(BaseModel):
     metrics: list[str] | None = None
     temperature: float = Field(default=1.0, gt=0, allow_inf_nan=False)
     backbone: BackboneId
-    members: list[Member] = Field(default=[], max_length=MOST_MEMBERS)
+    members: list[Member] = Field(default=[], max_length=MAX_MEMBERS)
     """Only a pack with sources, or a merged one, has any. The first has the pack's own `method`."""
     windows: int | None = Field(default=None, ge=1, le=MAX_WINDOWS)
     thresholds: list[float] | None = None
@@ -96,8 +96,8 @@ class Manifest(BaseModel):
 
     def require_abstention(self, min_precision: float, scored_at: float = 0.0) -> None:
         """Refuse thresholds that the pack cannot apply. `scored_at` is the `min_confidence` of an evaluation."""
-        if not 0 <= min_precision <= MOST_PRECISION:
-            raise MVPError(f"min_precision is a share from 0 to {MOST_PRECISION}, not {min_precision}.")
+        if not 0 <= min_precision <= MAX_PRECISION:
+            raise MVPError(f"min_precision is a share from 0 to {MAX_PRECISION}, not {min_precision}.")
         if min_precision or scored_at:
             self.require_scores("min_precision" if min_precision else "Scoring at a min_confidence")
         if min_precision and self.precisions is None:
@@ -108,8 +108,8 @@ class Manifest(BaseModel):
 
     def require_pickable(self, count: int) -> None:
         self.require_scores("Picking rows")
-        if not 1 <= count <= MOST_PICKED:
-            raise MVPError(f"From 1 to {MOST_PICKED:,} rows can be picked, not {count:,}.")
+        if not 1 <= count <= MAX_PICKED:
+            raise MVPError(f"From 1 to {MAX_PICKED:,} rows can be picked, not {count:,}.")
 
     def require_scores(self, what: str) -> None:
         if not self.task_class.has_scores:

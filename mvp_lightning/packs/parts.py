@@ -14,7 +14,7 @@ from mvp_lightning.files.table import listed
 from mvp_lightning.kinds import TaskKind
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
-from mvp_lightning.packs.manifest import MANIFEST, MOST_MEMBERS, Manifest, Member, damaged
+from mvp_lightning.packs.manifest import MANIFEST, MAX_MEMBERS, Manifest, Member, damaged
 from mvp_lightning.packs.mixture import Mixture
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.packs.places import Place, find_packs
@@ -139,5 +139,5 @@ def named_apart(members: Iterable[Member]) -> list[Member]:
 
 
 def require_few(members: int) -> None:
-    if members > MOST_MEMBERS:
-        raise MVPError(f"A pack can mix at most {MOST_MEMBERS} others, not {members}. Name fewer.")
+    if members > MAX_MEMBERS:
+        raise MVPError(f"A pack can mix at most {MAX_MEMBERS} others, not {members}. Name fewer.")

@@ -21,7 +21,7 @@ from mvp_lightning.tasks.task_model import Output
 
 ANALYSIS = "analysis.json"
 BINS = 200
-LEAST_SPREAD = 0.05
+MIN_SPREAD = 0.05
 """A gate whose weights deviate less than this over rows is in effect a fixed average."""
 
 
@@ -82,7 +82,7 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
                 "histogram": weight.clamp(0, 1).histc(BINS, 0, 1).long().tolist(),
             }
         )
-    hardly_varies = float(weights.std(0, correction=0).max()) < LEAST_SPREAD
+    hardly_varies = float(weights.std(0, correction=0).max()) < MIN_SPREAD
     analysis = {"rows": len(labels), "accuracy": together, "hardly_varies": hardly_varies, "prompts": prompts}
     if names := [member.name for member in pack.manifest.members]:
         owners = (name for name, size in zip(names, sizes, strict=True) for _ in range(size))

@@ -13,7 +13,7 @@ Steps = dict[str, dict[int, float]]
 """For each label: precisions in percent, each with the lowest score at which the label is given."""
 Answer = tuple[float, bool]
 """The score of a label that was given, and whether the label was right."""
-MOST_PRECISION = 0.99
+MAX_PRECISION = 0.99
 DEVIATIONS = 2.58
 """The half-width of a 99% interval. At 95%, the luckiest of the many scores that are tried passes too often."""
 MARGIN = 2

@@ -101,7 +101,7 @@ def test_an_exports_dialect_is_never_dropped_and_never_reaches_other_packs_unask
 
 @pytest.mark.parametrize("family", ["gpt2", "t5"])
 def test_it_is_learned_on_a_backbone_with_no_mask(family, backbone_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr(dialect_fit, "LEAST_STEPS", 2)
+    monkeypatch.setattr(dialect_fit, "MIN_STEPS", 2)
     write_family(family, backbone_dir, tmp_path / "model")
     learn_dialect(*parallel(4, "train"), backbone=tmp_path / "model", out=tmp_path / "out")
     assert json.loads((tmp_path / "out/dialect.json").read_text())["rank"] == dialect_fit.RANK
