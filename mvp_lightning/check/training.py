@@ -19,6 +19,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from mvp_lightning.data.own_file import InMemory
 from mvp_lightning.training.from_config import Experiment, from_config
+from mvp_lightning.training.interrupts import interruptible
 
 LOSS_SCALE = 256.0
 """The initial scale in fp16. From the usual 65,536, the scaler could spend all the steps on lowering it."""
@@ -35,7 +36,7 @@ def experiment(
     fixed = {"seed_everything": 0, "model.backbone": str(backbone), "trainer.precision": precision, "cache.disk_gb": 0}
     placement = {"trainer.devices": [device.index] if device.index else 1, "trainer.accelerator": device.type}
     silent = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    with _quiet():
+    with _quiet(), interruptible():
         try:
             plugins = [LightningEnvironment()]  # Under SLURM too, the ranks are ours.
             made = from_config(

@@ -55,6 +55,8 @@ def upgrade_method(description: Mapping[str, Any], kind: str | None) -> Content:
 
     if method["name"] == "mvp":
         method.setdefault("separate_heads", False)
+    if method["name"] == "lora":
+        method.setdefault("targets", None)
 
     gate = method.get("gate")
     is_attention = isinstance(gate, Mapping) and (gate.get("name") == "attention" or {"width", "start_norm"} <= {*gate})

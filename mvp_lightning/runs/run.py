@@ -1,11 +1,8 @@
 """One model's training: the module and data module of a request, and a trainer that writes into a run's directory."""
 
 import math
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +23,7 @@ from mvp_lightning.training.callbacks.progress_log import ProgressLog
 from mvp_lightning.training.callbacks.scored_rows import ScoredRows
 from mvp_lightning.training.checkpoints import read_checkpoint
 from mvp_lightning.training.from_config import modules_of, trainer_arguments
+from mvp_lightning.training.interrupts import interruptible
 
 
 class Run:
@@ -88,7 +86,7 @@ class Run:
 
     def train_and_score(self, ckpt_path: Path | None = None) -> None:
         try:
-            with _interruptible():
+            with interruptible():
                 if self.module.method.trains:
                     self.trainer.fit(self.module, self.data, ckpt_path=ckpt_path, weights_only=True)
                 self.best_epoch.restore(self.module)
@@ -100,7 +98,7 @@ class Run:
     def score(self, stage: str) -> None:
         """Run the trainer's `validate` or `test` on the best weights."""
         self.best_epoch.restore(self.module)
-        with _interruptible():
+        with interruptible():
             getattr(self.trainer, stage)(self.module, self.data, verbose=False)
 
     def scores(self, splits: Sequence[str]) -> dict[str, dict[str, float]]:
@@ -115,17 +113,3 @@ class Run:
         self.best_epoch.best = checkpoint.get("best", {})
         self.module.learned = inherited_by(self.run_dir.path) or self.module.learned  # The packs may be gone.
         return checkpoint[KEY]
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Let Ctrl-C be a `KeyboardInterrupt`. Lightning exits with 1 in its place, and ignores any further one."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit as error:
-        if not isinstance(error.__context__, KeyboardInterrupt):
-            raise
-        if handler and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
-        raise KeyboardInterrupt from None

@@ -129,6 +129,7 @@ def test_a_sweep_runs_a_trial_again_when_a_module_that_its_plugin_imports_has_ch
 
 
 def test_ctrl_c_is_a_keyboard_interrupt(fit):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts by ignoring it.
     with pytest.raises(KeyboardInterrupt):
         fit("sst2", callback("Crash", step=1, signal_name="SIGINT"))
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
