@@ -172,6 +172,12 @@ def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scoring: Sc
 def _sdpa(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scoring: Scoring, **options: bool
 ) -> Tensor:
+    needs_gradient = query.requires_grad or keys.requires_grad or values.requires_grad
+    if needs_gradient and query.dtype == torch.bfloat16 and is_cpu(query.device):
+        # On short rows, the CPU's backward pass takes about three times as long in bf16 as in fp32.
+        with torch.autocast("cpu", enabled=False):
+            mask = None if mask is None else mask.float()
+            return _sdpa(query.float(), keys.float(), values.float(), mask, scoring, **options).to(query.dtype)
     with without_cudnn():
         return F.scaled_dot_product_attention(
             query, keys, values, mask, scoring.dropout, scale=scoring.scale, **options
