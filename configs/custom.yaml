@@ -17,6 +17,8 @@ when:
     model.method: steered
   generation:
     model.method: steered
+  no_family: # Read-only prompts need a family.
+    model.method: steered
   init_from:
     model: {method: auto, fit_head: auto}
   per_token:

@@ -93,15 +93,15 @@ class Int8Linear:
     """
 
     def __init__(self, layers: Sequence[nn.Linear], sample: Tensor) -> None:
-        self._weights, centre = [layer.weight.detach().float() for layer in layers], sample.mean(0)
+        self._weights, centre = [layer.weight.detach() for layer in layers], sample.mean(0)
         sizes = (sample - centre).abs().amax(0)
         self._shrink = (sizes / sizes.quantile(0.9).clamp(min=1e-6)).clamp(min=1).rsqrt()
         self._shift = -centre * self._shrink
         biases = [None if layer.bias is None else layer.bias.detach().float() for layer in layers]
-        bias = torch.cat([F.linear(centre, *own).float() for own in zip(self._weights, biases, strict=True)])
+        bias = torch.cat([F.linear(centre, w.float(), b).float() for w, b in zip(self._weights, biases, strict=True)])
         scaled = (sample - centre) * self._shrink
         below = -scaled.amin(1) / (scaled.amax(1) - scaled.amin(1)).clamp(min=1e-30)
-        self._matrix = Int8Matrix(torch.cat(self._weights).div_(self._shrink), bias, float(below.mean()))
+        self._matrix = Int8Matrix(torch.cat(self._weights).float().div_(self._shrink), bias, float(below.mean()))
 
     def __call__(self, states: Tensor) -> Tensor:
         return _WithGradient.apply(states, self)
@@ -114,7 +114,7 @@ class Int8Linear:
 
     @cached_property
     def _transposed(self) -> "Int8Matrix":
-        return Int8Matrix(torch.cat(self._weights).T.contiguous())
+        return Int8Matrix(torch.cat(self._weights).float().T.contiguous())
 
 
 class _WithGradient(torch.autograd.Function):

@@ -161,6 +161,17 @@ class ModelFiles:
         return not any(name.startswith(f"{prefix}.") for name in names)
 
 
+def find_family(name: str) -> Family | None:
+    """Returns the family of a folder's or a hub model's config, or `None` if that cannot be read.
+
+    The hub is asked only for a model that is not in its cache.
+    """
+    for is_offline in (True, False):
+        with suppress(MVPError), _reading(name):
+            return family_of(AutoConfig.from_pretrained(name, trust_remote_code=False, local_files_only=is_offline))
+    return None
+
+
 class LoadedModel:
     """A model that the user has loaded, such as a quantised one. It offers what `ModelFiles` does."""
 

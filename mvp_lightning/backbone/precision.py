@@ -4,6 +4,7 @@ States between layers and all trained weights are fp32. Frozen matrices may be h
 """
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 HALF_DTYPES = (torch.bfloat16, torch.float16)
@@ -48,11 +50,11 @@ class HalfLinear(nn.Linear):
 class HalfEmbedding(nn.Embedding):
     """An embedding that holds its frozen weight in 16 bits, and returns fp32."""
 
-    like: Tensor
-    """A number in the format of the states. It follows a cast of the whole model."""
+    scale: Tensor
+    """Multiplies the rows, as in Gemma. It has the format of the states, and follows a cast of the whole model."""
 
     def forward(self, ids: Tensor) -> Tensor:
-        return super().forward(ids).to(self.like.dtype)
+        return super().forward(ids).to(self.scale.dtype) * self.scale
 
 
 class _ConvertingProduct(torch.autograd.Function):
@@ -73,7 +75,7 @@ class _ConvertingProduct(torch.autograd.Function):
 def prepare_formats(model: Any) -> None:
     """Makes a newly loaded model compute in fp32 or under autocast, whatever format it was stored in.
 
-    The weights of plain linear layers and of the word embeddings stay as they are, and all others become fp32.
+    The matrices of linear layers, experts and word embeddings stay as they are, and all other weights become fp32.
     """
     names = {*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())}
     words, widened = model.get_input_embeddings(), list[Tensor]()
@@ -81,25 +83,45 @@ def prepare_formats(model: Any) -> None:
         stays_half = False
         if type(module) is nn.Linear and names.intersection(path.split(".")):
             module.forward = partial(_outside_fp16, module)  # type: ignore[method-assign]
-        elif type(module) in (nn.Linear, nn.Embedding) and module.weight.dtype in HALF_DTYPES:
-            stays_half = _hold_in_half(module, is_words=module.weight is words.weight)
-        else:
-            stays_half = isinstance(module, HalfLinear | HalfEmbedding)
-        tensors = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
-        widened += [tensor for name, tensor in tensors if not (stays_half and name == "weight")]
+        elif any(weight.dtype in HALF_DTYPES for weight in _matrices(module)):
+            stays_half = _hold_in_half(module, is_words=getattr(module, "weight", None) is words.weight)
+        tensors = chain(module.parameters(recurse=False), module.buffers(recurse=False))
+        widened += [tensor for tensor in tensors if not (stays_half and tensor.ndim > 1)]
     for tensor in widened:
         if tensor.dtype in HALF_DTYPES and type(tensor) in (Tensor, nn.Parameter):  # Quantised types stay as they are.
             tensor.data = tensor.data.float()
 
 
 def _hold_in_half(module: Any, is_words: bool) -> bool:
-    """Returns whether the module could be changed to a class that does. Models read other embeddings' weights."""
+    """Returns whether the module could be changed so that it does. Models read other embeddings' weights directly."""
     if type(module) is nn.Linear:
         module.__class__ = HalfLinear
-    elif is_words:
+    elif _is_other_product(module):
+        module.forward = partial(_with_converted_weights, module)
+    elif is_words and (type(module) is nn.Embedding or type(module).__name__.endswith("ScaledWordEmbedding")):
+        scale = float(getattr(module, "scalar_embed_scale", getattr(module, "embed_scale", 1)))
         module.__class__ = HalfEmbedding
-        module.register_buffer("like", module.weight.new_zeros((), dtype=torch.float32), persistent=False)
-    return isinstance(module, HalfLinear | HalfEmbedding)
+        module.register_buffer("scale", module.weight.new_tensor(scale, dtype=torch.float32), persistent=False)
+    return isinstance(module, HalfLinear | HalfEmbedding) or _is_other_product(module)
+
+
+def _matrices(module: nn.Module) -> list[nn.Parameter]:
+    """A module's own weights of two or more dimensions, without those of a quantised type."""
+    return [weight for weight in module.parameters(recurse=False) if weight.ndim > 1 and type(weight) is nn.Parameter]
+
+
+def _is_other_product(module: nn.Module) -> bool:
+    """Whether this is one of transformers' own kinds of linear layer, or a block of experts."""
+    kind = type(module)
+    is_product = isinstance(module, nn.Linear) or kind.__name__.endswith("Experts")
+    return kind is Conv1D or (is_product and kind.__module__.startswith("transformers.models."))
+
+
+def _with_converted_weights(module: nn.Module, states: Tensor, *arguments: Any, **options: Any) -> Any:
+    """Runs a module on copies of its weights in the format of the computation. Other threads see the stored ones."""
+    dtype, converted = _autocast_dtype(states) or states.dtype, copy(module)
+    converted._parameters = {name: w if w is None else w.to(dtype) for name, w in module._parameters.items()}  # type: ignore[misc]
+    return type(module).forward(converted, states, *arguments, **options)
 
 
 def _outside_fp16(layer: nn.Linear, states: Tensor) -> Tensor:
@@ -119,17 +141,19 @@ def _autocast_dtype(tensor: Tensor) -> torch.dtype | None:
 def lower_frozen_weights(model: nn.Module, dtype: torch.dtype) -> Callable[[], None]:
     """Converts the frozen linear layers to `dtype` once, which would otherwise happen at every step.
 
-    Returns a function that restores the exact weights. A model that was cast as a whole is left as it is, and so is
-    a head that is tied to the embeddings.
+    Returns a function that restores the exact weights. Those that are mapped from a file are not copied for that.
+    A model that was cast as a whole is left as it is, and so is a head that is tied to the embeddings.
     """
     embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
-    layers = [layer for layer in model.modules() if type(layer) in (nn.Linear, HalfLinear)]
+    layers = [layer for layer in model.modules() if type(layer) in (nn.Linear, HalfLinear) or _is_other_product(layer)]
     if dtype == torch.float32:
-        _widen_if_small([layer for layer in layers if isinstance(layer, HalfLinear)])
+        _widen_if_small([layer for layer in layers if isinstance(layer, HalfLinear) or _is_converting(layer)])
     if dtype == torch.float16:
         layers = [layer for layer in layers if getattr(layer.forward, "func", None) is not _outside_fp16]
-    frozen = [weight for layer in layers for weight in layer.parameters() if not weight.requires_grad]
-    exact = [(w, w.data.cpu()) for w in frozen if w.dtype == torch.float32 != dtype and w not in embeddings]
+    weights = (weight for layer in layers for weight in layer.parameters(recurse=False))
+    frozen = [w for w in weights if type(w) is nn.Parameter and not w.requires_grad and w not in embeddings]
+    others = {torch.float32, *HALF_DTYPES} - {dtype} if dtype in HALF_DTYPES else set()
+    exact = [(weight, weight.data.cpu()) for weight in frozen if weight.dtype in others]
     for weight, _ in exact:
         weight.data = weight.data.to(dtype)
 
@@ -140,9 +164,18 @@ def lower_frozen_weights(model: nn.Module, dtype: torch.dtype) -> Callable[[], N
     return restore
 
 
-def _widen_if_small(layers: list[HalfLinear]) -> None:
+def _is_converting(layer: nn.Module) -> bool:
+    return getattr(layer.forward, "func", None) is _with_converted_weights
+
+
+def _widen_if_small(layers: list[nn.Module]) -> None:
     """Converting at every product gives the same results, but slows the decoding of one token at a time."""
-    if sum(layer.weight.numel() for layer in layers) <= MAX_WIDENED_WEIGHTS:
-        for layer in layers:
-            layer.weight.data = at_least_fp32(layer.weight.data)
+    if sum(weight.numel() for layer in layers for weight in _matrices(layer)) > MAX_WIDENED_WEIGHTS:
+        return
+    for layer in layers:
+        for weight in _matrices(layer):
+            weight.data = at_least_fp32(weight.data)
+        if isinstance(layer, HalfLinear):
             layer.__class__ = nn.Linear  # type: ignore[assignment]
+        else:
+            del layer.forward

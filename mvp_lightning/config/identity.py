@@ -23,13 +23,13 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS, describe
 
 _PLACEMENT = (
-    *("format", RECIPE, "checkpoint_steps", "cache.", "wandb"),
+    *("format", RECIPE, "checkpoint_steps", "cache.", "wandb", "model.activation_checkpointing"),
     *(
         f"trainer.{key}"
         for key in ("accelerator", "devices", "num_nodes", "strategy", "logger", "enable_", "log_every")
     ),
 )
-"""The prefixes of the settings that say where a run takes place and what it logs. They change no result."""
+"""The prefixes of the settings that say where and how a run computes and what it logs. They change no result."""
 _LOCATIONS = tuple(f"data.{key}" for key in ("train", "validation", "folder", "hub", "dialect_hub"))
 """Rows are known by their contents, so they may move."""
 _NAMING = ("seed_everything", "protocol", "tuning", NAME, "data.name", "data.dialect")

@@ -128,6 +128,8 @@ def dotted(settings: Mapping[str, Any]) -> Settings:
             found |= {"model.lr": arguments.pop("lr"), key: {**value, "init_args": arguments}}
         elif key in ("data.train", "data.validation") and not isinstance(value, str | int):
             found[key] = as_source(value)
+        elif key == "model.backbone" and (isinstance(value, tuple) or hasattr(value, "state_dict")):
+            raise MVPError("A run names its backbone. Save the model in a folder, or pass it to MVPModule(backbone=).")
         else:
             found["model.lr" if key in _OPTIMIZER_RATE else key] = value
     return found

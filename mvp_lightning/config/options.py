@@ -83,6 +83,8 @@ class ModelOptions:
     '{spam: 5}'. Default: each row counts equally."""
     int8: bool = False
     """While training on a CPU, multiply with the frozen layers in 8-bit integers. The pack still predicts in fp32."""
+    activation_checkpointing: bool = False
+    """Keep only each layer's input, and run the layer again in the backward pass: less memory, and the same result."""
     quick_scores: bool = False
     """Score the reported splits in --trainer.precision, and not in fp32 as a pack predicts."""
     num_beams: int | None = None

@@ -14,6 +14,7 @@ from mvp_lightning.configs import AUTO
 from mvp_lightning.data.options import DataOptions
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS, import_plugins
+from mvp_lightning.packs.backbones import lacks_family
 from mvp_lightning.packs.places import find_packs
 
 FindStart = Callable[[RunOptions, ModelOptions], Mapping[str, Any] | None]
@@ -37,7 +38,7 @@ def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_tr
     given, start = read_data(first.values), find_start(run, model)
     described, requests = describe_rows(given, stack.benchmark), []
     for data, file_rows in described:
-        stacked = stack.stacked(conditions_of(data, model), start)
+        stacked = stack.stacked(conditions_of(data, model, stack), start)
         found = {name: value for name, value in values_of(data).items() if value != getattr(given, name)}
         values = stacked.values | {f"data.{name}": value for name, value in found.items()}
         if len(described) > 1:
@@ -79,13 +80,17 @@ def read_method(stacked: Stacked) -> Settings:
     return parser.parse_method(name, {key: value for key, value in values.items() if key != GATE or value})
 
 
-def conditions_of(data: DataOptions, model: ModelOptions) -> set[str]:
-    """Return the conditions of `when` that hold for a run whose rows are described."""
+def conditions_of(data: DataOptions, model: ModelOptions, stack: Stack | None = None) -> set[str]:
+    """Return the conditions of `when` that hold for a run whose rows are described.
+
+    The backbone's config is read only if the `stack` depends on it.
+    """
     kind = data.task_class
     facts = {
         kind.kind: True,
         "per_token": kind.per_token,
         "pairs": len(data.inputs.fields) == 2 and kind.list_slot is None,
+        "no_family": stack is not None and stack.needs_family and lacks_family(model.backbone),
         "init_from": bool(model.init_from),
     }
     return {condition for condition, holds in facts.items() if holds}

@@ -27,7 +27,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import KINDS
 from mvp_lightning.model.catalog import METHODS, gate_class, method_class
 
-CONDITIONS = (*KINDS, "per_token", "pairs", "init_from")
+CONDITIONS = (*KINDS, "per_token", "pairs", "no_family", "init_from")
 """The facts about a run that may stand under `when` in a config."""
 _COLUMNS = [f"data.{key}" for key in ("text", "text_pair", "label", "labels")]
 _LOCATION = [f"data.{key}" for key in ("name", "splits", *SOURCES)]
@@ -98,6 +98,13 @@ class Stack:
     def unconditional(self) -> Settings:
         """What the configs and flags set under no condition, without the recipe. This imports no class of a user's."""
         return _merged([block for layer in self._layers for block in layer if not block.condition])
+
+    @property
+    def needs_family(self) -> bool:
+        """Whether some setting stands under `no_family`, and the backbone is the user's. Ours all have a family."""
+        blocks = [block for layer in self._layers for block in layer]
+        is_users = [not block.is_shipped for block in blocks if "model.backbone" in block.settings]
+        return any(is_users[-1:]) and any(block.condition == "no_family" for block in blocks)
 
     def stacked(self, conditions: Collection[str] = (), start: Mapping[str, Any] | None = None) -> Stacked:
         """Put the method's recipe under the configs, and leave out what belongs to a method that was replaced.

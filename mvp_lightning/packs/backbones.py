@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.language_model import LanguageModel
-from mvp_lightning.backbone.loading import LoadedModel, ModelFiles
+from mvp_lightning.backbone.loading import LoadedModel, ModelFiles, find_family
 from mvp_lightning.backbone.sentence_encoder import SentenceEncoder, read_sentence_encoder
 from mvp_lightning.backbone.tiny import TINY, tiny_backbone
 from mvp_lightning.errors import MVPError
@@ -17,6 +18,8 @@ from mvp_lightning.formats.fingerprints import keys_ignored_by, same_backbone, w
 from mvp_lightning.packs.manifest import MANIFEST, OWN_BACKBONE, BackboneId, Manifest, pack_folder, read_manifest
 from mvp_lightning.packs.weights import read_weights
 
+Model = str | PathLike[str] | nn.Module | tuple[nn.Module, Any]
+"""A hub name, a folder, a transformers model, or a pair of such a model and its tokenizer."""
 BackboneCache = dict[Hashable, tuple[Backbone, BackboneId]]
 """Holds the backbone that was loaded last, for models that leave it as it is."""
 
@@ -25,12 +28,12 @@ class BackboneSource:
     """Reads a backbone's config and tokenizer at once, which is quick, and its weights on `load`.
 
     Args:
-        backbone: A hub name, a folder, a transformers model, or a pair of such a model and its tokenizer.
+        backbone: Its name, or the model itself.
         revision: A commit on the hub.
         fingerprint: The one that a pack or a checkpoint stored, where the backbone is loaded for one.
     """
 
-    def __init__(self, backbone: Any, revision: str | None = None, fingerprint: str | None = None) -> None:
+    def __init__(self, backbone: Model, revision: str | None = None, fingerprint: str | None = None) -> None:
         self._stored_fingerprint, self._dropped_head = fingerprint, False
         self.pack: Path | None = None
         """The pack of `full` that holds the backbone, if one does."""
@@ -71,6 +74,8 @@ class BackboneSource:
         return Path(self.name) if self.pack else self._origin.folder()
 
     def _files(self, name: str, revision: str | None) -> ModelFiles:
+        if not name:
+            raise MVPError("The backbone has no name. If it was a model that was never saved, pass it as backbone=.")
         folder = tiny_backbone() if name == TINY and not Path(name).is_dir() else pack_folder(Path(name).expanduser())
         self.name = str(folder.resolve()) if folder.is_dir() else name
         if (folder / MANIFEST).is_file():
@@ -108,13 +113,22 @@ class BackboneSource:
         return backbone.as_encoder() if isinstance(backbone, LanguageModel) and not generates else backbone
 
 
-def backbone_of(folder: Path, manifest: Manifest, moved_to: Any = None) -> BackboneSource:
-    """The backbone of the pack in `folder`. `moved_to` is whatever `BackboneSource` takes."""
+def lacks_family(name: str) -> bool:
+    """Whether a backbone's type has no family. One that cannot be read yet counts as having one."""
+    folder = pack_folder(Path(name).expanduser())
+    if (folder / MANIFEST).is_file():
+        folder = folder / OWN_BACKBONE
+    if name == TINY and not folder.is_dir():
+        return False
+    family = find_family(str(folder) if folder.is_dir() else name)
+    return family is not None and family.is_stock
+
+
+def backbone_of(folder: Path, manifest: Manifest, moved_to: Model | None = None) -> BackboneSource:
+    """The backbone of the pack in `folder`. `moved_to` stands in for the one that the pack names."""
     stored = manifest.backbone
     if moved_to is not None and moved_to != "":
         return BackboneSource(moved_to, fingerprint=stored.fingerprint)
-    if not stored.name:
-        raise MVPError(f"The pack {folder} was trained on a model that was never saved. Pass that model as backbone=.")
     if stored.name.startswith("../"):
         return BackboneSource((folder / stored.name).resolve(), fingerprint=stored.fingerprint)
     return BackboneSource(stored.name, stored.revision, stored.fingerprint)

@@ -13,7 +13,7 @@ from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_froze
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import import_plugins
-from mvp_lightning.packs.backbones import BackboneCache, BackboneSource, backbone_of
+from mvp_lightning.packs.backbones import BackboneCache, BackboneSource, Model, backbone_of
 from mvp_lightning.packs.dialect import Dialect
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.packs.places import Place, exported_dialect, find_packs, named_twice
@@ -25,7 +25,7 @@ class LoadedBackbone:
     def __init__(
         self,
         places: Iterable[Place],
-        backbone: str | Path | None = None,
+        backbone: Model | None = None,
         plugins: Collection[str] = (),
         device: str | None = None,
         mixed_precision: bool = False,
@@ -67,16 +67,18 @@ class LoadedBackbone:
         self._altered_by = {name: pack for name, pack in packs.items() if pack.alters_backbone}
         if not first.is_own_backbone and not same_backbone(self._needs(first), self._views[first.generates][1]):
             raise MVPError(
-                f"The pack {first.folder} was trained on other backbone weights, or another tokenizer, than those "
-                f"in '{found.name}'. Name the original with --backbone, or train the pack again."
+                f"The pack {first.folder} was trained on other backbone weights, tokenizer or config than those in "
+                f"'{found.name}'. Name the original with --backbone (in Python, backbone= also takes a loaded model), "
+                "or train the pack again."
             )
         own_layers = linear_layers(self.backbone) if int8 else []
         self._attach(packs)
         if self.dialect:
             self.dialect.require_backbone(found)
             self.dialect.attach(self.backbone)
-            self.backbone.to(self.device)
-        lower_frozen_weights(self.backbone.network, self.dtype)
+        lower_frozen_weights(self.backbone.network, self.dtype)  # First, so that the device gets no fp32 copy.
+        for module in (self.backbone, *(pack.model for pack in packs.values())):
+            module.to(self.device)
         if own_layers:
             to_int8(self.backbone, own_layers)
         elif self.dtype == torch.float32 and onednn.is_faster(self.device):
@@ -130,7 +132,7 @@ class LoadedBackbone:
                 )
         for pack in packs.values():
             pack.attach(self._views[pack.generates][0])
-            pack.model.requires_grad_(False).to(self.device)
+            pack.model.requires_grad_(False).to(self.backbone.device)
         self.packs = {**self.packs, **packs}
 
     def _needs(self, pack: Pack) -> str:

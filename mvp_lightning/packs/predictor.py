@@ -10,6 +10,7 @@ from typing import Any
 from mvp_lightning.decoding import AS_TRAINED, Decoding
 from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import Prediction
+from mvp_lightning.packs.backbones import Model
 from mvp_lightning.packs.batches import Batches, BatchResult, Request
 from mvp_lightning.packs.cuts import Counts, counting_cuts
 from mvp_lightning.packs.loading import LoadedBackbone
@@ -35,7 +36,7 @@ class Predictor:
     def load(
         cls,
         *packs: Place,
-        backbone: str | Path | None = None,
+        backbone: Model | None = None,
         plugins: Collection[str] = (),
         device: str | None = None,
         mixed_precision: bool = False,
@@ -47,7 +48,7 @@ class Predictor:
 
         Args:
             packs: Pack folders, run directories, exports or hub names. A mapping gives them new names.
-            backbone: Where the backbone is now, if it has moved. Its weights must be the same.
+            backbone: Where the backbone is now, if it has moved, or the loaded model. Its weights must be the same.
             plugins: Modules with your own methods, gates or model families.
             device: Default: CUDA if there is one.
             mixed_precision: Use bf16 or fp16 where the device has it: faster, and exact to about two digits.

@@ -41,7 +41,8 @@ _EXPECTED_WARNINGS = (
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
 _ON_THIS_CPU = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto", "precision": "32-true"}
 _MEMORY_CURE = (
-    "Set --data.micro_batch_size, which keeps the batch size, or lower --data.max_length or --cache.memory_gb."
+    "Set --data.micro_batch_size or --model.activation_checkpointing true, which keep the batch size, "
+    "or lower --data.max_length or --cache.memory_gb."
 )
 
 

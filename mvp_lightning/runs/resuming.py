@@ -54,7 +54,7 @@ def continued(stored: StoredRun, stack: Stack, column: Request | None = None) ->
         The request, and a phrase for each result setting that it changes.
     """
     before = stored.request
-    stacked = stack.stacked(conditions_of(before.data, before.model), before.method)
+    stacked = stack.stacked(conditions_of(before.data, before.model, stack), before.method)
     _require_named_modules(before, stacked)
     _require_same_method(before, stacked)
     stated = _without_references(stacked.stated)

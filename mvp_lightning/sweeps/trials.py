@@ -143,7 +143,7 @@ def _builds_on_a_run(stack: Stack) -> bool:
 
 def _tuned_values(request: Request, stack: Stack, winners: Winners) -> Settings:
     """Return the winning rate and epochs, unless the user has set them or the backbone is fine-tuned."""
-    stated = stack.stacked(conditions_of(request.data, request.model)).stated
+    stated = stack.stacked(conditions_of(request.data, request.model, stack)).stated
     if "model.lr" in stated or request.model.on_standard_run:
         return {}
     return {key: value for key, value in winners.of(request).items() if key not in stated}

@@ -68,7 +68,7 @@ class BuiltModel:
         if not same_backbone(fingerprint, self.backbone_id.fingerprint):
             raise MVPError(
                 "The checkpoint was trained on other backbone weights, tokenizer or config than those in "
-                f"'{self.backbone_id.name}'."
+                f"'{self.backbone_id.name}'. Pass the original, as a name or as a loaded model."
             )
 
     def save_pack(self, folder: Path, name: str | None, results: Mapping[str, Any], num_beams: int | None) -> None:
@@ -101,7 +101,12 @@ class BuiltModel:
 
 
 def new_model(
-    request: Request, draft: Method, tokenise: Tokenise, seed: int, backbones: BackboneCache | None
+    request: Request,
+    draft: Method,
+    tokenise: Tokenise,
+    seed: int,
+    backbones: BackboneCache | None,
+    loaded: BackboneSource | None = None,
 ) -> BuiltModel:
     """Gather the facts, decide the settings, tokenise the rows, and make the starting weights.
 
@@ -111,9 +116,10 @@ def new_model(
         tokenise: The data module's method of that name.
         seed: It decides the starting weights.
         backbones: Where a backbone is shared with other modules.
+        loaded: A model that the user has loaded, which stands in for the backbone that the request names.
     """
     check_request(request, draft)
-    transfer, source = Transfer(request, draft), _source(request, draft)
+    transfer, source = Transfer(request, draft), _source(request, draft, loaded)
     sentence_encoder, whole = source.sentence_encoder(), whole_splits(request.data)
     backbone, backbone_id = source.load(None if draft.alters_backbone else backbones, request.data.task_class.generates)
     is_decoder = request.data.task_class.generates and backbone.family.causal
@@ -151,13 +157,17 @@ def new_model(
 
 
 def restore_model(
-    request: Request, draft: Method, metadata: Mapping[str, Any], backbones: BackboneCache | None
+    request: Request,
+    draft: Method,
+    metadata: Mapping[str, Any],
+    backbones: BackboneCache | None,
+    loaded: BackboneSource | None = None,
 ) -> BuiltModel:
     """Make the model that a checkpoint describes, without its trained weights."""
     members = [Member(**member) for member in metadata["members"]]
     if unknown := modules_needed(*(member.method for member in members[1:])) - sys.modules.keys():
         raise MVPError(f"A source needs the module '{min(unknown)}'. If you trust it, import it (--plugin).")
-    source = _source(request, draft, metadata["revision"], metadata["fingerprint"])
+    source = _source(request, draft, loaded, metadata["revision"], metadata["fingerprint"])
     backbone, backbone_id = source.load(None if draft.alters_backbone else backbones, request.data.task_class.generates)
     facts = Facts(has_head=backbone.has_head, positions=backbone.family.positions)
     spec = resolve(request, facts, draft)
@@ -171,11 +181,15 @@ def _decided_method(request: Request, spec: RunSpec, draft: Method) -> Method:
 
 
 def _source(
-    request: Request, method: Method, revision: str | None = None, fingerprint: str | None = None
+    request: Request,
+    method: Method,
+    loaded: BackboneSource | None,
+    revision: str | None = None,
+    fingerprint: str | None = None,
 ) -> BackboneSource:
     if request.model.on_standard_run:
         raise MVPError("on_standard_run is for `mvp fit`. Here, name the run as the backbone, with start_from_head.")
-    source = BackboneSource(request.model.backbone, revision, fingerprint)
+    source = loaded or BackboneSource(request.model.backbone, revision, fingerprint)
     check_backbone(request.data, method, source.family)
     if request.model.start_from_head and not source.pack:
         raise MVPError("--model.start_from_head needs the directory of a `full` run as --model.backbone.")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,7 +35,7 @@ from mvp_lightning.kinds import Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import describe, modules_needed
 from mvp_lightning.model.method import Method
-from mvp_lightning.packs.backbones import BackboneCache
+from mvp_lightning.packs.backbones import BackboneCache, BackboneSource
 from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.manifest import MANIFEST, pack_folder
 from mvp_lightning.packs.places import from_argument
@@ -65,7 +66,8 @@ class MVPModule(LightningModule):
     Nothing is loaded until a `Trainer` sets the two up, or until `prepare` is called.
 
     Args:
-        backbone: A hub name, a folder, or the run directory of a `full` run.
+        backbone: A hub name, a folder, the run directory of a `full` run, or a transformers model that is loaded
+            already. A model that came from no folder or hub name goes in a pair with its tokenizer.
         method: A name such as "lora" or "fast", or a `Method`, of which a copy is trained. It brings its recipe.
         optimizer: Makes an optimiser from parameter groups, such as `partial(SGD, momentum=0.9)`. Default: AdamW.
         lr_scheduler: Makes a scheduler from the optimiser. It steps each epoch. Default: linear warm-up and decay.
@@ -77,7 +79,7 @@ class MVPModule(LightningModule):
 
     def __init__(
         self,
-        backbone: str | Path = ModelOptions.backbone,
+        backbone: str | Path | Any = ModelOptions.backbone,
         method: Method | str | dict[str, Any] = "mvp",
         *,
         optimizer: OptimizerFactory = None,
@@ -87,6 +89,9 @@ class MVPModule(LightningModule):
     ) -> None:
         super().__init__()
         require_known(self, options, ModelOptions, "model")
+        self._loaded = None if isinstance(backbone, str | PathLike) else BackboneSource(backbone)
+        """The user's loaded model, until the backbone is made from it. The settings hold only its name."""
+        backbone = self._loaded.name if self._loaded else backbone
         self._arguments = ModuleArguments(method, {"backbone": backbone, **options})
         self._optimizer, self._lr_scheduler = optimizer, lr_scheduler
         budgets = parse_options(CacheOptions, {f"cache.{name}": gb for name, gb in (cache or {}).items()})
@@ -154,7 +159,7 @@ class MVPModule(LightningModule):
         tokenise = partial(data.tokenise, self)
         if not self.built:
             draft = self._arguments.method_for(request)
-            self._adopt(new_model(request, draft, tokenise, self.seed, self.backbones))
+            self._adopt(new_model(request, draft, tokenise, self.seed, self.backbones, self._loaded))
             return
         if len(request.data.inputs.fields) != (texts := len(self.built.encoder.inputs.fields)):
             raise MVPError(f"The module reads {texts} text(s) a row, unlike these rows.")
@@ -228,16 +233,25 @@ class MVPModule(LightningModule):
         if not hasattr(self, "model") or getattr(self.trainer, "datamodule", None) is None:
             raise MVPError("An MVPModule takes its rows from an MVPDataModule: trainer.fit(module, data).")
         self.speedups.stop()  # In case an error or an interrupt ended the last fit.
+        if stage == "fit" and self.options.int8:
+            require_int8(self.trainer.strategy.root_device)
+            linear_layers(self.model.backbone)
+        elif stage == "fit" or self.options.quick_scores:
+            self.speedups.lower(self.model.backbone, self.trainer.precision)
         if stage == "fit":
-            if self.options.int8:
-                require_int8(self.trainer.strategy.root_device)
-                linear_layers(self.model.backbone)
+            self.model.backbone.checkpoint_activations(self.options.activation_checkpointing)
             self.model.backbone.train()  # Until training starts, or Lightning warns of modules in eval mode.
         # They never change, and DDP would broadcast them at every step.
         self._ddp_params_and_buffers_to_ignore = list(dict(self.model.backbone.named_buffers("model.backbone")))
 
     def teardown(self, stage: str) -> None:
         self.train(self.training)  # A fit that had no step to take has left the backbone as `setup` set it.
+
+    def cpu(self) -> Self:
+        """Lightning calls this when it leaves the device, also after an error. The exact weights return then."""
+        super().cpu()
+        self.speedups.restore_weights()
+        return self
 
     def on_train_start(self) -> None:
         if getattr(self, "_optimised_with", self.options) != self.options:  # The schedule would undo a found rate.
@@ -270,7 +284,7 @@ class MVPModule(LightningModule):
 
     def on_train_end(self) -> None:
         self._calibrate()
-        self.speedups.stop()
+        self.speedups.end_training()
 
     def on_validation_start(self) -> None:
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
@@ -396,7 +410,8 @@ class MVPModule(LightningModule):
             options = _or_stored(values_of(self.options), values_of(stored.model))
             method = _or_stored(self._arguments.method, stored.method)
             request = self._in_run(replace(stored, model=ModelOptions(**options), method=method))
-            self._adopt(restore_model(request, self._arguments.method_for(request), metadata, self.backbones))
+            draft = self._arguments.method_for(request)
+            self._adopt(restore_model(request, draft, metadata, self.backbones, self._loaded))
         self._require_built().carried = metadata["carried"]
 
     def _in_run(self, request: Request) -> Request:
@@ -408,7 +423,7 @@ class MVPModule(LightningModule):
         return replace(request, cache=cache, optimizer=plain["optimizer"], lr_scheduler=plain["lr_scheduler"])
 
     def _adopt(self, built: BuiltModel) -> None:
-        self.built, self.model = built, built.model
+        self.built, self.model, self._loaded = built, built.model, None
         # A subclass's `save_hyperparameters` may have put the objects themselves there.
         set_hyperparameters(self, built.spec.settings()["model"] | self._plain_arguments)
 

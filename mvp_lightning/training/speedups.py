@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import torch
 
+from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.int8 import linear_layers, to_int8
 from mvp_lightning.backbone.precision import DTYPES, lower_frozen_weights
 from mvp_lightning.config.options import CacheOptions
@@ -19,10 +20,15 @@ class Speedups:
         self.cache: TextCache | None = None
         self.keeps_cache = False
         """Whether the cache outlasts a fit, so that the next fold finds its rows in memory."""
-        self._undo = ExitStack()
+        self._undo, self._restore = ExitStack(), ExitStack()
+
+    def lower(self, backbone: Backbone, precision: str) -> None:
+        """Convert the frozen weights for mixed precision. Done on the host, it keeps fp32 copies off the device."""
+        if precision.endswith("mixed"):
+            self._restore.callback(lower_frozen_weights(backbone.network, DTYPES[precision]))
 
     def start(self, model: TaskModel, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str) -> None:
-        self.stop()
+        self.end_training()
         _keep_freed_memory()
         backbone = model.backbone
         dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
@@ -30,7 +36,7 @@ class Speedups:
             self._undo.callback(to_int8(backbone, linear_layers(backbone)))
             fingerprint += "-int8"
         else:
-            self._undo.callback(lower_frozen_weights(backbone.network, dtype))
+            self._restore.callback(lower_frozen_weights(backbone.network, dtype))
         if model.has_frozen_part:
             if not (self.cache and self.keeps_cache):
                 self.cache = TextCache(budgets, fingerprint, backbone.device, dtype)
@@ -44,8 +50,16 @@ class Speedups:
         if self.cache:
             self.cache.upcoming = batch.upcoming
 
-    def stop(self) -> None:
+    def end_training(self) -> None:
+        """Remove the cache and int8. Converted weights stay, since the exact ones might not fit on the device."""
         self._undo.close()
+
+    def restore_weights(self) -> None:
+        self._restore.close()
+
+    def stop(self) -> None:
+        self.end_training()
+        self.restore_weights()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of a module starts with no cache."""

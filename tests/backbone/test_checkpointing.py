@@ -2,13 +2,15 @@
 
 import pytest
 import torch
+from transformers.models.roberta.modeling_roberta import RobertaLayer
 
+from mvp_lightning import Predictor
 from mvp_lightning.data.examples import Example, Target
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.build import build_model
 from mvp_lightning.tokens import Tokens
 from tests.families import write_family
-from tests.tiny import FAST
+from tests.tiny import FAST, TEXTS, largest_gap
 
 BATCH = [
     Example([Tokens([0, *range(10, 10 + n), 2], 1)], target=Target("", [*range(9, 9 + n), 2], False)) for n in (30, 21)
@@ -60,3 +62,16 @@ def test_in_generation(generator_dir, family):
     with_family = [] if family == "opt" else [{"name": "prefix"}, FAST | {"read_only": False}]
     for description in METHODS + with_family:
         assert compare(generator_dir(family), description, "generation") < 0.5, description
+
+
+def test_the_flag_runs_layers_twice_and_changes_neither_the_run_nor_its_pack(fit, monkeypatch):
+    calls, layer = [], RobertaLayer.forward
+    monkeypatch.setattr(RobertaLayer, "forward", lambda *args, **options: calls.append(1) or layer(*args, **options))
+    runs, counts = [], []
+    for flag in ("false", "true"):
+        runs.append(fit("sst2", "method/steered", f"--model.activation_checkpointing={flag}", "--cache.disk_gb=0"))
+        counts.append(len(calls) - sum(counts))
+    assert counts[1] - counts[0] >= 5 * 4  # Five steps through four layers.
+    assert len({(run / "identity.json").read_text() for run in runs}) == 1
+    assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in runs)) < 1e-5
+    fit("sst2", "method/steered", "--model.activation_checkpointing=true", "--ckpt_path=last", run_dir=runs[0])

@@ -2,15 +2,17 @@
 
 import json
 import shutil
+from copy import deepcopy
 
 import pytest
 import torch
-from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
-from mvp_lightning import MVPError, Predictor, merge
+from mvp_lightning import MVPError, MVPModule, Predictor, from_config, merge
 from mvp_lightning.formats.fingerprints import without_config
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
+from tests.backbone.test_stock import trained
 from tests.families import write_family
 from tests.tiny import TEXTS, edit_pack, largest_gap
 
@@ -119,3 +121,57 @@ def test_a_model_that_was_never_saved_needs_its_tokenizer(backbone_dir):
         BackboneSource(AutoModelForMaskedLM.from_config(config))
     model = AutoModelForMaskedLM.from_config(config)
     assert BackboneSource((model, AutoTokenizer.from_pretrained(backbone_dir))).load()[0].has_head
+
+
+class Int8Layer(torch.nn.Module):
+    """Stands for a library's quantised layer: it keeps bytes and a scale, and no floating-point weight."""
+
+    def __init__(self, layer):
+        super().__init__()
+        scale = layer.weight.detach().abs().amax(1, keepdim=True) / 127
+        self.register_buffer("scale", scale)
+        self.register_buffer("bytes", (layer.weight.detach() / scale).round().to(torch.int8))
+
+    def forward(self, states):
+        return torch.nn.functional.linear(states, self.bytes * self.scale)
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_a_quantised_model_trains_and_its_checkpoint_and_pack_need_it(generator_dir, tmp_path, is_saved):
+    model = given = AutoModelForCausalLM.from_pretrained(folder := generator_dir("llama"))
+    for layer in model.model.layers:
+        layer.mlp.up_proj = Int8Layer(layer.mlp.up_proj)
+    if not is_saved:
+        model.name_or_path = ""
+        given = model, AutoTokenizer.from_pretrained(folder)
+    module, before = trained(given, "steered")
+    assert not torch.equal(module.method.edits.up, before["method.edits.up"])
+    assert module.hparams.backbone == (str(folder) if is_saved else "")
+    module.trainer.save_checkpoint(checkpoint := tmp_path / "last.ckpt")
+    module.save_pack(tmp_path / "first")
+    MVPModule.load_from_checkpoint(checkpoint, backbone=given).save_pack(tmp_path / "second")
+    first, second = (Predictor.load(tmp_path / name, backbone=given).predict(TEXTS) for name in ("first", "second"))
+    assert first == second
+    for load in (lambda: MVPModule.load_from_checkpoint(checkpoint), lambda: Predictor.load(tmp_path / "first")):
+        with pytest.raises(MVPError, match="a loaded model" if is_saved else "never saved"):
+            load()
+    model.model.layers[0].mlp.up_proj.bytes[0, 0] //= 2
+    with pytest.raises(MVPError, match="other backbone weights"):
+        Predictor.load(tmp_path / "first", backbone=given)
+
+
+@pytest.mark.parametrize("method", ["steered", "lora", "full"])
+def test_training_leaves_a_loaded_model_as_it_is_and_its_pack_opens_by_name(backbone_dir, tmp_path, method):
+    model = AutoModelForMaskedLM.from_pretrained(backbone_dir)
+    before = deepcopy(model.state_dict())
+    for name, backbone in {"loaded": model, "named": backbone_dir}.items():
+        trained(backbone, method)[0].save_pack(tmp_path / name)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert Predictor.load(tmp_path / "loaded").predict(TEXTS) == Predictor.load(tmp_path / "named").predict(TEXTS)
+
+
+def test_what_is_no_model_is_refused_and_so_is_a_model_in_a_config(backbone_dir):
+    with pytest.raises(MVPError, match="a transformers model, not a Linear"):
+        MVPModule(torch.nn.Linear(2, 2))
+    with pytest.raises(MVPError, match="MVPModule"):
+        from_config("sst2", {"model.backbone": AutoModel.from_pretrained(backbone_dir)})

@@ -1,14 +1,21 @@
 import shutil
+from contextlib import nullcontext
 
+import lightning as L
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
+from mvp_lightning import MVPDataModule, MVPModule, Predictor
 from mvp_lightning.backbone.precision import best_precision, lower_frozen_weights
 from mvp_lightning.data.examples import Example, Target
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.packs.build import build_model
 from mvp_lightning.tokens import Tokens
+from tests.backbone.test_stock import TABLE
 from tests.tiny import FAST, task_model
+from tests.training.test_module import QUIET
 
 BATCH = [Tokens([0, 9, 30, 4, 2], mask_at=3), Tokens([0, 4, 11, 12, 13, 14, 15, 2], mask_at=1)]
 
@@ -103,3 +110,34 @@ def test_a_t5_whose_states_pass_the_range_of_fp16_works_in_it(generator_dir, des
     lower_frozen_weights(backbone.network, torch.float16)
     with torch.autocast("cpu", torch.float16):
         torch.testing.assert_close(model(batch).mixed, exact, atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_trainers_device_gets_only_lowered_weights_and_the_mapped_ones_return(backbone_dir, fails, monkeypatch):
+    (module := MVPModule(backbone_dir, "steered")).prepare(data := MVPDataModule(TABLE))
+    weight, moved = module.model.backbone.layers[0].output.dense.weight, []
+    mapped = weight.data_ptr()
+    monkeypatch.setattr(SingleDeviceStrategy, "model_to_device", lambda _: moved.append(weight.dtype))
+    step = LambdaCallback(on_train_batch_end=lambda *_: 1 / (not fails))
+    trainer = L.Trainer(
+        max_steps=1, precision="bf16-mixed", callbacks=[step], logger=False, enable_checkpointing=False, **QUIET
+    )
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        trainer.fit(module, data)
+    assert set(moved) == {torch.bfloat16}
+    assert (weight.dtype, weight.data_ptr()) == (torch.float32, mapped)
+
+
+def test_a_predictors_device_gets_only_lowered_weights(pack, monkeypatch):
+    monkeypatch.setattr("mvp_lightning.packs.loading.best_precision", lambda _: "bf16-mixed")
+    monkeypatch.setattr("mvp_lightning.packs.loading.find_device", lambda _: torch.device("meta"))
+    moved, to = set(), torch.Tensor.to
+
+    def spy(tensor, *args, **options):
+        if (result := to(tensor, *args, **options)).is_meta and not tensor.is_meta and tensor.shape == (64, 32):
+            moved.add(tensor.dtype)
+        return result
+
+    monkeypatch.setattr(torch.Tensor, "to", spy)
+    Predictor.load(pack, mixed_precision=True)
+    assert moved == {torch.bfloat16}

@@ -6,10 +6,13 @@ import lightning as L
 import pandas as pd
 import pytest
 import torch
+import yaml
 from transformers import AutoTokenizer
 
 from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor
 from mvp_lightning.backbone.families import FAMILIES
+from mvp_lightning.config.reading import read_requests
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from tests.families import STOCK_SHAPES, stock_generator, write_family
@@ -33,6 +36,7 @@ def written(backbone_dir, tmp_path_factory):
 def trained(backbone, method, rows=TABLE, **options):
     """Returns the module, its weights before training, and its data."""
     module = MVPModule(backbone, method, cache={"disk_gb": 0}, lr=0.01)
+    module.seed = 0
     module.prepare(data := MVPDataModule(rows, batch_size=4, max_length=64, **options))
     before = {name: tensor.clone() for name, tensor in module.model.trained_state().items()}
     quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
@@ -127,3 +131,25 @@ def test_generation_starts_as_the_stock_models_and_trains(generator_dir, kind, t
 def test_what_needs_a_family_is_refused_by_name(written, description, cause):
     with pytest.raises(MVPError, match=f"{cause}.* family, and the type 'albert' has none. Use method/steered"):
         task_model(written("albert")[0], description)
+
+
+def test_custom_steers_a_type_with_no_family(written, backbone_dir, mvp, tmp_path):
+    TABLE.to_csv(rows := tmp_path / "rows.csv", index=False)
+    trained(written("albert")[0], "full")[0].save_pack(tuned := tmp_path / "tuned")
+    words = ["fit", "--config=custom", f"--data.train={rows}", "--trainer.max_epochs=1", "--trainer.accelerator=cpu"]
+    for backbone, recipe in {backbone_dir: "fast", written("opt")[0]: "steered", tuned: "steered"}.items():
+        assert yaml.safe_load(mvp(*words, f"--model.backbone={backbone}", "--dry_run"))["method"] == recipe
+    words += [f"--model.backbone={written('albert')[0]}", f"--run_dir={tmp_path / 'run'}"]
+    with pytest.raises(MVPError, match=r"Read-only prompts.* 'albert' has none"):
+        mvp(*words, "--config=method/fast")
+    mvp(*words)
+    mvp(*words, "--ckpt_path=last")
+    assert Predictor.load(tmp_path / "run").pack().manifest.method["name"] == "steered"
+
+
+def test_planning_reads_a_backbones_config_only_if_the_recipe_depends_on_it(monkeypatch):
+    asked = []
+    monkeypatch.setattr("mvp_lightning.packs.backbones.find_family", asked.append)
+    for configs in (["custom"], ["custom_e5"], [{"model.backbone": "a/b"}], ["custom", {"model.backbone": "c/d"}]):
+        read_requests(Stack("sst2", *configs))
+    assert asked == ["c/d"]
