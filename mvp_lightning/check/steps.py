@@ -38,6 +38,8 @@ def train(backbone: Path, recipe: str, device: torch.device, precision: str, ran
     """Train for a few steps, and then score the rows in case that fails. With several `ranks`, each calls this."""
     settings: dict[str, Any] = {"data.batch_size": BATCH_ROWS, "model.dropout": False, "trainer.max_epochs": EPOCHS}
     settings |= reviews(ROWS, WORDS)
+    if recipe != "custom":  # A head's fit dwarfs the optimiser's steps, and would hide a fault in them.
+        settings["model.fit_head"] = False
     if ranks > 1:
         settings |= {"trainer.devices": ranks, "trainer.strategy": "ddp"}
     with experiment(backbone, recipe, settings, device, precision, recorder := _Recorder()) as (module, data, trainer):
