@@ -182,6 +182,11 @@ class LoadedModel:
                 f"A backbone is a name, a folder or a transformers model, not a {type(model).__name__}. "
                 "Merge any peft adapters into the model first."
             )
+        if any(type(module).__module__.startswith("torch.ao.") for module in model.modules()):
+            raise MVPError(
+                "Layers that torch.ao has quantised pass no gradient. Use the plain model, with int8=True, or one "
+                "that bitsandbytes or torchao has quantised."
+            )
         self._model, self.config, self.name = model, model.config, str(model.name_or_path)
         self.family, self.dropped_keys = family_of(model.config), list[str]()
         self._files = None
@@ -205,6 +210,8 @@ class LoadedModel:
     def load(self, generates: bool = False) -> Backbone:
         """The backbone has modules of its own over the same memory, so the user's model stays as it is."""
         model = _sharing_weights(self._model)
+        if self._files and getattr(self._files.config, LOWER_CASE, False) and self.tokenizer is self._files.tokenizer:
+            setattr(model.config, LOWER_CASE, True)
         if generates and not model.can_generate():
             raise MVPError(f"A {type(model).__name__} cannot generate. Load it with {self.family.generator.__name__}.")
         if self.family.implementation:
