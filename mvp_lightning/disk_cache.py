@@ -97,6 +97,8 @@ ROWS = CacheFolder("rows", r"(cache-)?[0-9a-f]{16,32}\.(arrow|lock)|\.[0-9a-f]{3
 """Our copies of the rows that were read and tokenised."""
 READINGS = CacheFolder("readings", r"bytes(\.new)?|([0-9a-f]{2})(/\2[0-9a-f]{14,})?")
 """The text cache: the backbone's states for each text."""
+ARTIFACTS = CacheFolder("artifacts", r"[0-9a-f]{32}(\.lock|/.*)?|\.[0-9a-f]{32}\.\w+\.partial(/.*)?")
+"""The packs that were fetched from W&B."""
 
 
 class DiskCache:

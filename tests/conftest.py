@@ -13,7 +13,7 @@ _HOME = tempfile.TemporaryDirectory()
 _CLOSED = socket.socket()  # It holds a port and never listens, so all that is sent there is refused.
 _CLOSED.bind(("127.0.0.1", 0))
 _NOWHERE = f"http://127.0.0.1:{_CLOSED.getsockname()[1]}"
-for _name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "MVP_", "MAKE"))]:
+for _name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_", "SLURM_", "MVP_", "MAKE"))]:
     del os.environ[_name]
 os.environ.update(
     HF_HOME=_HOME.name,
@@ -22,6 +22,7 @@ os.environ.update(
     HF_DATASETS_DISABLE_PROGRESS_BARS="1",
     MVP_CACHE_DIR=f"{_HOME.name}/text",
     MVP_DATA_DIR=f"{_HOME.name}/data",
+    MLFLOW_DISABLE_TELEMETRY="true",
     NETRC=f"{_HOME.name}/netrc",
     OMP_NUM_THREADS="1",
     WANDB_BASE_URL=_NOWHERE,

@@ -12,7 +12,7 @@ from mvp_lightning.check.devices import CPU, INSTALLING, cure_for
 from mvp_lightning.check.ranks import train_on_ranks
 from mvp_lightning.check.steps import StepResults
 from mvp_lightning.errors import first_line
-from mvp_lightning.runs.tracking import wandb_state
+from mvp_lightning.wandb_session import wandb_state
 
 RECIPES = ("method/mvp", "method/fast", "method/steered", "method/staged", "custom")
 TIMED_RECIPES = RECIPES[:3]

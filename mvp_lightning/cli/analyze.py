@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from mvp_lightning.cli.arguments import Parser, positive, user_path
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
+from mvp_lightning.cli.pack_flags import pack_places
+from mvp_lightning.packs.artifacts import artifact_name
 from mvp_lightning.packs.manifest import pack_folder
+from mvp_lightning.packs.places import find_packs
 
 
 def analyze(args: Sequence[str]) -> None:
@@ -14,7 +17,10 @@ def analyze(args: Sequence[str]) -> None:
     from mvp_lightning.reports.analysis import GateAnalysis
     from mvp_lightning.reports.rows import file_rows
 
-    analysis = GateAnalysis(pack_folder(options.pack), options.backbone, options.plugin)
+    folder = pack_folder(options.pack)
+    if artifact_name(options.pack):
+        [(folder, _)] = find_packs(pack_places([options.pack], "analyze")).values()
+    analysis = GateAnalysis(folder, options.backbone, options.plugin)
     if options.input:
         rows = file_rows(open_input(options), analysis.manifest, options.text, options.text_pair, options.label)
     else:
@@ -25,7 +31,9 @@ def analyze(args: Sequence[str]) -> None:
 
 def _parser() -> Parser:
     parser = Parser("analyze", analyze.__doc__)
-    parser.add_argument("--pack", metavar="DIR", required=True, help="A pack, or the run that holds it.")
+    parser.add_argument(
+        "--pack", metavar="DIR", required=True, help="A pack, the run that holds it, or a W&B artifact."
+    )
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--input", metavar="FILE", help=SOURCE_HELP)
     source.add_argument("--benchmark", help="A benchmark's config. Default: that of the pack's run.")

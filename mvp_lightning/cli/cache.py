@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mvp_lightning.cli.arguments import Parser
-from mvp_lightning.disk_cache import GB, READINGS, ROWS, close_to_others
+from mvp_lightning.disk_cache import ARTIFACTS, GB, READINGS, ROWS, close_to_others
 
 
 def cache(args: Sequence[str]) -> None:
@@ -12,7 +12,8 @@ def cache(args: Sequence[str]) -> None:
     parser.add_argument("--clear", action="store_true", help="Delete all that they hold. Runs fill them again.")
     clears = parser.parse_args(args).clear
     close_to_others()
-    for folder, content in ((READINGS, "encoded texts"), (ROWS, "rows, read and tokenised")):
+    contents = {READINGS: "encoded texts", ROWS: "rows, read and tokenised", ARTIFACTS: "packs from W&B"}
+    for folder, content in contents.items():
         if clears:
             folder.clear()
         print(f"{folder.path}: {folder.size() / GB:.2f} GB of {content}")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 from mvp_lightning.cli.arguments import Parser, user_path
 from mvp_lightning.cli.file_flags import add_reading_flags, open_input
-from mvp_lightning.cli.pack_flags import add_pack_flags
+from mvp_lightning.cli.pack_flags import add_pack_flags, pack_places
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import task_inputs, trained_targets
 from mvp_lightning.files.labelled import TargetRows
-from mvp_lightning.packs.places import from_argument
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ def merge(args: Sequence[str]) -> None:
 
     from mvp_lightning.packs.merging import Merger
 
-    merger, rows = Merger(map(from_argument, options.pack), options.out, options.name, options.plugin), None
+    merger, rows = Merger(pack_places(options.pack, "merge"), options.out, options.name, options.plugin), None
     manifest = merger.manifest
     if table is not None:
         named = [*(options.label or ()), manifest.label_field]

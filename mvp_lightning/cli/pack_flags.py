@@ -1,24 +1,27 @@
 """The flags that name packs and say how to load them, the same for every command that does."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 from mvp_lightning.cli.arguments import Parser, positive, share
 from mvp_lightning.decoding import Decoding
+from mvp_lightning.packs.artifacts import artifacts_among, pinned, record_use
 from mvp_lightning.packs.manifest import require_generation
-from mvp_lightning.packs.places import Found, find_packs, from_argument
+from mvp_lightning.packs.places import Found, Place, find_packs, from_argument
 
 if TYPE_CHECKING:
     from mvp_lightning.packs.predictor import Predictor
 
+_PACK_HELP = "A pack, its run, an export, a hub name, or a W&B artifact as ENTITY/PROJECT/NAME:VERSION."
+
 
 def add_pack_flags(parser: Parser, runs: bool = True) -> None:
     add = parser.add_argument
-    add(
-        "--pack", metavar="[NAME=]DIR", action="append", required=True, help="A pack, its run, an export or a hub name."
-    )
+    add("--pack", metavar="[NAME=]DIR", action="append", required=True, help=_PACK_HELP)
+    parser.set_defaults(command=parser.prog.removeprefix("mvp "))
     add("--plugin", metavar="MODULE", nargs="+", action="extend", default=[], help="Your code that a pack may import.")
     add("--backbone", metavar="DIR", help="Where the backbone is now, if it has moved.")
     if runs:
@@ -59,7 +62,14 @@ def add_dialect_flag(parser: Parser) -> None:
 
 
 def named_packs(options: Namespace) -> dict[str, Found]:
-    return find_packs(map(from_argument, options.pack))
+    return find_packs(pack_places(options.pack, options.command))
+
+
+def pack_places(arguments: Sequence[str], command: str) -> list[Place]:
+    """Parse the values of `--pack`, and record in W&B that the command uses any artifacts among them."""
+    arguments = list(map(pinned, arguments))
+    record_use(artifacts_among(arguments), command)
+    return list(map(from_argument, arguments))
 
 
 def load_predictor(packs: dict[str, Found], options: Namespace) -> "Predictor":

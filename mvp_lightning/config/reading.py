@@ -108,21 +108,29 @@ def _request(recipe: str | None, method: Settings, values: Settings, lightning: 
     )
 
 
+def unmet_needs(request: Request) -> dict[str, str]:
+    """Return the settings that have no effect in this run, each with what it would need."""
+    method, fits_head = request.method, request.model.fit_head is not False
+    needs = {
+        "model.prompt_scale": ({"lengths", "length"} & method.keys(), "prompts"),
+        "model.method.max_disagreement": (method.get("exits"), "exits, as method/staged has"),
+        "model.head_variance": (fits_head, "--model.fit_head"),
+        "model.name_norm": (fits_head, "--model.fit_head"),
+        "model.warmup": (not request.lr_scheduler, "the default scheduler"),
+    }
+    return {key: need for key, (is_met, need) in needs.items() if not is_met}
+
+
 def _require_effect(request: Request, flags: list[str]) -> None:
     """Refuse a flag that would be ignored. A config's settings pass, since a sweep gives them to several methods."""
-    model, method = request.model, request.method
-    fits_head = model.fit_head is not False
-    needs = {
-        "model.prompt_scale": (model.prompt_scale in (1, AUTO) or {"lengths", "length"} & method.keys(), "prompts"),
-        "model.method.max_disagreement": (
-            method.get("exits") or method.get("max_disagreement") == 0.01,
-            "exits, as method/staged has",
-        ),
-        "model.head_variance": (fits_head or model.head_variance == ModelOptions.head_variance, "--model.fit_head"),
-        "model.name_norm": (fits_head or model.name_norm is None, "--model.fit_head"),
-        "model.warmup": (not request.lr_scheduler or model.warmup == ModelOptions.warmup, "the default scheduler"),
+    model = request.model
+    is_default = {
+        "model.prompt_scale": model.prompt_scale in (1, AUTO),
+        "model.method.max_disagreement": request.method.get("max_disagreement") == 0.01,
+        "model.head_variance": model.head_variance == ModelOptions.head_variance,
+        "model.name_norm": model.name_norm is None,
+        "model.warmup": model.warmup == ModelOptions.warmup,
     }
-    for flag in flags:
-        has_effect, need = needs.get(flag, (True, ""))
-        if not has_effect:
+    for flag, need in unmet_needs(request).items():
+        if flag in flags and not is_default[flag]:
             raise MVPError(f"--{flag} would have no effect, since it needs {need}. Leave it out.")

@@ -18,6 +18,8 @@ from mvp_lightning.formats import FORMAT
 from mvp_lightning.formats.packs import upgrade_method
 
 Content = dict[str, Any]
+WANDB_RECORD = "mvp_record"
+"""The key of a W&B run's summary that holds its settings, results and identity as JSON."""
 _WHOLE = {"seed_everything", "checkpoint_steps", "protocol", "tuning", "model", "data", "cache", "trainer"}
 _PER_TOKEN_KINDS = ("tagging", "qa", "generation")
 _MOVED = {"leondz/wnut_17": "flaitenberger/wnut_17"}
@@ -44,6 +46,18 @@ def upgrade_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     for step in range(version, FORMAT):
         upgraded = _STEPS[step](deepcopy(dict(upgraded)))
     return upgraded
+
+
+def wandb_record(config: Mapping[str, Any], summary: Mapping[str, Any]) -> Content | None:
+    """Return the settings, results and any identity of a finished W&B run, or `None` if it is not one of ours.
+
+    Up to format 3, the settings were in the run's config.
+    """
+    if WANDB_RECORD in summary:
+        return json.loads(summary[WANDB_RECORD])
+    settings = config.get("settings")
+    is_ours = isinstance(settings, Mapping) and is_run_config(settings) and "results" in summary
+    return {"settings": settings, "results": summary["results"]} if is_ours else None
 
 
 def is_unmarked_run(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Where packs are: in a folder, in a run, in an export of many, or on the hub. Nothing here imports torch."""
+"""Where packs are: in a folder, in a run, in an export of many, on the hub or in W&B. Nothing here imports torch."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.packs import artifacts
 from mvp_lightning.packs.manifest import (
     DIALECT_MANIFEST,
     MANIFEST,
@@ -66,7 +67,9 @@ def from_argument(argument: str) -> Place:
 def _folders(place: str | Path) -> list[Path]:
     path = Path(place).expanduser()
     on_hub = _HUB_NAME.fullmatch(place) if isinstance(place, str) else None
-    if on_hub and not path.exists() and not Path(on_hub[1]).parent.is_dir():
+    if name := artifacts.artifact_name(place):
+        path = artifacts.download(name)
+    elif on_hub and not path.exists() and not Path(on_hub[1]).parent.is_dir():
         path = _download(on_hub[1], on_hub[2])
     if (pack_folder(path) / MANIFEST).is_file():
         return [pack_folder(path)]

@@ -6,7 +6,7 @@ from typing import Any
 
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.reports.tables import Table
-from mvp_lightning.runs.tracking import project, wandb_state
+from mvp_lightning.wandb_session import project, wandb_state
 
 
 def wandb_mode() -> str:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from mvp_lightning import atomic
 from mvp_lightning.config.identity import Identity
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.formats.runs import is_run_config
+from mvp_lightning.formats.runs import is_run_config, wandb_record
 from mvp_lightning.runs.records import Record, finished_runs, read_record
 
 _SWEEP_ID = re.compile(r"([\w.-]+/[\w.-]+/)?[a-z0-9]{8}")
@@ -98,11 +98,11 @@ def _from_wandb(sweep: str) -> list[Record]:
     import wandb
 
     try:
-        runs = [run for run in wandb.Api().sweep(sweep).runs if "results" in run.summary_metrics]
+        runs = [run for run in wandb.Api().sweep(sweep).runs if "results" in run.summary_metrics]  # The finished ones.
     except (wandb.Error, ValueError) as error:
         raise MVPError(f"There is no folder '{sweep}', and W&B gives no such sweep: {first_line(error)}") from error
     records = []
     for run in runs:
-        logged, began = {**run.config, **run.summary_metrics}, datetime.fromisoformat(run.created_at).timestamp()
-        records.append(read_record(logged["settings"], logged["results"], began, logged.get("identity")))
+        if stored := wandb_record(run.config, run.summary_metrics):
+            records.append(read_record(**stored, finished_at=datetime.fromisoformat(run.created_at).timestamp()))
     return records

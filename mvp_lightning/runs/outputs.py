@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch.loggers import CSVLogger
 
 from mvp_lightning import __version__, atomic
@@ -20,7 +19,8 @@ from mvp_lightning.runs.folds import score_fold
 from mvp_lightning.runs.held_out import assess, record_learned, split_facts
 from mvp_lightning.runs.placement import device_name
 from mvp_lightning.runs.run import Run
-from mvp_lightning.runs.tracking import start_tracker
+from mvp_lightning.runs.tracked_tables import Predictions
+from mvp_lightning.runs.tracking import log_hyperparameters, start_tracker
 from mvp_lightning.training.callbacks.last_checkpoint import Interrupted
 from mvp_lightning.training.callbacks.text_embeddings import TextEmbeddings
 
@@ -32,11 +32,16 @@ def train_and_write(run: Run, identity: Identity, ckpt_path: Path | None = None)
     run.last_checkpoint.metadata["identity"] = identity.model_dump()
     if spec.data.train not in (None, LABEL_NAMES):
         trainer.callbacks.insert(0, embeddings)  # type: ignore[attr-defined]
-    tracker = start_tracker(run_dir, spec.settings(), is_own_file) if trainer.is_global_zero else None
-    trainer.loggers = [CSVLogger(run_dir.path, "logs", flush_logs_every_n_steps=1), *run.loggers]
-    trainer.loggers += [tracker] if tracker else []
+    tracker = start_tracker(run_dir, spec, identity) if trainer.is_global_zero else None
+    loggers = [CSVLogger(run_dir.path, "logs", flush_logs_every_n_steps=1), *run.loggers]
+    trainer.loggers = [*loggers, tracker] if tracker else loggers
+    module._log_hyperparams = run.data._log_hyperparams = False  # The run logs them, under the names of its flags.
+    predictions = Predictions(spec.data)
+    if tracker:
+        trainer.callbacks.insert(0, predictions)  # type: ignore[attr-defined]
     try:
         if trainer.is_global_zero:
+            log_hyperparameters(loggers, spec, identity)
             write_record(run_dir.path, module.learned)
         run.train_and_score(ckpt_path)
         folds = [score_fold(run, fold) for fold in range(spec.data.folds or 0)]
@@ -53,7 +58,9 @@ def train_and_write(run: Run, identity: Identity, ckpt_path: Path | None = None)
             if folds:
                 shutil.rmtree(run_dir.folds)
             if tracker:
-                tracker.publish(results, run.scored.first.get("gate", torch.zeros(0, 0)), samples.rows, run_dir.pack)
+                tracker.publish(results, samples.rows, run_dir.pack)
+                for split, scored in run.scored.splits.items():
+                    tracker.log_rows(split, module.model, scored, predictions.of(split))
     except BaseException as error:
         terminated = isinstance(error, Interrupted)
         if trainer.strategy.launcher and not terminated:  # The ranks that it started would wait for this one.

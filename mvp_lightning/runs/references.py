@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mvp_lightning.config.identity import result_settings
 from mvp_lightning.config.options import ModelOptions, RunOptions, Settings
@@ -10,6 +10,7 @@ from mvp_lightning.config.reading import method_of_start
 from mvp_lightning.config.spec import Request
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS
+from mvp_lightning.packs.artifacts import artifacts_among, pinned
 from mvp_lightning.runs.records import Record, finished_runs
 
 PREFIX = "run:"
@@ -46,8 +47,11 @@ def start_among(runs: Sequence[Candidate], run: RunOptions, model: ModelOptions)
 
 
 def built_on(request: Request, runs: Sequence[Candidate]) -> tuple[Request, list[Path]]:
-    """Put the folders of `runs` in place of a request's references, where they are found. Also return those folders."""
-    model, values, paths = request.model, {}, []
+    """Put the folders of `runs` in place of a request's references, where they are found. Also return those folders.
+
+    An artifact's alias gives way to its present version, so that the run records what it was built on.
+    """
+    model, values, paths = request.model, dict[str, Any](), []
     if model.on_standard_run and (standard := next(_standard_runs(request, runs), None)):
         backbone = str(standard.path.resolve())
         values |= {"model.backbone": backbone, "model.start_from_head": True, "model.on_standard_run": False}
@@ -55,9 +59,9 @@ def built_on(request: Request, runs: Sequence[Candidate]) -> tuple[Request, list
     found = {place: named.path for place in references(model) if (named := _named(place, request.run, runs))}
     folders = {place: str(path.resolve()) for place, path in found.items()}
     if model.init_from:
-        values["model.init_from"] = folders.get(model.init_from, model.init_from)
+        values["model.init_from"] = folders.get(model.init_from) or pinned(model.init_from)
     if model.sources:
-        values["model.sources"] = [folders.get(place, place) for place in model.sources]
+        values["model.sources"] = [folders.get(place) or pinned(place) for place in model.sources]
     return request.with_values(values), [*paths, *found.values()]
 
 
@@ -65,6 +69,8 @@ def on_finished_runs(request: Request, root: Path) -> Request:
     """Follow a request's references to the finished runs under `root`."""
     if request.model.on_standard_run or references(request.model):
         request, _ = built_on(request, candidates(finished_runs(root)))
+    elif artifacts_among(request.model.packs):
+        request, _ = built_on(request, [])
     if request.model.on_standard_run:
         raise MVPError(missing_backbone(request, root))
     if lacking := references(request.model):

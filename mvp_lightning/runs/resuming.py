@@ -1,6 +1,7 @@
 """A run goes on with the settings that it stored. Only what the user states again is compared with them."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from mvp_lightning.config.stacking import Stack, Stacked
 from mvp_lightning.errors import MVPError
 from mvp_lightning.formats.checkpoints import KEY
 from mvp_lightning.model.catalog import METHODS
+from mvp_lightning.packs.artifacts import artifacts_among
 from mvp_lightning.runs import references
 from mvp_lightning.runs.provenance import pack_digests, plugin_digests
 from mvp_lightning.runs.records import complete_identity
@@ -115,11 +117,16 @@ def _require_same_method(before: Request, stacked: Stacked) -> None:
 
 
 def _without_references(stated: Settings) -> Settings:
-    """A run stores the folders that its references led to, so those are not compared again."""
-    followed = [key for key in ("model.init_from", "model.sources") if references.PREFIX in str(stated.get(key))]
+    """A run stores the folders and versions that its references led to, so those are not compared again."""
+    followed = [key for key in ("model.init_from", "model.sources") if _has_reference(stated.get(key))]
     if str(stated.get("model.on_standard_run")).lower() == "true":
         followed += ["model.on_standard_run", "model.backbone"]
     return {key: value for key, value in stated.items() if key not in followed}
+
+
+def _has_reference(packs: Any) -> bool:
+    """Whether a flag's text or a list names a run or an artifact."""
+    return references.PREFIX in str(packs) or bool(artifacts_among(re.split(r"""[\s,'"\[\]]+""", str(packs))))
 
 
 def _is_within(key: str, name: str) -> bool:

@@ -1,23 +1,27 @@
-"""Weights & Biases. wandb's own settings say whether the user is logged in, to which server, and in which mode.
+"""Logs a run to Weights & Biases, and its hyperparameters to the user's own loggers. No error of W&B's ends a run."""
 
-Nothing here prompts for a login, and no error of W&B's ends a run.
-"""
-
+import json
 import logging
-import os
 import secrets
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers import Logger, WandbLogger
 from torch import Tensor
 
 from mvp_lightning import atomic
+from mvp_lightning.config.identity import Identity
+from mvp_lightning.config.spec import RunSpec
 from mvp_lightning.errors import first_line
+from mvp_lightning.formats.runs import WANDB_RECORD
+from mvp_lightning.packs.artifacts import artifacts_among
+from mvp_lightning.runs.describing import artifact_of, hyperparameters, naming
 from mvp_lightning.runs.run_dir import RunDir
+from mvp_lightning.runs.tracked_tables import Cells, confusion_cells, prompt_figures
+from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.wandb_session import WandbState, project, session, teardown, wandb_settings, wandb_state
 
 log = logging.getLogger(__name__)
 FINISH_SECONDS = 600
@@ -29,96 +33,90 @@ _STOPPED = """query RunStoppedStatus($entityName: String, $projectName: String, 
 }"""
 
 
-class WandbState(NamedTuple):
-    mode: str | None
-    """wandb's, or `None` where nothing is logged."""
-    reason: str
-    is_broken: bool = False
-
-    def __str__(self) -> str:
-        action = {None: "Not logging to W&B", "offline": "Logging to W&B offline"}.get(self.mode, "Logging to W&B")
-        return f"{action}: {self.reason}."
-
-
-def wandb_state(asked: bool | None = None, is_own_file: bool = False) -> WandbState:
-    """What a run would do. This contacts no server and starts no process."""
-    in_sweep, named_mode = "WANDB_SWEEP_ID" in os.environ, os.environ.get("WANDB_MODE")
-    if asked is False:
-        return WandbState(None, "--wandb is false")
-    if is_own_file and not (asked or in_sweep):
-        return WandbState(None, "a run on your own file needs --wandb true")
-    if named_mode == "disabled":  # Saves importing wandb.
-        return WandbState(None, "WANDB_MODE is disabled")
-    fallback = "offline" if asked or in_sweep or named_mode else None
-    with _session():
+def log_hyperparameters(loggers: Iterable[Logger], spec: RunSpec, identity: Identity) -> None:
+    """Give loggers the hyperparameters that W&B gets."""
+    for logger in loggers:
         try:
-            settings = _settings()
-            if settings.mode == "disabled":
-                return WandbState(None, "it is disabled in wandb's settings. `wandb enabled` turns it on")
-            if settings.mode in ("offline", "dryrun"):
-                return WandbState("offline", "wandb's mode is offline. `wandb sync` uploads a run later")
-            if _is_logged_in(settings.base_url):
-                return WandbState(settings.mode, f"you are logged in to {settings.base_url}")
-            return WandbState(fallback, f"you are not logged in to {settings.base_url}. Run `wandb login`")
-        except Exception as error:
-            cure = "Check the WANDB_* variables, or run `wandb login --relogin`"
-            return WandbState(fallback, f"wandb refuses its settings ({first_line(error)}). {cure}", is_broken=True)
+            logger.log_hyperparams(hyperparameters(spec, identity))
+        except Exception as error:  # MLflow refuses a new value, such as more epochs for a run that it continues.
+            log.warning("%s did not take the hyperparameters (%s).", type(logger).__name__, first_line(error))
 
 
-def project() -> str:
-    with _session():
-        return _settings().project or "mvp-lightning"
-
-
-def start_tracker(run_dir: RunDir, settings: Mapping[str, Any], is_own_file: bool) -> "Tracker | None":
-    """Says what it does, and why. Only rank 0 calls this."""
-    with ExitStack() as session:
-        session.enter_context(_session())
-        state = wandb_state(settings["wandb"], is_own_file)
+def start_tracker(run_dir: RunDir, spec: RunSpec, identity: Identity) -> "Tracker | None":
+    """Start a W&B run if wandb's settings and ours call for one, and say why or why not. Only rank 0 calls this."""
+    with ExitStack() as cleanup:
+        cleanup.enter_context(session())
+        state = wandb_state(spec.run.wandb, is_own_file=spec.data.train is not None)
         log.info("%s", state)
         if not state.mode:
             return None
         for mode in dict.fromkeys([state.mode, "offline"]):
             try:
-                return Tracker(_start_run(run_dir, settings, mode), session.pop_all())
+                return Tracker(_start_run(run_dir, spec, identity, mode), spec, identity, cleanup.pop_all())
             except Exception as error:
                 left = None if mode == "offline" else "offline"
                 log.warning("%s", WandbState(left, f"its {mode} run did not start ({first_line(error)})"))
-                _teardown()  # wandb's service would keep the id of the run that failed.
+                teardown()  # wandb's service would keep the id of the run that failed.
         return None
 
 
 class Tracker(WandbLogger):
-    """After an error of W&B's it warns, and logs no more."""
+    """A W&B run that has started. After an error of W&B's it warns, and logs no more curves."""
 
-    def __init__(self, run: Any, session: ExitStack) -> None:
+    def __init__(self, run: Any, spec: RunSpec, identity: Identity, session: ExitStack) -> None:
         super().__init__(experiment=run)
-        self._run, self._session, self._has_failed = run, session, False
-
-    def log_hyperparams(self, params: Any) -> None:
-        with self._guarded():
-            super().log_hyperparams(params)
+        self._run, self._spec, self._identity = run, spec, identity
+        self._session, self._has_failed = session, False
+        for name in () if run.offline else artifacts_among(spec.model.packs):
+            try:
+                run.use_artifact(name)
+            except Exception as error:  # A run that is resumed outlives the artifacts that it started from.
+                log.warning("W&B did not record that %s was used (%s).", name, first_line(error))
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if not self._has_failed:
             with self._guarded():
                 super().log_metrics(metrics, step)
 
-    def publish(
-        self, results: Mapping[str, Any], gate_weights: Tensor, samples: list[dict[str, str]], pack: Path
+    def log_rows(
+        self, split: str, model: TaskModel, scored: Mapping[str, Tensor], predictions: Sequence[Cells]
     ) -> None:
+        """Log the tables and histograms of a reported split, from what `ScoredRows` and `Predictions` kept."""
         import wandb
 
         with self._guarded():
-            self._run.summary["results"] = dict(results)
-            # A sweep ranks trials by this key, which should describe the epoch that was kept.
-            self._run.summary.update({f"selection/{name}": value for name, value in results["selection"].items()})
-            columns = enumerate(gate_weights.T.tolist())
-            self._run.log({f"gate/weights_{k}": wandb.Histogram(column) for k, column in columns})
+            logged = {f"{split}/predictions": _table(predictions)} if predictions else {}
+            if model.task.single_label:
+                cells = confusion_cells(model.task.labels, scored)
+                fields, title = {name: name for name in cells[0]}, {"title": f"Confusion matrix, {split}"}
+                chart = wandb.plot_table("wandb/confusion_matrix/v1", _table(cells), fields, title)
+                logged[f"{split}/confusion_matrix"] = chart
+            if scored["gate"].shape[1] > 1:
+                logged[f"{split}/prompts"] = _table(prompt_figures(model, scored))
+                for prompt, weights in enumerate(scored["gate"].T.tolist()):
+                    logged[f"{split}/gate_weights_{prompt}"] = wandb.Histogram(weights)
+            self._run.log(logged)
+
+    def publish(self, results: Mapping[str, Any], samples: Sequence[Cells], pack: Path) -> None:
+        """Log the final scores, any generated samples, and the pack as a new version of its task's artifact."""
+        import wandb
+
+        spec, identity = self._spec, self._identity
+        with self._guarded():
+            # As text, since the server keeps neither the order of keys nor the difference between 0 and 0.0.
+            record = {"settings": spec.settings(), "results": results, "identity": identity.model_dump()}
+            self._run.summary.update({"results": dict(results), WANDB_RECORD: json.dumps(record)})
+            # A sweep ranks trials by these keys, which should describe the epoch that was kept.
+            splits = {"selection": results["selection"], **results["metrics"]}
+            scores = {f"{split}/{name}": score for split, own in splits.items() for name, score in own.items()}
+            self._run.summary.update(scores)
+            facts = {"method": identity.method, "budget": identity.budget, "seed": identity.seed}
+            facts |= {"backbone": spec.model.backbone, "trained_weights": results["parameters"]["trainable"]}
+            artifact = wandb.Artifact(artifact_of(spec, identity), type="model", metadata=scores | facts)
+            artifact.add_dir(str(pack))
+            self._run.log_artifact(artifact)
             if samples:
-                rows = [list(row.values()) for row in samples]
-                self._run.log({"samples": wandb.Table(columns=list(samples[0]), data=rows)})
-            self._run.log_artifact(pack, name=f"pack-{self._run.id}", type="model")
+                self._run.log({"samples": _table(samples)})
 
     def close(self, exit_code: int, terminated: bool = False) -> None:
         """`terminated` is by SIGTERM, which is how both a pre-emption and an agent's "stop" arrive."""
@@ -151,21 +149,26 @@ class Tracker(WandbLogger):
             self._has_failed = True
 
 
-def _start_run(run_dir: RunDir, settings: Mapping[str, Any], mode: Any) -> Any:
-    """One W&B run for all attempts at a run directory."""
+def _start_run(run_dir: RunDir, spec: RunSpec, identity: Identity, mode: Any) -> Any:
+    """Start the one W&B run of all attempts at a run directory. Names that the user has given wandb come first."""
     import wandb
 
-    given, id_file = _settings(), run_dir.path / "wandb_id"
+    given, id_file, ours = wandb_settings(), run_dir.path / "wandb_id", naming(spec, identity)
     if not id_file.is_file():
         atomic.write_text(id_file, given.run_id or secrets.token_hex(4))
+    (run_dir.path / "wandb").mkdir(mode=0o700, exist_ok=True)  # Its tables may hold a user's texts.
     run = wandb.init(
         mode=mode,
         resume=None if mode == "offline" else "allow",
         project=project(),
         id=id_file.read_text("utf-8"),
         dir=run_dir.path,
-        # Under a key of their own, since a sweep locks `model.lr` and the like at the top level.
-        config={"settings": dict(settings)},
+        name=given.run_name or ours.name,
+        group=given.run_group or ours.group,
+        job_type=given.run_job_type or ours.job_type,
+        tags=list(dict.fromkeys([*(given.run_tags or ()), *ours.tags])),
+        # Given here, a key that a sweep has locked keeps the sweep's value with no warning.
+        config=hyperparameters(spec, identity),
         allow_val_change=True,
         settings=wandb.Settings(finish_timeout=given.finish_timeout or FINISH_SECONDS),
     )
@@ -173,39 +176,7 @@ def _start_run(run_dir: RunDir, settings: Mapping[str, Any], mode: Any) -> Any:
     return run
 
 
-def _settings() -> Any:
-    """The public `wandb.setup` would also start wandb's service."""
-    from wandb.sdk import wandb_setup
-
-    return wandb_setup.singleton().settings
-
-
-def _is_logged_in(host: str) -> bool:
-    """The public `wandb.login` would also contact the server."""
-    from wandb.sdk.lib import wbauth
-
-    return wbauth.authenticate_session(host=host, source="mvp", prompt=False) is not None
-
-
-@contextmanager
-def _session() -> Iterator[None]:
-    """wandb reads its settings once a session. One that we open ends with us, so the next run reads them afresh."""
-
-    def is_open() -> bool:
-        setup = sys.modules.get("wandb.sdk.wandb_setup")
-        return setup is not None and setup.singleton().settings_if_loaded is not None
-
-    was_open = is_open()
-    try:
-        yield
-    finally:
-        if not was_open and is_open():
-            _teardown()
-
-
-def _teardown() -> None:
+def _table(rows: Sequence[Cells]) -> Any:
     import wandb
 
-    with suppress(Exception, SystemExit):  # It exits if its service has died.
-        wandb.teardown()
-    wandb.run = None  # A run that could not finish stays here, where wandb and Lightning take it for a live one.
+    return wandb.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows], allow_mixed_types=True)

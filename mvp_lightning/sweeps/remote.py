@@ -14,13 +14,13 @@ from typing import Any
 
 from mvp_lightning import configs
 from mvp_lightning.errors import MVPError, first_line
-from mvp_lightning.runs.tracking import project
 from mvp_lightning.sweeps import processes
 from mvp_lightning.sweeps.fitting import MVP, SETTINGS, write_settings
 from mvp_lightning.sweeps.progress import POLL_SECONDS, Progress
 from mvp_lightning.sweeps.schedule import Failures, Schedule
 from mvp_lightning.sweeps.slots import Slot
 from mvp_lightning.sweeps.trials import Trial
+from mvp_lightning.wandb_session import project
 
 MAX_JOBS = 16
 LOGS = "slurm"

@@ -21,6 +21,7 @@ from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.sources import stamps
 from mvp_lightning.errors import MVPError
 from mvp_lightning.formats.runs import is_trial_of
+from mvp_lightning.packs.artifacts import artifacts_among, is_alias
 from mvp_lightning.runs import provenance, references
 from mvp_lightning.runs.records import Record, finished_runs, read_run
 from mvp_lightning.runs.references import Candidate
@@ -72,20 +73,22 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
     """Return the distinct trials of some grids, on all their benchmarks or on those named, with checked settings."""
     finished, folder = finished_runs(out), _Folder(out)
     winners, offered = Winners(finished), set()
-    trials: list[Trial] = []
+    trials: list[list[Trial]] = [[] for grid in grids for _ in grid.points]
     planned: list[Candidate] = []
     on_disk = references.candidates(finished)
 
     points = [(point, [*grid.arguments(point), *flags]) for grid in grids for point in grid.points]
-    stacks = [(point, given, Stack(flags=given)) for point, given in points]
+    stacks = [(point, given, Stack(flags=given), own) for (point, given), own in zip(points, trials, strict=True)]
     # A trial builds on the matching run of this plan, finished or not, or else on the newest finished one.
-    for point, given, stack in sorted(stacks, key=lambda each: _builds_on_a_run(each[2])):
+    for point, given, stack, of_point in sorted(stacks, key=lambda each: _builds_on_a_run(each[2])):
         requests = read_requests(stack, lambda run, model: references.start_among(planned + on_disk, run, model))
         for asked in requests:
             offered.add(name := str(asked.data.name))
             if benchmarks and name not in benchmarks:
                 continue
             check_request(asked)
+            if aliases := list(filter(is_alias, artifacts_among(asked.model.packs))):
+                raise MVPError(f"The alias in {aliases[0]} may move during a sweep. Name a version, such as v0.")
             check_trainer(asked)
             tuned = _tuned_values(asked, stack, winners)
             request, bases = references.built_on(asked.with_values(tuned), planned + on_disk)
@@ -93,11 +96,11 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
             alone = {"data.label": [request.data.label], "name": request.run.name} if len(requests) > 1 else {}
             changed = {key: new for key, (_, new) in differences(asked, (), request).items()}
             own, run_dir = [*given, *_as_flags(alone | changed | tuned)], folder.run_dir(request)
-            trials.append(Trial(_label(point), request, run_dir, list(map(RunDir, bases)), own, bool(tuned)))
+            of_point.append(Trial(_label(point), request, run_dir, list(map(RunDir, bases)), own, bool(tuned)))
             planned.append(Candidate(request, result_settings(request), run_dir.path))
     if absent := set(benchmarks) - offered:
         raise MVPError(f"No trial is on '{min(absent)}'. The benchmarks here are {', '.join(sorted(offered))}.")
-    return list({trial.run_dir.path: trial for trial in trials}.values())
+    return list({trial.run_dir.path: trial for of_point in trials for trial in of_point}.values())
 
 
 class _Folder:

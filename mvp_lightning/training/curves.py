@@ -4,8 +4,10 @@ import time
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import Trainer
+from lightning.pytorch.loggers import WandbLogger
 from torch import Tensor
 
 from mvp_lightning.tasks.task import Task
@@ -14,6 +16,7 @@ from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.scores import Scores
 
 MAX_PENDING = 100
+GATE_BINS = 50
 
 
 def ends_step(trainer: Trainer, batch_idx: int) -> bool:
@@ -27,7 +30,7 @@ class Curves:
     """
 
     _gate: Any
-    """For each prompt, the sum of its weights and that of their squares."""
+    """For each prompt, the sum of its weights, that of their squares, and their count in each bin from 0 to 1."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -72,23 +75,29 @@ class Curves:
         means = (trainer.strategy.reduce(sums, reduce_op="sum") / self._rows).tolist()
         scores = {name: value for name, value in self._scores.compute().items() if name not in ("loss", "rows")}
         point = {f"train/{name}": value for name, value in (*zip(self._terms, means, strict=False), *scores.items())}
-        prompts, gate = len(self._gate), means[len(self._terms) :]
-        for prompt, (mean, square) in enumerate(zip(gate[::2], gate[1::2], strict=True)):
-            point[f"gate/mean_{prompt}"] = mean + 1 / prompts
+        gate = np.reshape(means[len(self._terms) :], self._gate.shape)
+        for prompt, (mean, square) in enumerate(gate[:, :2].tolist()):
+            point[f"gate/mean_{prompt}"] = mean + 1 / len(gate)
             point[f"gate/std_{prompt}"] = max(square - mean**2, 0) ** 0.5
+        if len(gate) > 1:
+            _log_histograms(trainer, np.rint(gate[:, 2:] * self._rows).astype(int), step - 1)
         groups = trainer.optimizers[0].param_groups
         progress = step / trainer.estimated_stepping_batches
         return point | {"lr": float(groups[0]["lr"]), "head_lr": float(groups[-1]["lr"]), "progress": progress}
 
     @torch.no_grad()
     def _fold(self) -> None:
-        for batch, outputs, log_weights, terms in self._pending:
+        for batch, outputs, _, terms in self._pending:
             self._scores.update(outputs, batch)
             for name, value in terms.items():
                 self._terms[name] += value.float() * batch.global_batch.everywhere
+        if self._pending:
+            weights = torch.cat([gate[: len(batch)] for batch, _, gate, _ in self._pending]).float().exp()[..., None]
             # About equal weights, so that fp32 keeps the deviation of a gate that hardly varies.
-            gate = log_weights[: len(batch)].float().exp() - 1 / log_weights.shape[1]
-            self._gate = self._gate + torch.stack([gate, gate**2], -1).sum(0)
+            centred = weights - 1 / weights.shape[1]
+            bins = (weights * GATE_BINS).floor().clamp(max=GATE_BINS - 1)
+            is_in_bin = bins == torch.arange(GATE_BINS, device=weights.device)
+            self._gate = self._gate + torch.cat([centred, centred**2, is_in_bin], -1).sum(0)
         self._pending.clear()
 
     def _speed(self) -> dict[str, float]:
@@ -102,3 +111,14 @@ class Curves:
         self._scores = Scores(self._task).to(self._device)
         self._terms: dict[str, Any] = defaultdict(float)
         self._gate = 0.0
+
+
+def _log_histograms(trainer: Trainer, counts: np.ndarray, step: int) -> None:
+    """Log each prompt's gate weights, `(prompts, bins)`, to any W&B logger. `self.log` takes only numbers."""
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger) and trainer.is_global_zero:
+            from wandb import Histogram
+
+            edges = np.linspace(0, 1, GATE_BINS + 1)
+            histograms = {f"gate/weights_{k}": Histogram(np_histogram=(own, edges)) for k, own in enumerate(counts)}
+            logger.log_metrics(histograms, step)  # type: ignore[arg-type]

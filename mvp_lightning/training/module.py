@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 from lightning import LightningModule
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities import AttributeDict, rank_zero_only
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -129,6 +129,13 @@ class MVPModule(LightningModule):
         """The `--model.*` settings. They are read from `hparams`, which is where `Tuner.lr_find` puts its rate."""
         values = {**self.hparams, **self._plain_arguments}
         return ModelOptions(**{option.name: values[option.name] for option in fields(ModelOptions)})
+
+    @property
+    def hparams_initial(self) -> Any:
+        """What Lightning gives the loggers: the settings, the seed, and in a fit the epochs."""
+        is_fitting = self._trainer and self._trainer.state.fn == "fit"
+        epochs = {"max_epochs": self.trainer.max_epochs} if is_fitting else {}
+        return AttributeDict({"seed": self.seed, **epochs, **super().hparams_initial})
 
     @property
     def spec(self) -> RunSpec:

@@ -13,8 +13,8 @@ from wandb.cli import cli
 from wandb.sdk import wandb_setup
 from wandb.sdk.lib import wbauth
 
-from mvp_lightning.runs.tracking import wandb_state
 from mvp_lightning.sweeps import remote
+from mvp_lightning.wandb_session import wandb_state
 from tests.probes import callback
 from tests.sweeps.wandb_stand_in import StandIn, offline_records
 

@@ -30,6 +30,7 @@ def test_a_worker_leaves_a_claimed_backbone_and_its_dialect_trials_to_the_worker
     grid, out = {"case": [{"method": "full"}, DIALECT, {"method": "classifier"}]}, tmp_path / "out"
     sweep(grid, "--dry_run")
     backbone, _, other = Sweep([str(tmp_path / "grid.yaml")], out, budget="smoke").trials()
+    backbone.run_dir.reserve()
     with FileLock(backbone.run_dir.path / CLAIM):
         assert "Other workers will finish 2" in sweep(grid, "--worker=a")
     assert list(finished(out)) == [other.run_dir.path]

@@ -43,7 +43,7 @@ def played(search, accuracy):
     while search.suggest():
         trial = search.trials[-1]
         rates.append(float(trial.label.partition("model.lr=")[2].split()[0]))
-        trial.run_dir.path.mkdir()
+        trial.run_dir.reserve()
         trial.run_dir.metrics.write_text(json.dumps({"selection": {"accuracy": accuracy(rates[-1])}, "metrics": {}}))
     return rates
 

@@ -9,7 +9,7 @@ import yaml
 
 from mvp_lightning import configs
 from tests.sweeps.probes import finished, setting
-from tests.sweeps.wandb_stand_in import SWEEP_ID, StandIn, offline_records
+from tests.sweeps.wandb_stand_in import SWEEP_ID, OfflineRun, StandIn
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,11 +30,6 @@ def server(monkeypatch, tmp_path, data_dir):
         yield stand_in
 
 
-def logged(records, kind, field):
-    items = (item for record in records if record.HasField(kind) for item in getattr(getattr(record, kind), field))
-    return {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items}
-
-
 def test_a_pre_empted_ddp_trial_resumes_into_one_run(server, tmp_path):
     sweep = configs.read_yaml(configs.find("k", "sweeps"))
     stop = [{"class_path": "tests.probes.Crash", "init_args": {"step": 0, "signal_name": "SIGTERM"}}]
@@ -49,18 +44,17 @@ def test_a_pre_empted_ddp_trial_resumes_into_one_run(server, tmp_path):
     run = tmp_path / "runs" / SWEEP_ID / "trial0"
     results = json.loads((run / "metrics.json").read_text())
     assert (results["train"]["resumed_from_step"], results["hardware"]["ranks"]) == (1, 2)
-    first, second = (list(offline_records(path)) for path in sorted(tmp_path.glob("**/offline-run-*/*.wandb")))
-    assert any(record.HasField("preempting") for record in first)
-    starts = [record.run for record in first + second if record.HasField("run")]
-    assert {(start.run_id, start.sweep_id) for start in starts} == {("trial0", SWEEP_ID)}
-    config = logged([record.run for record in second], "config", "update") | logged(second, "config", "update")
-    assert (config["settings"]["model"]["lr"], config["settings"]["model"]["method"]["lengths"]) == (1e-4, [5, 2])
-    history = logged(second, "history", "item")
-    assert history["validation/accuracy"] == results["metrics"]["validation"]["accuracy"]
-    assert {"train/loss", "gate/mean_1", "selection/accuracy"} <= set(history)
-    assert sum(history["gate/weights_0/values"]) == 32
-    assert logged(second, "summary", "update")["results"] == results
-    (artifact,) = (record.artifact for record in second if record.HasField("artifact"))
+    first, second = map(OfflineRun, sorted(tmp_path.glob("**/offline-run-*")))
+    assert any(record.HasField("preempting") for record in first.records)
+    assert {(attempt.start.run_id, attempt.start.sweep_id) for attempt in (first, second)} == {("trial0", SWEEP_ID)}
+    assert (second.config["model.lr"], second.config["model.method.lengths"]) == (1e-4, [5, 2])
+    assert second.config["trainer.max_epochs"] == 1
+    assert second.last["validation/accuracy"] == results["metrics"]["validation"]["accuracy"]
+    assert {"train/loss", "gate/mean_1", "selection/accuracy"} <= set(second.last)
+    assert sum(second.last["validation/gate_weights_0"]["values"]) == 32
+    assert sum(first.history[0]["gate/weights_0"]["values"]) == setting(run, "data.batch_size")  # Of both ranks.
+    assert second.summary["results"] == results
+    [artifact] = second.models
     assert {"pack.json", "weights.safetensors"} <= {entry.path for entry in artifact.manifest.contents}
 
 
