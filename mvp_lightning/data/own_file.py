@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 IN_MEMORY = "<in memory>"
 """What saved settings have in place of a DataFrame or a `Dataset`."""
 LABEL_NAMES = "<label names>"
-"""In place of a file, where a pack is made from a few phrases with each label's name."""
+"""What saved settings have in place of a file, when a pack is made from phrases with each label's name."""
 
 
 class InMemory:
@@ -90,6 +90,7 @@ def validation_rows(options: "DataOptions") -> TargetRows:
 
 
 def rows(table: Table, inputs: Inputs, columns: list[str], known: list[str]) -> TargetRows:
+    """A table's labelled rows. They are checked once, however often they are asked for."""
     surveyed, key = _surveys(table), repr((inputs, columns))
     if key not in surveyed or list(surveyed[key].counts) != known:
         surveyed[key] = TargetRows(table, inputs, columns, known or None)

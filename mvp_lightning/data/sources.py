@@ -32,6 +32,8 @@ _GLUE_COLUMNS = {"premise": "sentence1", "hypothesis": "sentence2", "label": "go
 
 @dataclass(frozen=True)
 class Source:
+    """Where a benchmark's splits come from: a local folder if one is set, and otherwise the hub."""
+
     name: str
     hub: str | None
     folder: str | None = None
@@ -131,7 +133,7 @@ def _file_digest(path: Path, modified: int) -> str:
 
 
 def _read(path: Path) -> Dataset:
-    """Parquet as it is. Other formats go through the reader of users' files, with every cell as text."""
+    """Load a split's file. Parquet keeps its types, and in any other format every cell is read as text."""
 
     def parquet() -> Iterator[pa.RecordBatch]:
         try:
@@ -157,7 +159,7 @@ def sources_of(options: "DataOptions") -> dict[str, Source]:
 
 
 def sample_order(rows: int, seed: int) -> Indices:
-    """A sample of a split is the start of this order."""
+    """A random order of a split's rows. A sample of any size is the start of this order."""
     return np.random.default_rng(seed).permutation(rows)
 
 

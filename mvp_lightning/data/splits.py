@@ -20,7 +20,7 @@ from mvp_lightning.data.own_file import LABEL_NAMES, set_aside_rows, training_ro
 from mvp_lightning.data.sources import class_names, sample_order, sources_of, stamp
 from mvp_lightning.data.store import BATCH_ROWS, batches_of, stored
 from mvp_lightning.errors import MVPError
-from mvp_lightning.files.frames import named
+from mvp_lightning.files.frames import class_name
 from mvp_lightning.files.labelled import TargetRows
 from mvp_lightning.files.table import listed
 from mvp_lightning.files.texts import PROBED_ROWS, packed_columns
@@ -121,7 +121,7 @@ def benchmark_split(options: DataOptions, name: str, source: str = "") -> Split:
     packed = packed_columns(list(islice(table, PROBED_ROWS)))
 
     def read(row: Mapping[str, Any]) -> tuple[Texts, Any]:
-        return inputs.texts(row, packed), named(row[column], names) if names else row[column]
+        return inputs.texts(row, packed), class_name(row[column], names) if names else row[column]
 
     return Split(table, len(table), read, repr((table._fingerprint, inputs, column)))
 

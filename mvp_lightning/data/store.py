@@ -19,7 +19,7 @@ from mvp_lightning.errors import MVPError
 log = logging.getLogger(__name__)
 BATCH_ROWS = 1000
 _LAYOUT = 4
-"""Part of every key. Raise it when the same key would give other rows."""
+"""This number is part of every key. Raise it when the same key would give other rows."""
 Batches = Callable[[], Iterable[pa.RecordBatch]]
 
 
@@ -52,7 +52,7 @@ def batches_of(rows: Iterable[dict[str, Any]], schema: pa.Schema | None = None) 
 
 
 def _opened_or_made(path: Path, make: Batches) -> Dataset:
-    """A file that is missing, cut short or damaged is made again."""
+    """Open a stored table, after writing it if its file is missing, cut short or damaged."""
     try:
         return _opened(path)
     except (OSError, pa.ArrowException):
@@ -66,5 +66,5 @@ def _opened_or_made(path: Path, make: Batches) -> Dataset:
 
 
 def _opened(path: Path) -> Dataset:
-    """Arrow checks the file's footer. `datasets` is not told the file's name, so it caches nothing beside it."""
+    """Map a file, whose footer Arrow checks. `datasets` is not told its name, and so caches nothing beside it."""
     return Dataset(pa.ipc.open_file(pa.memory_map(str(path))).read_all(), fingerprint=path.stem)

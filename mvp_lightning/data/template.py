@@ -26,6 +26,8 @@ _SHORT_TEXT = 20_000
 """A text of up to this many characters is always tokenised whole."""
 _MARGIN = 256
 """Cutting a text changes its last tokens, so it is cut at least this many tokens after the last one that is read."""
+_MAX_TOKEN_LENGTH = 100
+"""The characters that are searched for each token that is read. WordPiece makes one token of a word of any length."""
 _MARKS = re.compile(r"(\s*\{[^{}]*\}|\s*<mask>)")
 
 
@@ -127,8 +129,8 @@ class Encoder:
         """A start of the text that has more tokens than are read. Tokenising takes 200 bytes for each character."""
         task = self.inputs.task
         windows = MAX_WINDOWS if task.per_token and not task.generates else self.windows
-        length = _SHORT_TEXT
-        while length < len(text) and len(self.ids([text[:length]])[0]) < self.room * windows + _MARGIN:
+        length, tokens = _SHORT_TEXT, self.room * windows + _MARGIN
+        while length < min(len(text), tokens * _MAX_TOKEN_LENGTH) and len(self.ids([text[:length]])[0]) < tokens:
             length *= 2
         return text[:length]
 

@@ -1,4 +1,4 @@
-"""What a cell or a column's name says, whichever format it came from."""
+"""Interprets cells and column names, whichever format they came from."""
 
 import json
 import re
@@ -56,9 +56,9 @@ def loose_name(name: str) -> str:
 
 
 def marks_of(text: str) -> list[bool] | None:
-    """A vector of 0 and 1, as JSON, Python or NumPy writes it, or with no brackets."""
-    is_vector = _VECTOR.fullmatch(text := re.sub("['\"]", "", text).strip().lower())
-    return [mark[0] in "1t" for mark in re.findall(_MARK, text)] if is_vector else None
+    """Parse a vector of 0 and 1 as JSON, Python or NumPy writes it, or with no brackets. Other text gives `None`."""
+    text = re.sub("['\"]", "", text).strip().lower()
+    return [mark[0] in "1t" for mark in re.findall(_MARK, text)] if _VECTOR.fullmatch(text) else None
 
 
 def unnamed(position: int) -> str:
@@ -73,6 +73,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
         name = wanted = wanted.strip() or unnamed(position)
         copy = 1
         while name in taken:
-            name = f"{wanted}_{(copy := copy + 1)}"
+            copy += 1
+            name = f"{wanted}_{copy}"
         taken[name] = None
     return list(taken)

@@ -1,4 +1,4 @@
-"""A table's kind of task, its texts and its targets: as they are named, or else as the kind finds them."""
+"""Chooses a table's kind of task and its text and target columns, from flags or else from its contents."""
 
 import logging
 import re
@@ -22,6 +22,8 @@ _POSITION = re.compile(r"column \d+")
 
 @dataclass(frozen=True)
 class Columns:
+    """The columns that hold a task's inputs and its labels."""
+
     inputs: Inputs
     labels: list[str]
 
@@ -92,6 +94,8 @@ def _chosen(
         raise _unsettled(table, task.slots[1], [], f"{flags}text_pair", taken=first + labels)
     if both := [column for column in labels if column in first + second]:
         raise MVPError(f"The column {both[0]!r} cannot be both text and label. Change {flags}label.")
+    if not first and (empty := [name for name in roles.named(table, ["text"]) if not table.values(name)]):
+        raise MVPError(f"{table.source}: the column {empty[0]!r} is empty. Fill it, or name another with {flags}text.")
     if not labels:
         labels = READERS[kind].target_columns(table, first + second, has_text=bool(first))
         if len(labels) > 1 or (needs_label and not labels):
@@ -99,15 +103,11 @@ def _chosen(
             raise _no_label(table, labels, texts, f"{flags}label", kind == DEFAULT_KIND)
         labels = [column for column in labels if needs_label or table.values(column)]
     if not first:
-        if empty := [name for name in roles.named(table, ["text"]) if not table.values(name)]:
-            raise MVPError(
-                f"{table.source}: the column {empty[0]!r} is empty. Fill it, or name another with {flags}text."
-            )
         found = READERS[kind].text_columns(table, second + labels)
-        most = 1 if second or task.slots else 2
-        if len(found) == most == 2 and (parts := roles.title_first(*found)):
+        max_texts = 1 if second or task.slots else 2
+        if len(found) == max_texts == 2 and (parts := roles.title_first(*found)):
             return Columns(Inputs.of(parts, None, kind), labels)
-        if not 1 <= len(found) <= most or (len(found) == 2 and not roles.is_pair(table, *found)):
+        if not 1 <= len(found) <= max_texts or (len(found) == 2 and not roles.is_pair(table, *found)):
             pair = "" if task.slots else f" (and {flags}text_pair for a pair)"
             raise _unsettled(table, "text", found, f"{flags}text{pair}", taken=second + labels)
         first, second = found[:1], second or found[1:]
@@ -143,14 +143,17 @@ def task_inputs(
         taken = [matching(table, name) or "" for name in labels if not _POSITION.fullmatch(name)]
         found = trained.reader.text_columns(table, taken) if len(table.columns) > 1 else table.columns
         found = found if len(found) == slots else roles.prose_columns(table, taken)
+        fields = [[column] for column in found]
+        if slots == 1 and len(found) == 2 and len(trained.columns) == 1 and (parts := roles.title_first(*found)):
+            fields = [parts]
         missing = [name for name in trained.columns if not matching(table, name)]
         # With one of the trained columns in the file, the order of the others would be a guess.
-        if len(found) != slots or (0 < len(missing) < len(trained.columns) and not _is_positional(trained)):
+        if len(fields) != slots or (0 < len(missing) < len(trained.columns) and not _is_positional(trained)):
             advice = (
                 f"Name the text with {cure}." if len(table.columns) >= slots else "This task reads a pair of texts."
             )
             raise _missing(table, (missing or trained.columns)[0], advice)
-        inputs = replace(trained, fields=[[column] for column in found])
+        inputs = replace(trained, fields=fields)
     log.info("%s: %s%s.", table.source, f"'{task}' reads " if task else "", _described(inputs))
     return inputs
 
@@ -193,6 +196,7 @@ def _is_positional(inputs: Inputs) -> bool:
 
 
 def matching(table: Table, name: str) -> str | None:
+    """The column with this name, or else the only one whose name differs from it just by case or separators."""
     if name in table.columns:
         return name
     alike = [column for column in table.columns if loose_name(column) == loose_name(name)]
@@ -200,6 +204,7 @@ def matching(table: Table, name: str) -> str | None:
 
 
 def resolve(table: Table, named: Named) -> list[str]:
+    """The names of the columns that a flag gives by name or by number."""
     columns = []
     for item in [] if named is None else [named] if isinstance(named, str | int) else named:
         if column := matching(table, name := str(item)):

@@ -1,4 +1,4 @@
-"""From a file's bytes to its lines."""
+"""Decodes a file's bytes into lines of text."""
 
 import codecs
 import io
@@ -8,16 +8,14 @@ from contextlib import contextmanager
 from typing import TextIO
 
 import chardet
-from chardet import EncodingEra
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.file import File
 from mvp_lightning.files.table import MAX_FIELD, field_too_long
 
 log = logging.getLogger(__name__)
-DETECTED_BYTES = 1 << 23
-_ERA = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_MAC
-"""The encodings that today's programs save in. Given older ones too, chardet misreads some of Excel's files."""
+MAX_DETECTED_BYTES = 1 << 23
+"""chardet holds what it reads in memory, so it stops here."""
 MAX_LINE = 16 * MAX_FIELD
 
 
@@ -29,8 +27,9 @@ class TextFile:
         self._cure = f"pass {flag}" if file.options.flags else "save it as UTF-8"
         if (name := file.options.encoding) is None:
             with file.open() as stream:
-                start = stream.read(DETECTED_BYTES + 1)
-            name = chardet.detect(start, encoding_era=_ERA, max_bytes=DETECTED_BYTES)["encoding"]
+                start = stream.read(MAX_DETECTED_BYTES + 1)
+            # Excel's cp1252 is far commoner than ISO 8859-15, and chardet confuses the two.
+            name = chardet.detect(start, max_bytes=MAX_DETECTED_BYTES, exclude_encodings=["iso8859-15"])["encoding"]
         if name is None:
             raise MVPError(
                 f"{file} is binary. Give it the extension of its format, such as .xlsx, .parquet or .gz, "

@@ -17,7 +17,7 @@ from mvp_lightning.files.table import MAX_FIELD, Row, Table, Tally, field_too_lo
 log = logging.getLogger(__name__)
 OWN_DELIMITER = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 DELIMITERS = "\t;|,"
-"""Rarest in prose first, which settles ties."""
+"""The delimiter that is rarest in prose comes first, and wins a tie."""
 DETECTED_CHARACTERS = 50_000
 _PLAIN_RUN = re.compile(r"""[^\t;|,'"\\\r\n]{40,}|\0""")
 
@@ -84,14 +84,15 @@ def _dialect(text: TextFile, head: list[str], delimiter: str) -> dict[str, Any]:
     if len(dialects) == 1:
         return standard
     # Without quotes nothing fails to parse, so there the first lines say how wide a row may be.
-    most = math.inf if delimiter == "\t" else 1 + max((line.count(delimiter) for line in head), default=0)
+    max_cells = math.inf if delimiter == "\t" else 1 + max((line.count(delimiter) for line in head), default=0)
     for dialect in dialects:
-        if _parses(text, dialect, most if dialect is unquoted else math.inf):
+        if _parses(text, dialect, max_cells if dialect is unquoted else math.inf):
             return dialect
     return standard
 
 
-def _parses(text: TextFile, dialect: dict[str, Any], most_cells: float) -> bool:
+def _parses(text: TextFile, dialect: dict[str, Any], max_cells: float) -> bool:
+    """Whether the whole file can be read with this dialect, in rows of at most `max_cells` cells."""
     lines: list[str] = []
     width = 0
 
@@ -105,7 +106,7 @@ def _parses(text: TextFile, dialect: dict[str, Any], most_cells: float) -> bool:
             width = max(width, len(cells))
             # Scripts do not quote between tabs, and two stray quotes can pair up across lines that are each a row.
             tabs = min(lines[0].count("\t"), lines[-1].count("\t")) if dialect["delimiter"] == "\t" else 0
-            if width > most_cells or (len(lines) > 1 and tabs >= width - 1 > 0):
+            if width > max_cells or (len(lines) > 1 and tabs >= width - 1 > 0):
                 return False
             lines.clear()
     except csv.Error:
@@ -132,7 +133,7 @@ def _records(text: TextFile, dialect: dict[str, Any], spanning: Tally) -> Iterat
 
 
 def plain_lines(text: TextFile) -> Iterator[Row]:
-    """A blank line between texts is a row, so that predictions line up with the file."""
+    """Yield a row for each line. A blank line between texts is a row, so that predictions line up with the file."""
     last = 0
     for number, line in enumerate(text, 1):
         if line.strip():

@@ -1,4 +1,4 @@
-"""A file wherever it lies, and what the user says about reading it."""
+"""A file to read, and the user's options for reading it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -13,6 +13,8 @@ from mvp_lightning.files.table import listed
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The options of `open_table`."""
+
     sheet: str | int | None = None
     header: bool | None = None
     encoding: str | None = None
@@ -23,10 +25,10 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class File:
-    """On disk, compressed, or in an archive. It can be opened any number of times."""
+    """A file that is on disk, compressed or in an archive. It can be opened any number of times."""
 
     source: str
-    """What messages call it."""
+    """The file's name in messages."""
     name: PurePath
     open: Callable[[], AbstractContextManager[IO[bytes]]]
     options: ReadOptions

@@ -40,14 +40,14 @@ def read_frame(frame: Any) -> Table:
 
 
 def _plain(cell: Any) -> Any:
-    """pandas keeps lists as arrays."""
+    """Turn the arrays in which pandas keeps lists back into lists."""
     if isinstance(cell, dict):
         return {key: _plain(value) for key, value in cell.items()}
     return list(map(_plain, cell.tolist())) if getattr(cell, "ndim", 0) else cell
 
 
 def read_dataset(dataset: Any, source: str = "data") -> Table:
-    """Class numbers become their names, and -1, which marks an unlabelled row, becomes nothing."""
+    """Read a `Dataset`. Class numbers become their names, and -1, which marks an unlabelled row, becomes `None`."""
     features = {column: getattr(feature, "feature", feature) for column, feature in dataset.features.items()}
     classes = {column: feature.names for column, feature in features.items() if hasattr(feature, "names")}
 
@@ -55,15 +55,15 @@ def read_dataset(dataset: Any, source: str = "data") -> Table:
         batches = dataset.with_format("arrow").iter(BATCH_ROWS)
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
             for column, names in classes.items():
-                row[column] = named(row[column], names)
+                row[column] = class_name(row[column], names)
             yield number, row
 
     return Table(source, rows, unit="row")
 
 
-def named(number: Any, names: Sequence[str]) -> Any:
+def class_name(number: Any, names: Sequence[str]) -> Any:
     if isinstance(number, list):
-        return [named(item, names) for item in number]
+        return [class_name(item, names) for item in number]
     return None if number in (None, -1) else names[number]
 
 

@@ -1,4 +1,4 @@
-"""From rows of cells, as in a CSV file or on a sheet, to rows under named columns."""
+"""Finds the header of a CSV file or a sheet, and turns its cells into rows under named columns."""
 
 import logging
 import re
@@ -87,7 +87,7 @@ def _find_header(head: list[list[str]]) -> int | None:
     if len(rows[0]) > 1 and rows[0] == [str(number) for number in range(len(rows[0]))]:
         return 0  # As pandas writes a frame whose columns have no names.
     is_wide = median(sum(map(bool, row)) for row in rows) > 1
-    found, most = None, 1
+    found, max_votes = None, 1
     for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         if is_wide and not any(row[1:]):
             continue
@@ -97,8 +97,8 @@ def _find_header(head: list[list[str]]) -> int | None:
             for place, cell in enumerate(row)
             if cell
         )
-        if votes > most or (votes == most and (found is None or len(row) > len(rows[found]))):
-            found, most = index, votes
+        if votes > max_votes or (votes == max_votes and (found is None or len(row) > len(rows[found]))):
+            found, max_votes = index, votes
         elif votes < 0 and len(row) == len(rows[-1]) and sum(map(bool, row)) > 1:
             break
         if not is_wide and found is None and not any(map(USUAL_NAME.fullmatch, chain(*rows[index + 1 : index + 4]))):
@@ -107,7 +107,7 @@ def _find_header(head: list[list[str]]) -> int | None:
 
 
 def _vote(cell: str, column: list[str]) -> int:
-    """Above 0 if the cell reads as the name of this column, below if as one of its values."""
+    """A score that is positive if the cell reads as the column's name, and negative if as one of its values."""
     counts = Counter(column)
     if cell in counts or NUMBER.fullmatch(cell):
         return -3

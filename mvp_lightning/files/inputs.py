@@ -12,6 +12,8 @@ from mvp_lightning.kinds import DEFAULT_KIND, KINDS, Kind, TaskKind, Texts
 
 @dataclass(frozen=True)
 class Inputs:
+    """The fields that a task reads its texts from, and its kind."""
+
     fields: list[list[str]]
     """For the text and for its pair, if there is one, the columns that make it."""
     kind: Kind = DEFAULT_KIND
@@ -54,7 +56,7 @@ class Inputs:
         raise MVPError(f"There is no field '{missing}', only: {', '.join(map(str, columns)) or 'nothing':.200}.")
 
     def texts(self, row: Any, packed: Collection[str] = ()) -> Texts:
-        """From a string, a sequence of strings, or a mapping of named fields. A missing value is an empty text.
+        """The texts of a string, a sequence of strings, or a mapping of named fields. A missing value is empty.
 
         A string is always text, except in a file's `packed` columns, where the kind may take it for a list.
         """

@@ -73,7 +73,9 @@ def _parsed(file: File, text: str, line: int) -> Any:
     try:
         return _DECODER.decode(text)
     except (ValueError, RecursionError) as error:
-        line, cause = line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+        cause = str(error)
+        if isinstance(error, json.JSONDecodeError):  # Many an export is one line, so its column is needed too.
+            line, cause = line + error.lineno - 1, f"{error.msg}: column {error.colno}"
         raise MVPError(f"{file}, line {line} is not valid JSON ({cause}). Correct it, or export it again.") from error
 
 

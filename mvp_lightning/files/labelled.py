@@ -26,7 +26,7 @@ from mvp_lightning.kinds import Texts
 MAX_CLASSES = 1_000
 MAX_FAULTY_SHARE = 0.1
 """With more faulty rows than this, the fault is likely in how the file is read, so it is refused."""
-_FAULTY = "skipped {} whose annotation does not fit the text"
+_FAULTY = "skipped {} with a faulty annotation"
 _NO_ENTITY = (
     "most rows have no entity: {}. They teach that there is none, so remove any that were never annotated, "
     "which doccano exports in the same way"
@@ -132,7 +132,7 @@ class TargetRows:
         if self._positions and text not in self._known:
             marks = marks_of(text) or ()
             if len(marks) != len(self._positions):
-                raise MVPError(
+                raise FaultyRow(
                     f"{text:.60} is not a vector of 0 and 1 with {len(self._positions)} places, as others are."
                 )
             cell = list(compress(self._positions, marks))

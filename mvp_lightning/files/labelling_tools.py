@@ -1,4 +1,4 @@
-"""What Label Studio, doccano and Prodigy export, and fastText's lines."""
+"""Reads the exports of Label Studio, doccano and Prodigy, and fastText's lines."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 _FASTTEXT_COMMENTS = re.compile(r"(?<!\S)__comment__.*")
 """doccano ends a line with its annotators' comments."""
 _BESIDE_TEXT = re.compile(r"^__label__[^\s,;|]+ |[^\s,;|] +__label__\S+\s*$")
-"""Where a delimiter stands between them, the file is a table."""
+"""A label with only a space between it and its text. With a delimiter between them, the file is a table."""
 _CHOICES = re.compile(r'\[?\{\s*"(choices|taxonomy)":\s*\[')
 _VERDICTS = {"accept": "", "reject": "rejected", "ignore": "ignored"}
 Results = dict[str, tuple[str, Any]]
@@ -58,7 +58,7 @@ def _label_studio_tasks(table: Table) -> Table:
     """A row for each annotation, as in its CSV, with a column for each control. Model predictions are no labels."""
 
     def annotations(line: int, task: Mapping[str, Any]) -> list[Results | None]:
-        """A cancelled annotation is `None`."""
+        """The results of each of a task's annotations, with `None` for a cancelled one."""
         try:
             every = task.get("annotations") or task.get("completions") or []
             return [
@@ -98,7 +98,7 @@ def _label_studio_tasks(table: Table) -> Table:
 
 
 def _results(results: Sequence[Mapping[str, Any]]) -> Results:
-    """Relations, and choices or notes that belong to a span, are no labels of the row."""
+    """An annotation's labels by control. Relations, and choices or notes that belong to a span, are left out."""
     controls: Results = {}
     for result in results:
         kind, value = result["type"], result.get("value", {})
@@ -112,7 +112,7 @@ def _results(results: Sequence[Mapping[str, Any]]) -> Results:
 
 
 def _choices(value: Any) -> list[str] | float | None:
-    """From `{"choices": [...]}`, from `{"taxonomy": [...]}`, which holds paths, or from a rating or a number."""
+    """The value of a Label Studio control: its choices, its taxonomy's paths, or its rating or number."""
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if not isinstance(value, dict):
@@ -154,7 +154,7 @@ def _doccano_csv(table: Table) -> Table:
 
 
 def _prodigy(table: Table) -> Table:
-    """`answer` says whether a row's labels hold. Where every row asks about the same label, it is itself the label."""
+    """Read Prodigy's export. `answer` says whether a row's labels hold, or is the label if all rows ask about one."""
 
     def left_out(cells: Mapping[str, Any], labels: Sequence[str]) -> str:
         answer = folded(cell_text(cells["answer"]))

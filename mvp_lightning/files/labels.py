@@ -1,4 +1,4 @@
-"""From the label in a row to its target."""
+"""Turns the label in a row into the target that a task is trained on."""
 
 import re
 from collections.abc import Sequence

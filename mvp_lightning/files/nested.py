@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mvp_lightning.files import roles
+from mvp_lightning.files.cells import folded
 from mvp_lightning.files.table import Table
 from mvp_lightning.files.texts import unpacked
 
@@ -45,7 +47,8 @@ def _turns(cell: Any) -> list[tuple[str, str]]:
     messages = unpacked(cell)
     for message in messages if isinstance(messages, list) else ():
         if isinstance(message, Mapping):
-            role, content = str(message.get("role", message.get("from"))), message.get("content", message.get("value"))
+            role = folded(str(message.get("role", message.get("from"))))
+            content = message.get("content", message.get("value"))
             if isinstance(content, list):
                 content = "\n".join(part["text"] for part in content if isinstance(part, Mapping) and part.get("text"))
             turns.append((_ROLES.get(role, role), "" if content is None else str(content)))
@@ -53,7 +56,7 @@ def _turns(cell: Any) -> list[tuple[str, str]]:
 
 
 def _chats(table: Table, column: str) -> Table:
-    """The assistant's last turn is the target. The text is the user's turn, or the whole exchange if it has several."""
+    """Split chats into the assistant's last turn, as `reply`, and the turns before it, as `text`."""
 
     def columns(cells: dict[str, Any]) -> dict[str, Any]:
         turns = _turns(cells[column])
@@ -63,7 +66,7 @@ def _chats(table: Table, column: str) -> Table:
         text = turns[0][1] if len(turns) == 1 else "\n".join(f"{role}: {text}" for role, text in turns)
         return cells | ({"system": system} if system else {}) | {"text": text, "reply": reply}
 
-    return table.mapped(columns, labels=["reply"], targets=["reply"])
+    return table.mapped(columns, labels=roles.named_labels(table) or ["reply"], targets=["reply"])
 
 
 def _holds_annotations(table: Table, column: str) -> bool:
@@ -72,7 +75,7 @@ def _holds_annotations(table: Table, column: str) -> bool:
 
 
 def _spacy_examples(table: Table, column: str) -> Table:
-    """spaCy's training examples are pairs of a text and its annotations."""
+    """Read spaCy's training examples, which are pairs of a text and its annotations."""
     [text] = set(table.columns) - {column}
     examples = table.mapped(lambda cells: {"text": cells[text], **(cells[column] or {})})
     examples.labels = _annotated(examples, ("entities", "cats"))

@@ -1,4 +1,4 @@
-"""Which reader a source gets."""
+"""Opens a source with the reader for its format."""
 
 import lzma
 import os
@@ -53,7 +53,7 @@ def open_table(
         source: A path, a hub name as `namespace/name[:subset][@split]`, a DataFrame or a `datasets.Dataset`.
         sheet: A workbook's sheet, a JSON file's key or an archive's file, by name or by number from 1.
         header: Whether a CSV file or a sheet names its columns. Default: as its contents suggest.
-        encoding: That of a text file. Default: as its contents suggest.
+        encoding: The encoding of a text file. Default: as its contents suggest.
         flags: What messages call the caller's flags, as in `ReadOptions`.
     """
     options = ReadOptions(sheet, header, encoding, **flags)

@@ -25,7 +25,7 @@ from mvp_lightning.files.tagged import (
     tagged,
     word_spans,
 )
-from mvp_lightning.files.texts import exact, joined, passage, plain, tidy, unpacked
+from mvp_lightning.files.texts import PROBED_ROWS, exact, joined, passage, plain, tidy, unpacked
 from mvp_lightning.kinds import OUTSIDE, Texts
 
 Name = Callable[[Any], str]
@@ -83,7 +83,7 @@ class Reader:
 
     @staticmethod
     def label_order(name: str) -> Any:
-        """The key that such names are sorted by."""
+        """The key that labels are sorted by, where no list of names gives their order."""
         return name
 
     @classmethod
@@ -104,7 +104,7 @@ class Reader:
 
     @staticmethod
     def text_columns(table: Table, taken: list[str]) -> list[str]:
-        """Failing that, those whose contents could be texts."""
+        """The columns whose contents could be texts, for a table in which `input_columns` finds none."""
         return roles.text_columns(table, taken)
 
     @staticmethod
@@ -126,9 +126,9 @@ class ClassificationReader(Reader):
     has_missing_marks = True
 
     def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
-        """Labelling tools put a row's class in a list, which is empty until it is labelled. spaCy marks it with 1."""
+        """Take the class out of the list that labelling tools put it in, or out of spaCy's marks."""
         labels = unpacked(cell)
-        if isinstance(labels, dict) and _are_marks(labels):
+        if roles.is_marks(labels):
             labels = [label for label, mark in labels.items() if mark]
         if not isinstance(labels, list):
             return cell
@@ -148,13 +148,9 @@ class ClassificationReader(Reader):
 
     @staticmethod
     def label_order(name: str) -> tuple[float, str]:
-        """Numbers by their value, and then words whatever their case."""
+        """Sort numbers by their value, and after them words, whatever their case."""
         key = folded(name)
         return (int(key), "") if key.removeprefix("-").isdecimal() and len(key) < 20 else (math.inf, key)
-
-
-def _are_marks(cell: dict[str, Any]) -> bool:
-    return all(mark in (0, 1) for mark in cell.values())
 
 
 class RegressionReader(Reader):
@@ -174,8 +170,8 @@ class RegressionReader(Reader):
     @classmethod
     def holds_targets(cls, table: Table, column: str) -> bool:
         profile = roles.profiles(table).get(column)
-        least = min(MAX_GRADES, len(table.values(column)) / 2)
-        return profile is not None and profile.is_fractions and profile.distinct > least
+        max_classes = min(MAX_GRADES, len(table.values(column)) / 2)
+        return profile is not None and profile.is_fractions and profile.distinct > max_classes
 
 
 class MultiLabelReader(Reader):
@@ -184,7 +180,7 @@ class MultiLabelReader(Reader):
 
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, list[str]]:
-        """A list, names with separators between them, or a mark under each label's name."""
+        """Read a list of labels, names with separators between them, or a mark under each label's name."""
         if isinstance(cell := unpacked(cell), Mapping):
             marks = {label: str(mark).strip().casefold() for label, mark in cell.items()}
             if odd := [label for label, mark in marks.items() if mark not in _YES + _NO]:
@@ -198,13 +194,13 @@ class MultiLabelReader(Reader):
 
     @classmethod
     def holds_targets(cls, table: Table, column: str) -> bool:
-        """Vectors, joined names, lists of which one has several items, or marks that do not give each row one."""
+        """Whether a column holds vectors or joined names, or lists or marks that do not give each row one label."""
         if roles.vector_width(table, column):
             return True
         cells = (unpacked(row[column]) for _, row in table)
         if dict in table.types[column]:
             marks = (cell for cell in cells if isinstance(cell, dict) and cell)
-            return not all(_are_marks(cell) and sum(cell.values()) == 1 for cell in marks)
+            return not all(roles.is_marks(cell) and sum(map(bool, cell.values())) == 1 for cell in marks)
         if roles.is_lists(table, column):
             return any(isinstance(cell, list) and len(cell) > 1 for cell in cells)
         return joined_labels(table, column) == "surely"
@@ -264,14 +260,14 @@ class TaggingReader(_SpanReader):
 
     @staticmethod
     def slot_cells(parts: list[Any]) -> list[list[Any]] | None:
-        """A text, or its words."""
+        """Accept a text, or a list of its words."""
         if len(parts) == 1 and isinstance(parts[0], str | list):
             return [parts]
         return [[parts]] if all(isinstance(part, str) for part in parts) else None
 
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, list[str]]:
-        """A tag for each word, or the entities' character spans."""
+        """Read a tag for each word, or the entities' character spans."""
         text, tags = texts[0], _tags(cell)
         if are_spans(tags):
             text, tags = tagged(text, sorted(set(map(span_of, tags))))
@@ -297,14 +293,14 @@ class TaggingReader(_SpanReader):
 
     @classmethod
     def recognises(cls, table: Table, labels: list[str]) -> bool:
-        """Other lists may stand beside the tags, but no column that could hold classes."""
+        """Whether a table has tags. Other lists may stand beside them, but no column that could hold classes."""
         columns = labels or roles.label_columns(table)
         are_lists = all(roles.is_lists(table, column) for column in columns)
         return are_lists and any(cls.holds_targets(table, column) for column in columns)
 
     @classmethod
     def holds_targets(cls, table: Table, column: str) -> bool:
-        """Lists of spans, or lists of tags beside lists of words."""
+        """Whether a column holds lists of spans, or lists of tags beside a column of words."""
         cells = [cell for cell in roles.filled_cells(table, column) if isinstance(cell, list)]
         if any(isinstance(item, list | dict) for cell in cells for item in cell):
             return True
@@ -315,7 +311,7 @@ class TaggingReader(_SpanReader):
 
     @staticmethod
     def input_columns(table: Table) -> tuple[list[str], list[str]]:
-        """Tokens that are objects, as Prodigy's are, stand beside the text that the spans point into."""
+        """Find the words or the text. Tokens that are objects, as Prodigy's are, give way to the text."""
         named = [*table.texts, *roles.named(table, _TEXT_NAMES)]
         return [name for name in named if not any(cell.startswith("[{") for cell in table.values(name))][:1], []
 
@@ -341,7 +337,7 @@ class AnswerReader(_SpanReader):
 
     @staticmethod
     def read_target(texts: Texts, cell: Any, name: Name) -> tuple[Texts, list[dict[str, Any]] | None]:
-        """A text, a list of answers, or SQuAD's lists of texts and of starts."""
+        """Read an answer's text, a list of answers, or SQuAD's lists of texts and of starts."""
         if isinstance(cell := unpacked(cell), Mapping) and isinstance(written := unpacked(cell.get("text")), list):
             starts = iter(list(unpacked(cell.get("answer_start")) or []))
             cell = [{"text": text, "answer_start": next(starts, None)} for text in written]
@@ -363,13 +359,13 @@ class AnswerReader(_SpanReader):
         answers = [name for name in labels if cls.holds_targets(table, name)] or roles.named(table, cls.target_names)
         if not (questions and contexts and answers and set(labels) <= set(answers)):
             return False
-        pairs = [(row.get(answers[0]), cell_text(row.get(contexts[0]))) for row in table.sample[: roles.PROBED_ROWS]]
+        pairs = [(row.get(answers[0]), cell_text(row.get(contexts[0]))) for row in table.sample[:PROBED_ROWS]]
         inside = [isinstance(unpacked(cell), list | dict) or cell_text(cell) in context for cell, context in pairs]
         return sum(inside) > 0.8 * len(inside)
 
     @classmethod
     def holds_targets(cls, table: Table, column: str) -> bool:
-        """Marked spans that all have the same label, such as "Answer"."""
+        """Whether a column holds marked spans that all have the same label, such as "Answer"."""
         cells = roles.filled_cells(table, column)
         with suppress(FaultyRow):
             return all(map(_are_marked_answers, cells)) and len({span_of(at)[2] for cell in cells for at in cell}) == 1
@@ -383,7 +379,7 @@ class AnswerReader(_SpanReader):
 
 
 def _choices(cells: list[Any]) -> Texts:
-    """A cell for each, or one cell with a list or with a choice on each line."""
+    """Read a row's choices from a cell each, or from one cell that holds a list or a choice on each line."""
     listed = plain(cells[0]) if len(cells) == 1 else cells
     choices = list(map(tidy, listed if isinstance(listed, list) else filter(str.strip, tidy(cells[0]).split("\n"))))
     while choices and not choices[-1]:
@@ -436,7 +432,7 @@ class ChoiceReader(Reader):
 
 
 def _choice_columns(table: Table) -> list[str]:
-    """In the order of their numbers or letters, which is what a label counts in."""
+    """The columns of choices, in the order of their numbers or letters, which is what a label counts in."""
     places = {column: match[2] for column in table.columns if (match := _ONE_CHOICE.fullmatch(folded(column)))}
     numbered = sorted(places, key=lambda column: (len(places[column]), places[column]))
     in_one = [name for name in table.columns if _CHOICES.fullmatch(folded(name)) and roles.is_lists(table, name)]
@@ -444,10 +440,10 @@ def _choice_columns(table: Table) -> list[str]:
 
 
 def _names_choices(table: Table, column: str, choices: list[str]) -> bool:
-    """Mostly numbers, letters or the choices themselves. Other labels are classes, whatever stands beside them."""
+    """Whether a column mostly holds numbers, letters or the choices themselves. Any other labels are classes."""
     fitting = [
         len(text) == 1 or NUMBER.fullmatch(text) or any(text in cell_text(row.get(name)) for name in choices)
-        for row in table.sample[: roles.PROBED_ROWS]
+        for row in table.sample[:PROBED_ROWS]
         if (text := cell_text(row.get(column)).strip())
     ]
     return sum(map(bool, fitting)) > len(fitting) / 2
@@ -455,7 +451,7 @@ def _names_choices(table: Table, column: str, choices: list[str]) -> bool:
 
 class GenerationReader(Reader):
     def cleaned(self, texts: Texts, cell: Any, note: Note) -> Any:
-        """Labelling tools put a row's targets in a list, which is empty until one is written."""
+        """Take the target out of the list that labelling tools put it in, which is empty until one is written."""
         if not isinstance(cell, list):
             return cell
         if len(cell) > 1:
@@ -468,7 +464,7 @@ class GenerationReader(Reader):
 
     @classmethod
     def recognises(cls, table: Table, labels: list[str]) -> bool:
-        """Two columns of text could as well be a pair that has lost its labels."""
+        """Generation is never guessed, since two columns of text could as well be a pair without its labels."""
         return False
 
     @staticmethod
@@ -477,7 +473,7 @@ class GenerationReader(Reader):
 
     @classmethod
     def target_columns(cls, table: Table, taken: list[str], has_text: bool) -> list[str]:
-        """By name, or else the texts besides the source, which comes first. Languages have no such order."""
+        """Find the target by its name, or else as a text after the source. Of two languages, neither comes first."""
         named = [name for name in (*table.targets, *roles.named(table, roles.TARGET_NAMES)) if name not in taken]
         if not named and roles.named_labels(table, taken) and list in table.types[roles.named_labels(table, taken)[0]]:
             return roles.named_labels(table, taken)  # As doccano writes them.
@@ -487,7 +483,7 @@ class GenerationReader(Reader):
 
 
 def _named_sources(table: Table, taken: list[str]) -> list[str]:
-    """A column called `source` whose few values repeat only says where a row is from."""
+    """The columns named as sources, except one whose few values repeat, which only says where a row is from."""
     prose, profiles = roles.prose_columns(table, taken), roles.profiles(table)
     named = [name for name in roles.named(table, roles.SOURCE_NAMES) if name in profiles and name not in taken]
     return [name for name in named if name in prose or not profiles[name].repeats]

@@ -1,4 +1,4 @@
-"""What each column could be: as its format or its name says, and only then by its contents."""
+"""Finds which columns could be texts, labels or splits: by their format or name, and then by their contents."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 
 from mvp_lightning.files.cells import NO_LABEL, NUMBER, SPLIT_NAME, folded, marks_of
 from mvp_lightning.files.table import Table
-from mvp_lightning.files.texts import unpacked
+from mvp_lightning.files.texts import PROBED_ROWS, unpacked
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 PAIR_NAMES = ("text_pair", "text2", "text_2", "text_b", "hypothesis")
@@ -19,8 +19,6 @@ TARGET_NAMES = ("target", "tgt", "summary", "translation", "output", "completion
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 NEARLY_EMPTY = 0.2
 MAX_LONG_CLASS_NAMES = 20
-PROBED_ROWS = 200
-"""How many of the sampled rows are looked at where cells have to be parsed or searched."""
 _COMMENT_NAME = re.compile(r"(.*[ _])?(comment|note|remark|reason|rationale|explanation|justification)s?([ _].*)?")
 _INPUT_NAME = re.compile(r"(text|sentence|question|query|premise|hypothesis|context|passage|prompt|claim)[ _]?\w?")
 _TITLE_NAME = re.compile(r"(.*[ _])?(title|headline|heading|subject)")
@@ -96,8 +94,9 @@ def text_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
 
 def prose_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
     """The columns of sentences, or else those of short phrases that vary, or else the wordiest one."""
-    least = NEARLY_EMPTY * max((profile.share for profile in profiles(table).values()), default=0)
-    prose = [one for one in profiles(table).values() if one.is_prose and one.share > least and one.column not in taken]
+    min_share = NEARLY_EMPTY * max((profile.share for profile in profiles(table).values()), default=0)
+    free = [one for one in profiles(table).values() if one.column not in taken]
+    prose = [one for one in free if one.is_prose and one.share > min_share]
     prose = [one for one in prose if not (_has_long_names(table, one) and one.distinct <= MAX_LONG_CLASS_NAMES)]
     varied = [profile for profile in prose if not profile.repeats]
     sentences = [
@@ -155,14 +154,15 @@ def rival_labels(table: Table, column: str, taken: Collection[str], has_text: bo
 
 
 def unread_texts(table: Table, taken: Collection[str]) -> list[str]:
+    """The columns of prose that are not among those `taken`."""
     free = [profile for name, profile in profiles(table).items() if name not in taken and profile.share > NEARLY_EMPTY]
     return [one.column for one in free if one.is_prose and one.words >= 3 and one.distinct > 1]
 
 
 def _has_long_names(table: Table, profile: Profile) -> bool:
     """Whether a column of sentences holds classes, which are far fewer than the texts."""
-    most = max((other.distinct for other in profiles(table).values() if other.is_prose and other.words >= 2), default=0)
-    return profile.repeats and 3 * profile.distinct <= most and not _INPUT_NAME.fullmatch(folded(profile.column))
+    texts = max((one.distinct for one in profiles(table).values() if one.is_prose and one.words >= 2), default=0)
+    return profile.repeats and 3 * profile.distinct <= texts and not _INPUT_NAME.fullmatch(folded(profile.column))
 
 
 def named_labels(table: Table, taken: Collection[str] = ()) -> list[str]:
@@ -180,11 +180,9 @@ def label_columns(table: Table, taken: Collection[str] = (), has_text: bool = Fa
     words = [] if has_text or texts else table.texts or list_columns(table, taken)[:1]
 
     def could_be(name: str) -> bool:
-        if dict in table.types[name]:  # A mark for each label, as spaCy writes them.
+        if dict in table.types[name]:
             cells = filled_cells(table, name)
-            return all(
-                isinstance(cell, dict) and all(mark in (0, 1) for mark in cell.values()) for cell in cells
-            ) and any(cells)
+            return all(map(is_marks, cells)) and any(cells)
         if not (profile := profiles(table).get(name)):
             return (
                 is_lists(table, name) and any(filled_cells(table, name)) and not _COMMENT_NAME.fullmatch(folded(name))
@@ -210,6 +208,11 @@ def named(table: Table, names: Sequence[str]) -> list[str]:
 
 def filled_cells(table: Table, column: str) -> list[Any]:
     return list(map(unpacked, table.values(column)[:PROBED_ROWS]))
+
+
+def is_marks(cell: Any) -> bool:
+    """Whether a cell marks each label with 0 or 1, as spaCy's `cats` do. Arrow fills in a missing mark with null."""
+    return isinstance(cell, dict) and all(mark in (0, 1, None) for mark in cell.values())
 
 
 def is_lists(table: Table, column: str) -> bool:

@@ -28,7 +28,10 @@ class FaultyRow(MVPError):  # noqa: N818
 
 
 class Table:
-    """Iterating reads the source again, a row at a time. Opening reads it once, so that its faults show early."""
+    """The rows of a user's data, under named columns.
+
+    Opening a table reads its source once, so that faults show early. Iterating reads it again, a row at a time.
+    """
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class Table:
         return len(self._filled[column]) / len(self.sample)
 
     def reshaped(self, read: Callable[[], Iterable[Row]], **declared: Any) -> "Table":
-        """Other rows from the same source. `declared` sets its `texts`, `labels`, `targets` or `left_out`."""
+        """A table of other rows from the same source. `declared` sets attributes such as `texts` and `labels`."""
         table = Table(self.source, read, unit=self.unit)
         vars(table).update({"name": self.name, "left_out": self.left_out} | declared)
         return table
@@ -155,9 +158,10 @@ class Tally:
         return f"{self.count:,} row{plural} ({self.unit}{plural} {', '.join(map(str, self.first))}{more})"
 
 
-def listed(names: Iterable[str], most: int = 30) -> str:
+def listed(names: Iterable[str], max_names: int = 30) -> str:
+    """Quote names for a message, and shorten them if they are long or many."""
     shown = [repr(name if len(name) <= 40 else f"{name[:37]}...") for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+    return ", ".join(shown[:max_names]) + (f" and {len(shown) - max_names} more" if len(shown) > max_names else "")
 
 
 def no_rows(source: str) -> MVPError:

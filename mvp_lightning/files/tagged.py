@@ -7,12 +7,14 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from mvp_lightning.files.cells import cell_text
 from mvp_lightning.files.table import FaultyRow
 from mvp_lightning.kinds import OUTSIDE, tag_parts
 
 Span = tuple[int, int, str]
 _ASTRAL = re.compile("[\U00010000-\U0010ffff]")
 """The characters that take two units in UTF-16, such as most emoji."""
+_OFFSET = re.compile(r"-?\d{1,18}")
 _SPACE = re.compile(r"\s|\\n")
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 """Chinese and Japanese have no spaces between words, so each character counts as one."""
@@ -75,12 +77,13 @@ def span_of(entity: Any) -> Span:
     """Read `[start, end, label]`, or an object as spaCy, Prodigy, doccano or Label Studio writes it."""
     parts = entity
     if isinstance(entity, Mapping):
-        label = entity.get("label", entity.get("labels"))
+        label = next((entity[key] for key in ("label", "labels", "type") if key in entity), None)
         edges = (entity.get(edge, entity.get(f"{edge}_offset")) for edge in ("start", "end"))
         parts = [*edges, *(label if isinstance(label, list) else [label])]
-    if [type(part) for part in parts] != [int, int, str]:
+    offsets = [cell_text(part) for part in parts[:2]]  # Data frames turn them into floats or strings.
+    if len(parts) != 3 or not isinstance(parts[2], str) or not all(map(_OFFSET.fullmatch, offsets)):
         raise FaultyRow(f"An entity must have a start, an end and one label's name, not {entity!r:.60}.")
-    return parts[0], parts[1], parts[2].strip()
+    return int(offsets[0]), int(offsets[1]), parts[2].strip()
 
 
 def counts_utf16(rows: Iterable[tuple[str, list[Any]]], by_default: bool) -> bool:

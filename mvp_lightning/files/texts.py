@@ -1,4 +1,4 @@
-"""From a row's cells to its texts."""
+"""Turns a row's cells into its texts."""
 
 import ast
 import json
@@ -12,13 +12,14 @@ from mvp_lightning.kinds import Texts
 
 _QUOTED = re.compile(r""" '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" """, re.VERBOSE)
 _ARRAY = re.compile(rf"\[(?:(?:{_QUOTED.pattern})\s*)+\]", re.VERBOSE)
-"""NumPy writes no commas, and Python would join such strings into one."""
+"""An array of strings as NumPy writes it. It has no commas, so Python would join its strings into one."""
 SLOTS = ("text", "text_pair")
 PROBED_ROWS = 200
+"""How many of the sampled rows are looked at where cells have to be parsed or searched."""
 
 
 def unpacked(cell: Any) -> Any:
-    """A list or mapping, also from the text that pandas writes for one in a CSV file. Anything else as it is."""
+    """Parse the text that pandas writes for a list or a mapping in a CSV file. Any other cell is returned as it is."""
     if isinstance(cell, str) and cell.strip()[:1] + cell.strip()[-1:] in ("[]", "{}"):
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
@@ -29,14 +30,14 @@ def unpacked(cell: Any) -> Any:
 
 
 def plain(cell: Any) -> Any:
-    """A tuple or an array as a list."""
+    """Turn a tuple or an array into a list."""
     if isinstance(cell, tuple):
         return list(cell)
     return cell.tolist() if hasattr(cell, "tolist") else cell
 
 
 def packed_columns(sample: Sequence[Mapping[str, Any]]) -> set[str]:
-    """Those in which nearly every text spells a flat list. In any other, a text in brackets is just a text."""
+    """The columns in which nearly every text spells a flat list. In any other, a text in brackets is just a text."""
     seen: dict[str, list[bool]] = {}
     for row in sample[:PROBED_ROWS]:
         for column, cell in row.items():
@@ -51,7 +52,7 @@ def _is_nested(value: Any) -> bool:
 
 
 def is_missing(value: Any) -> bool:
-    """`None`, or what pandas has in its place: NaN, NaT or NA."""
+    """Whether a value is `None`, or what pandas has in its place: NaN, NaT or NA."""
     try:
         return value is None or (not _is_nested(value) and bool(value != value))
     except TypeError:  # NA is neither equal nor unequal to itself.
@@ -59,7 +60,9 @@ def is_missing(value: Any) -> bool:
 
 
 def exact(value: Any) -> str:
-    """Character for character, so that spans point into what the caller has."""
+    """A cell's text with no character moved, so that spans point into what the caller has."""
+    if type(value) is str and value.isascii():  # The usual case, which a large file has millions of.
+        return value
     if _is_nested(value):
         raise MVPError(f"A field must hold text, not {value!r:.60}.")
     if is_missing(value):
@@ -68,12 +71,15 @@ def exact(value: Any) -> str:
 
 
 def tidy(value: Any) -> str:
+    """A cell's text with Unix line endings, and no white space around it."""
     return exact(value).replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def joined(cells: list[Any]) -> Texts:
+    """Tidy the cells, and join them into one text."""
     return (" ".join(filter(None, map(tidy, cells))),)
 
 
 def passage(cells: list[Any]) -> Texts:
+    """Join the cells into one text that spans can point into."""
     return (" ".join(map(exact, cells)),)

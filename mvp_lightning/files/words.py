@@ -15,32 +15,41 @@ from mvp_lightning.files.table import Row, Table, Tally
 log = logging.getLogger(__name__)
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 HEAD_LINES = 200
-_COMMENT = re.compile(r"# \S+ ?=.*|# new(doc|par).*|-DOCSTART-.*")
+_COMMENT = re.compile(r"# \S+ ?=.*|# new(doc|par).*|# id \S\S+(\s+\S+=\S+)?|-DOCSTART-.*")
+_HEADER = re.compile(r"(?i)(.*\s)?(word|token|form)s?\s(.*\s)?(\w+_)?(tag|label|ner)s?")
 _TAG = re.compile(r"O|[BIESLU](-\S+)?")
 _SENTENCE_NAME = re.compile(r"sent(ence)?[ _-]*(#|id|idx|index|no\.?|nr|num|number)?")
 _WORD_NAME = re.compile(r"(word|token|form)s?")
 
 
 def is_conll(text: TextFile) -> bool:
-    """Whether the file is named as CoNLL, or nearly every line starts with a word and ends with a tag."""
-    if text.file.suffix in (*SUFFIXES, ".csv"):
-        return text.file.suffix != ".csv"
+    """Whether the file is named as CoNLL, or nearly every line starts with a word and ends with a tag.
+
+    With a header and tabs, it is read as a table, whose columns may come in any order.
+    """
+    if text.file.suffix in SUFFIXES:
+        return True
+    if text.file.suffix == ".csv" or "\t" in _header(text):
+        return False
     lines = _head(text)
     tags = [fields[-1] for fields in lines if len(fields) > 1 and " " not in fields[0] and _TAG.fullmatch(fields[-1])]
     return len(tags) > 0.9 * len(lines) and "O" in tags
 
 
 def read_conll(text: TextFile) -> Table:
-    """The word is the first column, or follows a number, and the tag is the last. CoNLL-U gives parts of speech."""
-    head, blank = _head(text), Tally()
+    """Read sentences. A line's word comes first or after a number, and its tag last. CoNLL-U gives parts of speech."""
+    head, has_header = _head(text), bool(_header(text))
+    blank, uneven = Tally(), Tally()
     width = mode(map(len, head)) if head else 0
+    head = [fields for fields in head if len(fields) == width]
     is_numbered = all(len(fields) > 2 and re.fullmatch(r"\d+([-.]\d+)?", fields[0]) for fields in head)
     numbers_sentences = is_numbered and 2 * sum(a[0] == b[0] for a, b in pairwise(head)) >= len(head)
 
     def words() -> Iterator[tuple[Any, int, list[str]]]:
         sentence = 0
         blank.clear()
-        for number, line in enumerate(text, 1):
+        uneven.clear()
+        for number, line in islice(enumerate(text, 1), has_header, None):
             sentence += not line.strip()
             if not (fields := _fields(line)):
                 continue
@@ -48,7 +57,8 @@ def read_conll(text: TextFile) -> Table:
                 blank.add(number)
                 continue
             if len(fields) != width:
-                raise MVPError(f"{text}, line {number} has {len(fields)} columns, and the others {width}.")
+                uneven.add(number)
+                fields = [*fields[: 1 + is_numbered], *[""] * width][:width]
             if not (is_numbered and width == 10):
                 yield fields[0] if numbers_sentences else sentence, number, fields[is_numbered:]
             elif fields[0].isdecimal():  # The others are contractions and empty nodes.
@@ -63,12 +73,20 @@ def read_conll(text: TextFile) -> Table:
     table = Table(str(text), rows)
     if blank:
         log.warning("%s: left out the blank word in %s.", text, blank)
+    if uneven:
+        log.warning("%s: no tag was read in %s, which should have %d columns like the others.", text, uneven, width)
     return table
+
+
+def _header(text: TextFile) -> str:
+    """The first line if it names a column of words and one of tags, and otherwise an empty string."""
+    line = next(iter(text), "").strip()
+    return line if len(line) < 200 and _HEADER.fullmatch(line) else ""
 
 
 def _head(text: TextFile) -> list[list[str]]:
     """The fields of the first lines that hold a word."""
-    lines = [(line, _fields(line)) for line in islice(text, HEAD_LINES) if _fields(line)]
+    lines = [(line, _fields(line)) for line in islice(text, bool(_header(text)), HEAD_LINES) if _fields(line)]
     width = mode(len(fields) for _, fields in lines) if lines else 0
     return [fields for line, fields in lines if not _has_blank_word(line, fields, width)]
 
@@ -106,7 +124,7 @@ def as_sentences(table: Table) -> Table:
         )
 
     def numbered() -> Iterator[tuple[Any, Row]]:
-        """A sentence's number may stand beside its first word only. With no numbers, an empty line ends a sentence."""
+        """Pair each row with its sentence, whose number may stand on its first row only, or be left to empty lines."""
         sentence: Any = None
         for count, (line, cells) in enumerate(table):
             sentence = (folded(cell_text(cells[number])) or sentence) if number else line - count

@@ -30,6 +30,11 @@ def read_workbook(file: File) -> Table:
             with closing(CalamineWorkbook.from_filelike(stream)) as book:
                 sheet = _chosen_sheet(file, book)
     except (BadZipFile, CalamineError) as error:
+        if "Cell limit" in str(error):
+            raise MVPError(
+                f"{file} has a sheet that spans too many cells. Delete any stray cell far from the table, "
+                "or save the table as CSV."
+            ) from error
         raise MVPError(
             f"{file} is not a workbook, or is damaged or has a password ({first_line(error):.80}). "
             "Save it again as .xlsx or CSV."

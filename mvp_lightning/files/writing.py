@@ -1,4 +1,4 @@
-"""Rows to a file, in the format that its extension names."""
+"""Writes rows to a file, in the format that its extension names."""
 
 import csv
 import json
@@ -66,7 +66,7 @@ def write_rows(
         path: Its extension names the format.
         columns: The keys of each row to write, in order.
         rows: The cells of each row by column.
-        types: For Parquet. A column that is not named gets the type of its first values.
+        types: The columns' types in a Parquet file. A column that is not named gets the type of its first values.
         private: Whether only the owner may read the file. One that replaces a private file is private in any case.
     """
     _require_format(path := Path(path))
@@ -88,7 +88,7 @@ def column_types(table: Table) -> dict[str, pa.DataType]:
 
 
 def arrow_type(types: set[type]) -> pa.DataType:
-    """Text, unless all the values are of one plain type."""
+    """The Arrow type for values of these types. It is text, unless they are all of one plain type."""
     types = types - {type(None)}
     if types == {int, float}:
         return pa.float64()

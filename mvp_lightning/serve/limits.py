@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Limits:
-    """An input counts as one row for each pack that it goes to, since the work and the answer grow with both."""
+    """The sizes above which requests are refused. An input counts as one row for each pack that it goes to."""
 
     max_body_bytes: int = field(default=1_000_000, metadata={"help": "A larger request gets 413."})
     max_rows: int = field(default=1000, metadata={"help": "A request with more rows (inputs times packs) gets 413."})

@@ -112,6 +112,12 @@ def test_only_the_start_of_a_long_text_is_tokenised(tokenizer, kind, monkeypatch
     assert example.cut and max(characters) < 30_000
 
 
+def test_a_long_text_of_few_tokens_is_shortened_too(tokenizer, monkeypatch):
+    encoder, (text,) = encoder_and_row(tokenizer, "classification", "x" * 5_000_000)
+    monkeypatch.setattr(encoder, "ids", lambda texts: [[3]])  # WordPiece has one unknown token for such a word.
+    assert len(encoder.shortened(text)) < 100_000
+
+
 @pytest.mark.parametrize("kind", ["classification", "tagging", "qa"])
 @given(words=st.lists(st.sampled_from([*FILLER, "łóżku", "  ", "x" * 8]), min_size=1), repeats=st.integers(1, 300))
 def test_shortening_a_text_does_not_change_its_example(tokenizer, kind, words, repeats):

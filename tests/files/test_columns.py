@@ -147,6 +147,10 @@ def test_a_trained_task_finds_its_columns():
         task_inputs(table("prose", "reply"), pair, "prose")
 
 
+def test_a_task_of_one_text_reads_a_title_with_its_body():
+    assert task_inputs(table(body="prose", title="reply"), Inputs.of("text")) == Inputs.of(["title", "body"])
+
+
 def test_positions_from_a_file_with_no_header_are_not_trusted():
     moved = table(**{"column 1": "prose", "column 2": "mood"})
     inputs = task_inputs(moved, Inputs.of("column 2"))

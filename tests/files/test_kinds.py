@@ -123,7 +123,7 @@ def test_any_words_come_back_from_conll(tmp_path_factory, sentences):
 @pytest.mark.parametrize(
     ("name", "content", "kind", "cause"),
     [
-        ("a.conll", "Ada B-PER\nleft\n", None, "line 2 has 1 columns"),
+        ("a.conll", "Ada B-PER\nleft\n", None, "line 1: A word has no tag"),
         ("a.jsonl", lines({"tokens": ["a", "b"], "tags": ["O"]}), None, "line 1: There are 2 words but 1 tags"),
         ("a.jsonl", lines({"tokens": ["a", "b"], "tags": [0, 1]}), None, "--data.labels"),
         ("a.csv", f"question,context,answer\nWho is it?,{CONTEXT},Cy\n", "qa", "line 2: The answer 'Cy' is not in"),

@@ -182,9 +182,10 @@ def test_vectors_are_labels_by_position(cells):
 
 
 @pytest.mark.parametrize("faulty", [[None, 1, 0], [1, 0], [0, 2, 1]])
-def test_one_faulty_vector_is_named_and_the_others_stay_vectors(faulty):
-    with pytest.raises(MVPError, match=r"row 3: .* is not a vector of 0 and 1 with 3 places"):
-        read(pd.DataFrame({"text": [A, B, C], "label": [[1, 1, 0], [0, 1, 0], faulty]}))
+def test_one_faulty_vector_is_named_and_the_others_stay_vectors(faulty, caplog):
+    frame = pd.DataFrame({"text": [A, B, C], "label": [[1, 1, 0], [0, 1, 0], faulty]})
+    assert read(frame) == read(frame[:2])
+    assert "row 3: " in caplog.text and "is not a vector of 0 and 1 with 3 places" in caplog.text
 
 
 def test_probabilities_are_no_labels():

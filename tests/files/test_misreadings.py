@@ -118,6 +118,51 @@ def test_a_conll_word_may_hold_a_space(saved):
     assert len(read(saved("To\tO\nOslo\tB-LOC\n\n" * 9 + "To\tO\nNew York\tB-LOC\n", "a.txt"))) == 10
 
 
+SENTENCES = "".join(f"To\tO\n{town}\tB-LOC\n\n" for town in TOWNS)
+
+
+@pytest.mark.parametrize("name", ["a.conll", "a.tsv", "a.txt"])
+@pytest.mark.parametrize("separator", ["\t", " "])
+@pytest.mark.parametrize("first", ["Token\tTag", "words\tner_tags", "# id 5239d808\tdomain=en"])
+def test_a_header_or_a_comment_above_the_words_is_no_word(saved, name, separator, first):
+    rows = read(saved(f"{first}\n{SENTENCES}".replace("\t", separator), name))
+    assert list(rows.counts) == ["O", "B-LOC"] and entities(rows) == [[town] for town in TOWNS]
+
+
+@pytest.mark.parametrize("line", ["Rome", "New\tYork\tB-LOC"])
+def test_a_conll_line_of_another_width_costs_only_its_sentence(saved, caplog, line):
+    assert entities(read(saved(f"To\tO\n{line}\n\n{SENTENCES}", "a.conll"))) == [[town] for town in TOWNS]
+    assert "no tag was read in 1 row (line 2)" in caplog.text and "skipped 1 row (line 1)" in caplog.text
+
+
+@pytest.mark.parametrize("number", [float, str])
+@pytest.mark.parametrize("key", ["label", "type"])
+def test_offsets_may_be_floats_or_strings(saved, number, key):
+    rows = [{"text": "To Oslo now", "entities": [{"start": number(3), "end": number(7), key: "LOC"}]}]
+    assert entities(read(saved(rows))) == [["Oslo"]]
+
+
+def test_a_chats_roles_may_have_capitals_and_its_own_label_comes_first(saved):
+    turns = [("System", "Be brief."), ("User", "How was it?"), ("Assistant", "It was fine.")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    path = saved([{"messages": messages, "label": mood} for mood in MOODS])
+    assert [row[1:] for row in read(path)] == [(("How was it?",), mood) for mood in MOODS]
+    assert set(targets(read(path, "generation"))) == {"It was fine."}
+
+
+def test_a_missing_mark_in_spacys_cats_is_zero(saved):
+    cats = [{"good": None, "bad": None} | {mood: 1.0} for mood in MOODS]
+    assert targets(read(saved([{"text": text, "cats": own} for text, own in zip(TEXTS, cats, strict=True)]))) == MOODS
+
+
+def test_a_stray_cell_far_from_the_table_is_named_as_the_cause(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "text", "stray"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(MVPError, match="stray cell"):
+        open_table(tmp_path / "a.xlsx")
+
+
 def test_bare_tags_mark_entities_of_one_type(saved):
     lines = "The\tO\nblue\tB\nkettle\tI\n\nA\tO\nlamp\tB\n"
     table = "word,tag\n" + lines.replace("\t", ",")

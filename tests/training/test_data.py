@@ -1,5 +1,6 @@
 import errno
 import logging
+import shutil
 
 import datasets
 import numpy as np
@@ -132,6 +133,31 @@ def test_a_dialects_columns_can_be_named(prepared, tmp_path):
     data = prepared(dialect="dialect", dialect_columns={"text": "rewritten"})
     assert set(data.train.lengths) == set(data.reported["validation"].lengths) == {3}
     assert data.reported["standard_validation"].lengths.min() > 3
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "label", "labels"),
+    [
+        ("sst2", ["sentence"], "label", ["0", "1"]),
+        ("qnli", ["question", "sentence"], "label", ["entailment", "not_entailment"]),
+        ("mnli", ["sentence1", "sentence2"], "gold_label", ["entailment", "neutral", "contradiction"]),
+    ],
+)
+def test_the_dialect_configs_read_the_files_that_values_builder_writes(
+    fit, data_dir, tmp_path, monkeypatch, caplog, name, texts, label, labels
+):
+    """They are unquoted, keep each standard text in `COLUMN-glue`, and count the uses of each rule."""
+    header = [*(column for text in texts for column in (f"{text}-glue", text)), label, f"{texts[0]}-drop_aux"]
+    rows = [[*["great " * 200, f'"the film {row}'] * len(texts), labels[row % len(labels)], "1"] for row in range(60)]
+    (tmp_path / f"{name}_aave").mkdir()
+    for split in ("train", "dev_matched", "dev_mismatched") if name == "mnli" else ("train", "dev"):
+        (tmp_path / f"{name}_aave/{split}.tsv").write_text("".join("\t".join(row) + "\n" for row in [header, *rows]))
+    shutil.copytree(data_dir / name, tmp_path / name)
+    monkeypatch.setenv("MVP_DATA_DIR", str(tmp_path))
+    caplog.set_level(logging.INFO)
+    fit(f"{name}_aave", "--data.max_length=100", "--dry_run")
+    scored = "validation_matched" if name == "mnli" else "validation"
+    assert any(message.startswith(f"{scored}: 60 rows, 0 cut") for message in caplog.messages)
 
 
 @pytest.mark.parametrize("is_local", [True, False])
