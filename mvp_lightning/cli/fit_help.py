@@ -11,8 +11,9 @@ from jsonargparse import ArgumentParser, set_parsing_settings
 from lightning import Trainer
 
 from mvp_lightning.config.checks import REFUSED_TRAINER_FLAGS
-from mvp_lightning.config.layers import shipped_methods
+from mvp_lightning.config.layers import RECIPE, shipped_methods
 from mvp_lightning.config.parser import GROUPS, TRAINER_DEFAULTS, method_options
+from mvp_lightning.config.stacking import Stack
 from mvp_lightning.model.catalog import METHODS
 
 WIDTH = 100
@@ -38,8 +39,9 @@ def flags_text() -> str:
     groups = {"Configs and classes": choices}
     groups |= {_TITLES[prefix]: list(_our_flags(prefix, cls)) for prefix, cls in GROUPS.items()}
     for name in METHODS:
+        of_recipe = Stack({RECIPE: name}).stacked().values
         options = [
-            Flag(option.dest.removesuffix(".name"), option.default, option.help or "")
+            Flag(option.dest.removesuffix(".name"), of_recipe.get(option.dest, option.default), option.help or "")
             for option in method_options(name)
         ]
         groups[f"With --model.method {'mvp, fast or staged' if name == 'mvp' else name}"] = options

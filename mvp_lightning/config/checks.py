@@ -69,10 +69,10 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
             "Set --data.template ('auto' is the benchmark's), or --model.method.start tokens."
         )
     if task.per_token and description.get("read_only", method.read_only):
-        raise MVPError(
-            f"A {task.kind} task has an output for each token, which read-only prompts cannot change. "
-            "Set --model.method.read_only false."
-        )
+        cure = "Set --model.method.read_only false."
+        if options.init_from:
+            cure = "Start from a pack of this kind of task, or leave out --model.init_from."
+        raise MVPError(f"A {task.kind} task needs each token's output, which read-only prompts cannot change. {cure}")
     if description.get("exits") and not task.stops_early:
         raise MVPError(f"Rows cannot stop early in a {task.kind} task. Use method/fast in place of method/staged.")
     if description.get("exits") and not method.frozen_text:

@@ -47,13 +47,15 @@ class Edits(nn.Module):
 class Steered(Method):
     """Edits each token's state before each layer from `entry` up. No weight of the backbone changes.
 
+    The recipe, `method="steered"`, has rank 2 and entry 0. Stored packs of subclasses rely on the defaults here.
+
     Args:
         rank: Rank of each edit.
         entry: Share of the layers that lie below the first edit, from 0 up to but not including 1.
         pooling: What a plain head reads of the text, as for `MVP`.
     """
 
-    def __init__(self, rank: int = 2, entry: float = 0.0, pooling: Pooling = "first") -> None:
+    def __init__(self, rank: int = 5, entry: float = 0.5, pooling: Pooling = "first") -> None:
         super().__init__()
         if not 1 <= rank <= MAX_RANK:
             raise MVPError(f"--model.method.rank must be from 1 to {MAX_RANK}, not {rank}.")

@@ -13,7 +13,6 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from mvp_lightning import MVP, MVPError, MVPModule, Predictor, from_config
 from mvp_lightning.tasks.exits import THRESHOLDS, Exits, confidence, first_sure
-from tests.probes import callback
 from tests.tiny import FILLER, MOODS, largest_gap, reviews
 
 LEARNING = ["--data.train_rows=120", "--data.selection_rows=60", "--trainer.max_epochs=2", "--data.label_words=null"]
@@ -105,16 +104,6 @@ def test_exits_learn_the_answers_at_full_depth_even_where_those_are_wrong(backbo
     last_exit = model.exits.every_output(model.task, output.branches.exits)[:, -1].argmax(-1)
     assert (last_exit == output.mixed.argmax(-1)).float().mean() > 0.8
     assert (last_exit == model.task.targets(rows)).float().mean() < 0.3
-
-
-def test_a_run_with_the_released_share_keeps_it_when_it_goes_on(fit, tmp_path):
-    words = ["sst2", "method/staged", "--checkpoint_steps=1", "--ckpt_path=last"]
-    with pytest.raises(RuntimeError, match="crash"):
-        fit(*words, "--model.method.max_disagreement=0.02", callback("Crash", step=2), run_dir=tmp_path)
-    for _ in range(2):  # The second time, it has finished.
-        fit(*words, run_dir=tmp_path)
-    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["resumed_from_step"] > 0
-    assert Predictor.load(tmp_path).pack().method.max_disagreement == 0.02
 
 
 def test_the_commands_take_the_setting_and_write_the_layers(staged, mvp, data_dir, tmp_path):

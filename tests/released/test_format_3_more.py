@@ -53,7 +53,8 @@ def moved(name):
 
 
 def assert_repeats(run, name):
-    assert run_gap(run, name) < 1e-4
+    # These three magnify rounding as they train. On another CPU, release 0.1 itself strays from them by 2e-4.
+    assert run_gap(run, name) < (1e-3 if name in ("custom", "pairs", "tagging") else 1e-4)
     if name in ("tagging", "generation"):  # Their predictions have no scores.
         loss = results(FILES / "finished" / name)["selection"]["loss"]
         assert results(Path(run))["selection"]["loss"] == pytest.approx(loss, abs=1e-4)

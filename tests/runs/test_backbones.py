@@ -10,7 +10,7 @@ from tests.probes import callback
 from tests.tiny import TEXTS, largest_gap
 
 BRIEF = ["--data.train_rows=16", "--data.selection_rows=2"]
-HEADLESS = ("bart", "mpnet", "t5")
+HEADLESS = ("bart", "electra", "mpnet", "t5")
 
 
 @pytest.fixture(scope="module")

@@ -168,7 +168,7 @@ def test_a_full_run_is_the_backbone_of_a_dialect_run(fit, backbone_dir, tmp_path
         (["--trainer.precision=bf17"], "precision"),
         (["--optimizer=Magic"], "Magic"),
         (["--ckpt_path=absent.ckpt"], "no checkpoint"),
-        (["--seed_everything=-1"], "A seed must be"),
+        (["--seed_everything=-1"], "must be at least 0"),
         (["--config={model: 1}"], "must be JSON"),
         (["--trainer.val_check_interval=1000"], "longer than an epoch"),
         (["--trainer.limit_test_batches=0"], "eval_rows"),

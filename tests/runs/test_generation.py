@@ -283,7 +283,7 @@ def test_what_a_backbone_or_another_kind_cannot_do_is_refused(fit, on, pack):
         fit("sst2", "--model.num_beams=2")
     with pytest.raises(MVPError, match="temperature is for generation"):
         Predictor.load(pack).predict(TEXTS, temperature=1)
-    with pytest.raises(MVPError, match="Generation shares no weights"):
+    with pytest.raises(MVPError, match="Start from a pack of this kind"):
         on("t5", "samsum", f"--model.init_from={pack}")
 
 

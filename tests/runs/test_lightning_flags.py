@@ -13,6 +13,7 @@ from tests.probes import callback
 from tests.tiny import TEXTS, largest_gap
 
 SGD = ["--optimizer=SGD", "--optimizer.momentum=0.9", "--optimizer.lr=0.4", "--trainer.max_epochs=2"]
+SGD += ["--model.prompt_scale=1"]
 
 
 def test_the_optimizer_and_the_scheduler_are_used_saved_and_resumed(fit, mvp, tmp_path):
@@ -34,10 +35,9 @@ def test_a_scheduler_can_watch_a_curve(fit):
     assert torch.load(run / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]["lr"] < 0.05
 
 
-def test_a_printed_config_trains_as_its_flags_do(fit, mvp, small, tmp_path, capsys):
-    with pytest.raises(SystemExit):
-        cli.run(["fit", "--config=sst2", "--config=method/fast", *small, *SGD, "--print_config"])
-    (tmp_path / "printed.yaml").write_text(capsys.readouterr().out)
+def test_a_printed_config_trains_as_its_flags_do(fit, mvp, small, tmp_path):
+    printed = mvp("fit", "--config=sst2", "--config=method/fast", *small, *SGD, "--print_config")
+    (tmp_path / "printed.yaml").write_text(printed)
     mvp("fit", "--config", tmp_path / "printed.yaml", "--run_dir", tmp_path / "run")
     runs = fit("sst2", "method/fast", *SGD), tmp_path / "run"
     assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in runs)) == 0

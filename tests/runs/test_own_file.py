@@ -94,7 +94,7 @@ def test_a_run_is_not_hidden_by_one_around_or_inside_it(fit, tmp_path, labels):
     table(20).assign(Again=lambda rows: rows.Mood).to_csv(path := tmp_path / "rows.csv", index=False)
     first, second = (("custom", f"--data.train={path}", ONE_STEP, f"--data.label={label}") for label in labels)
     tasks = Predictor.load(run := fit(*first)).tasks
-    with pytest.raises(MVPError, match="already holds"):
+    with pytest.raises(MVPError, match="Choose a new --run_dir"):
         fit(*second, run_dir=run)
     assert Predictor.load(run).tasks == tasks
 

@@ -130,7 +130,7 @@ def test_sigterm_to_one_rank_stops_both_and_the_run_resumes(fit, start, tmp_path
     output = finish(start(tmp_path, *flags, "--trainer.devices=2", stop, env=slurm), code=143)
     assert "--ckpt_path" in output
     assert not (tmp_path / "pack").exists()
-    fit(*UNEVEN, *flags, "--ckpt_path=last", run_dir=tmp_path)
+    fit(*UNEVEN, *flags, "--ckpt_path=last", "--trainer.devices=1", run_dir=tmp_path)
     assert assert_agree(tmp_path, fit(*UNEVEN, *flags), 1e-3)["train"]["resumed_from_step"] == 4
 
 

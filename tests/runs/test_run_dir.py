@@ -60,7 +60,8 @@ def test_a_finished_run_is_known_by_the_contents_of_its_file(own, tmp_path):
     table().to_csv(file := tmp_path / "rows.csv", index=False)
     run, _ = own(file, BRIEF)
     written, stamp = contents(run), file.stat()
-    own(shutil.copy(file, tmp_path / "moved.csv"), BRIEF, LAST, run_dir=run)
+    (tmp_path / "moved").mkdir()
+    own(shutil.copy(file, tmp_path / "moved"), BRIEF, LAST, run_dir=run)
     table(seed=1).to_csv(file, index=False)
     os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns - 10**9))
     with pytest.raises(MVPError, match=r"other (train )?rows"):
