@@ -8,6 +8,7 @@ import argparse
 import json
 import logging
 import multiprocessing
+import os
 import random
 import string
 import tempfile
@@ -63,10 +64,8 @@ def step_peak_gb(folder: Path, precision: str, checkpointing: bool) -> float:
     data = MVPDataModule(pd.DataFrame(rows, columns=["text", "label"]), batch_size=BATCH, max_length=TOKENS)
     module = MVPModule(folder, "steered", fit_head=False, activation_checkpointing=checkpointing)
     quiet: Any = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = Trainer(
-        accelerator=DEVICE.type, devices=1, precision=precision, max_steps=1, limit_val_batches=0, **quiet
-    )  # type: ignore[arg-type]
-    trainer.fit(module, data)
+    placement: Any = {"accelerator": DEVICE.type, "devices": 1, "precision": precision}
+    Trainer(max_steps=1, limit_val_batches=0, **placement, **quiet).fit(module, data)
     if not module.method.get_parameter("edits.up").grad.any():  # type: ignore[union-attr]
         raise RuntimeError("The step gave the edits no gradient.")
     return peak_gb()
@@ -101,4 +100,5 @@ if __name__ == "__main__":
     parser.add_argument("--size", choices=SHAPES, default="1B")
     parser.add_argument("--precisions", nargs="+", default=[best_precision(DEVICE.type)])
     parser.add_argument("--scratch", type=Path, help="A folder on a disk with room for the model.")
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     print(report(**vars(parser.parse_args())))

@@ -112,13 +112,14 @@ def test_the_example_benchmark_trains(fit, data_dir):
 @pytest.mark.usefixtures("_examples")
 def test_the_example_backbone_trains_and_is_the_stock_model(fit, backbone_dir, tmp_path):
     shape = {"embedding_size": 8, "hidden_size": 16, "num_hidden_layers": 2, "intermediate_size": 16}
-    stock = AutoModel.from_config(AutoConfig.for_model("electra", vocab_size=2000, **shape)).eval()
-    stock.save_pretrained("electra"), AutoTokenizer.from_pretrained(backbone_dir).save_pretrained("electra")
-    run = fit("sst2", "method/fast", "--plugin=my_backbone", "--model.backbone=electra")
+    shape["num_attention_heads"] = 2
+    stock = AutoModel.from_config(AutoConfig.for_model("albert", vocab_size=2000, **shape)).eval()
+    stock.save_pretrained("albert"), AutoTokenizer.from_pretrained(backbone_dir).save_pretrained("albert")
+    run = fit("sst2", "method/fast", "--plugin=my_backbone", "--model.backbone=albert")
     ours = Predictor.load(run, plugins=["my_backbone"]).loaded.backbone.mean_states([Tokens([0, 7, 9, 2])])
     torch.testing.assert_close(ours, stock(torch.tensor([[0, 7, 9, 2]])).last_hidden_state.mean(1))
-    del FAMILIES["electra"]
-    with pytest.raises(MVPError, match=r"'electra' are not supported.*--plugin"):
+    del FAMILIES["albert"]
+    with pytest.raises(MVPError, match=r"'albert' has none.*--plugin"):
         Predictor.load(run)
 
 

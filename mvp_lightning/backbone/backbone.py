@@ -15,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from mvp_lightning.backbone.attention import Attends, Attention, Call, Projected
 from mvp_lightning.backbone.families import StockFamily, family_of
 from mvp_lightning.backbone.fingerprint import fingerprint
+from mvp_lightning.backbone.quantised import quantised_layers
 from mvp_lightning.backbone.ragged import Ragged, send
 from mvp_lightning.backbone.stock import StockLayers
 from mvp_lightning.errors import MVPError
@@ -88,9 +89,16 @@ class Backbone(nn.Module):
 
     def own_trained_weights(self) -> None:
         """Gives each weight that a method has unfrozen or added memory of its own, in the format of the states."""
+        if any(weight.requires_grad for layer in quantised_layers(self) for weight in layer.parameters(recurse=False)):
+            self.require_plain_weights()
         for weight in self.network.parameters():
             if weight.requires_grad:
                 weight.data = weight.data.to(self.dtype, copy=True)
+
+    def require_plain_weights(self) -> None:
+        """Refuses a quantised model, for a method that trains the model's own weights."""
+        if quantised_layers(self):
+            raise MVPError("A quantised backbone's own weights cannot be trained. Use method/steered or method/lora.")
 
     def lora_targets(self, named: Sequence[str] | None = None) -> list[str]:
         """Checks the names of the layers that LoRA is to adapt. The default is the query and value projections.

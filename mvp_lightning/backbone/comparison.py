@@ -25,7 +25,8 @@ def probe_rows(vocabulary: int, positions: int) -> list[Tokens]:
 def stock_states(model: Any, rows: list[Tokens]) -> Tensor:
     """The final states, `(tokens, dim)`, that the model's own `forward` gives each row alone."""
     network = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
-    return torch.cat([network(input_ids=torch.tensor([row.ids], device=model.device))[0][0] for row in rows])
+    options = {"use_cache": False} if getattr(model.config.get_text_config(), "use_cache", False) else {}
+    return torch.cat([network(input_ids=torch.tensor([row.ids], device=model.device), **options)[0][0] for row in rows])
 
 
 def require_stock_outputs(backbone: Backbone, rows: list[Tokens], expected: Tensor, is_quantised: bool) -> None:

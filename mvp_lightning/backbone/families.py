@@ -19,6 +19,7 @@ from transformers import (
 )
 
 from mvp_lightning.backbone.attention import IMPLEMENTATION, Bias, Call
+from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.backbone.projections import project
 from mvp_lightning.backbone.ragged import send
 from mvp_lightning.errors import MVPError
@@ -343,6 +344,9 @@ class StockFamily(Family, model_type=None):
         for module in model.modules():
             if getattr(module, "layerdrop", 0):  # A skipped layer would shift the numbers of those above it.
                 module.layerdrop = 0.0
+            if self.config.model_type == "deberta" and hasattr(module, "disentangled_att_bias"):
+                # It masks its scores with fp32's lowest number, which they could not hold under autocast.
+                module.disentangled_att_bias = partial(_in_fp32, module.disentangled_att_bias)
         if model.config.is_encoder_decoder:
             return model.get_encoder()
         # OPT calls its base model's decoder directly, and a multimodal model's base also holds its other towers.
@@ -369,7 +373,7 @@ class StockFamily(Family, model_type=None):
         """The error for something that only a family can do. `what_needs` begins its first sentence."""
         return MVPError(
             f"{what_needs} a model family, and the type '{self.config.model_type}' has none. {cure}, "
-            f"or use a backbone of one of the types {', '.join(sorted(FAMILIES))}."
+            f"name a family's module with --plugin, or use one of the types {', '.join(sorted(FAMILIES))}."
         )
 
 
@@ -387,6 +391,10 @@ def _self_attention(module: Any, projections: Sequence[nn.Module], states: Tenso
     size, dropout = module.attention_head_size, module.dropout.p * module.training
     query, keys, values = (tensor.squeeze(0) for tensor in project(projections, states))
     return call.attend(query.unflatten(1, (-1, size)), keys, values, size**-0.5, dropout).flatten(1)[None]
+
+
+def _in_fp32(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    return at_least_fp32(torch.as_tensor(function(*arguments)))
 
 
 def _no_later_tokens(distances: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """A digest of all that decides what a backbone computes: its weights, its tokenizer and its config."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 import xxhash
 from torch import Tensor
+
+from mvp_lightning.backbone.quantised import quantised_state
 
 _PROBE = "Unbelievably, the Café's 2 naïve owners  didn't mind."
 _CHUNK_WEIGHTS = 2**22
@@ -31,23 +33,13 @@ def fingerprint(backbone: Any) -> str:
     if backbone.family.is_bidirectional_decoder:
         first.update(b"bidirectional")
 
-    second = _digest(_quantised_state(backbone.network))
+    second = _digest(quantised_state(backbone.network))
     second.update(
         json.dumps(
             [_settings(backbone.family.config), backbone.family.positions, backbone.depth], sort_keys=True
         ).encode()
     )
     return f"{first.hexdigest()}-{second.hexdigest()[:16]}"
-
-
-def _quantised_state(network: torch.nn.Module) -> Iterator[Tensor]:
-    """The tensors that layers from other libraries keep outside their parameters, as quantised layers do."""
-    for module in network.modules():
-        if not type(module).__module__.startswith(("transformers.models.", "torch.nn.", "mvp_lightning.")):
-            for value in module.state_dict(keep_vars=True).values():
-                for part in value if isinstance(value, tuple) else [value]:
-                    if isinstance(part, Tensor) and not isinstance(part, torch.nn.Parameter):
-                        yield part
 
 
 def _digest(tensors: Iterable[Tensor]) -> xxhash.xxh3_128:

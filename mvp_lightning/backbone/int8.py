@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.onednn import in_few_sizes
 from mvp_lightning.backbone.precision import HalfLinear
+from mvp_lightning.backbone.quantised import is_quantised
 from mvp_lightning.errors import MVPError
 from mvp_lightning.tokens import Tokens
 
@@ -35,9 +36,9 @@ def require_int8(device: torch.device) -> None:
 def linear_layers(backbone: Backbone) -> list[nn.Linear]:
     """The linear layers that int8 replaces. Call it before a method adds layers of its own."""
     modules = dict.fromkeys(module for layer in backbone.layers for module in layer.modules())
-    if layers := [module for module in modules if type(module) in (nn.Linear, HalfLinear)]:
+    if layers := [module for module in modules if type(module) in (nn.Linear, HalfLinear) and not is_quantised(module)]:
         return layers
-    raise MVPError(f"int8 is for linear layers, and '{backbone.config.model_type}' has none.")
+    raise MVPError(f"int8 is for plain linear layers, and this '{backbone.config.model_type}' has none.")
 
 
 def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from mvp_lightning.backbone.comparison import probe_rows, require_stock_outputs,
 from mvp_lightning.backbone.families import Family, family_of
 from mvp_lightning.backbone.language_model import LanguageModel
 from mvp_lightning.backbone.precision import HALF_DTYPES, prepare_formats
+from mvp_lightning.backbone.quantised import prepare_quantised, quantised_layers
 from mvp_lightning.backbone.sentence_encoder import FILES, MODULE_FILE, asks_for_lower_case, use_lower_case
 from mvp_lightning.errors import MVPError, first_line
 
@@ -72,19 +73,14 @@ class ModelFiles:
 
     def load(self, generates: bool = False) -> Backbone:
         """Weights that are stored in 16 bits are mapped as they are, with no copy in fp32."""
-        dtype = self.config.dtype if self.config.dtype in HALF_DTYPES else torch.float32
-        model, missing = self._pretrained(generates, dtype)
-        if dtype != torch.float32 and set(self._stored_dtypes().values()) != {_STORED_DTYPES[dtype]}:
-            del model  # The config was wrong, so weights were rounded.
-            model, missing = self._pretrained(generates, torch.float32)
-        head = self.family.head_transform
-        has_head = bool(head or self.family.causal) and not any(name.startswith(head or "lm_head.") for name in missing)
-        backbone = _backbone(model, self.tokenizer, generates, has_head)
-        needed = set(backbone.network.parameters())
-        if lost := [name for name, weight in model.named_parameters() if name in missing and weight in needed]:
-            whose = "the weights that generation needs" if generates else "its encoder's weights"
-            raise MVPError(f"The model '{self.name}' lacks {len(lost)} of {whose}, such as {lost[0]}.")
-        return backbone
+        if (dtype := self.config.dtype) in HALF_DTYPES:
+            model, missing = self._pretrained(generates, dtype)
+            # A config may be wrong about the format, and weights would then have been rounded.
+            if set(self._stored_dtypes().values()) == {_STORED_DTYPES[dtype]} or quantised_layers(model):
+                with suppress(MVPError):  # A model that reads a layer's weight without calling it needs fp32.
+                    return self._as_backbone(model, missing, generates)
+            del model
+        return self._as_backbone(*self._pretrained(generates, torch.float32), generates)
 
     def with_weights(self, state: Mapping[str, Tensor], generates: bool = False) -> Backbone:
         """Builds the model from a `Backbone`'s state dict, in place of the model's own weight files."""
@@ -99,6 +95,16 @@ class ModelFiles:
         is_tied = self.family.causal and getattr(self.config, "tie_word_embeddings", False)
         has_head = is_tied or any(name.startswith(("head_transform.", "word_rows")) for name in state)
         return _backbone(model, self.tokenizer, generates, has_head, state)
+
+    def _as_backbone(self, model: Any, missing: set[str], generates: bool) -> Backbone:
+        head = self.family.head_transform
+        has_head = bool(head or self.family.causal) and not any(name.startswith(head or "lm_head.") for name in missing)
+        backbone = _backbone(model, self.tokenizer, generates, has_head)
+        needed = set(backbone.network.parameters())
+        if lost := [name for name, weight in model.named_parameters() if name in missing and weight in needed]:
+            whose = "the weights that generation needs" if generates else "its encoder's weights"
+            raise MVPError(f"The model '{self.name}' lacks {len(lost)} of {whose}, such as {lost[0]}.")
+        return backbone
 
     def _pretrained(self, generates: bool, dtype: torch.dtype) -> tuple[Any, set[str]]:
         """Returns the stock model, and the names of the weights that its files lack."""
@@ -182,11 +188,6 @@ class LoadedModel:
                 f"A backbone is a name, a folder or a transformers model, not a {type(model).__name__}. "
                 "Merge any peft adapters into the model first."
             )
-        if any(type(module).__module__.startswith("torch.ao.") for module in model.modules()):
-            raise MVPError(
-                "Layers that torch.ao has quantised pass no gradient. Use the plain model, with int8=True, or one "
-                "that bitsandbytes or torchao has quantised."
-            )
         self._model, self.config, self.name = model, model.config, str(model.name_or_path)
         self.family, self.dropped_keys = family_of(model.config), list[str]()
         self._files = None
@@ -224,13 +225,20 @@ class LoadedModel:
 
 
 def _sharing_weights(model: nn.Module) -> Any:
-    """Copies a model, and not the memory of its weights. A quantised type of weight is shared as it is."""
-    shared = {
-        id(weight): nn.Parameter(weight.data, False) if type(weight) is nn.Parameter else weight
-        for weight in model.parameters()
-    }
+    """Copies a model, and not the memory of its weights."""
+    shared = {id(weight): _over_same_memory(weight) for weight in model.parameters()}
     shared_buffers = {id(buffer): buffer.detach() for buffer in model.buffers()}
     return deepcopy(model, shared | shared_buffers)
+
+
+def _over_same_memory(weight: Tensor) -> Tensor:
+    """A frozen weight with attributes of its own, since bitsandbytes' layers change those as they run."""
+    if not issubclass(type(weight), nn.Parameter):  # One of torchao's, which wraps other tensors.
+        return weight
+    own = Tensor._make_subclass(type(weight), weight.data, False)
+    for name, value in vars(weight).items():
+        setattr(own, name, value if isinstance(value, Tensor | nn.Module) else copy(value))
+    return own
 
 
 def _backbone(
@@ -243,7 +251,8 @@ def _backbone(
     """Wraps a stock model. Unless its family is one of ours, which the tests check, it is compared with that model."""
     family = family_of(model.config)
     is_plugin = type(family).__module__ != Family.__module__
-    prepare_formats(model.eval().requires_grad_(False))
+    prepare_quantised(model.eval().requires_grad_(False))
+    prepare_formats(model)
     if not is_plugin and getattr(model.base_model, "pooler", None) is not None:
         model.base_model.pooler = nn.Identity()  # It is not used, and is random if the files have none.
     rows = probe_rows(len(tokenizer), family.positions)
@@ -255,8 +264,7 @@ def _backbone(
     if family.is_stock:
         expected = stock_states(model, rows)
     if expected is not None:
-        is_quantised = any("quant" in type(module).__module__ for module in model.modules())
-        require_stock_outputs(backbone, rows, expected, is_quantised or hasattr(model.config, "quantization_config"))
+        require_stock_outputs(backbone, rows, expected, bool(quantised_layers(model)))
     return backbone
 
 
@@ -276,7 +284,7 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except MVPError:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise MVPError(f"Cannot load the model '{name}' from a folder or from the hub: {first_line(error)}") from error
     finally:
         transformers_logging.set_verbosity(verbosity)

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mvp_lightning.backbone.quantised import is_quantised
+
 
 def is_faster(device: torch.device) -> bool:
     """Torch multiplies fp32 with MKL, which reaches half of oneDNN's rate on AMD's CPUs with AVX-512."""
@@ -17,7 +19,7 @@ def is_faster(device: torch.device) -> bool:
 
 def use_in(model: nn.Module) -> None:
     for layer in model.modules():
-        if type(layer) is nn.Linear:
+        if type(layer) is nn.Linear and not is_quantised(layer):
             layer.forward = partial(_product, layer)  # type: ignore[method-assign]
 
 

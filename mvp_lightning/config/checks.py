@@ -121,8 +121,8 @@ def check_backbone(data: DataOptions, method: Method, family: Family) -> None:
     if data.task_class.generates:
         if not family.generator:
             raise MVPError(
-                f"A '{family.config.model_type}' model is only an encoder, so it cannot generate. Name a T5, BART, "
-                "GPT-2, Llama or Qwen model, such as --model.backbone google/flan-t5-small."
+                f"A '{family.config.model_type}' model is only an encoder, so it cannot generate. Name a decoder or an "
+                "encoder-decoder, such as --model.backbone google/flan-t5-small."
             )
     elif family.causal and data.task_class.per_token and method.appends_prompts:
         raise MVPError(

@@ -42,6 +42,7 @@ class Full(Classifier):
     alters_backbone = replaces_backbone = True
 
     def attach(self, backbone: Backbone) -> None:
+        backbone.require_plain_weights()
         backbone.network.requires_grad_(True)
 
 

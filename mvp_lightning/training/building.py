@@ -201,6 +201,7 @@ def _build(
 ) -> BuiltModel:
     data = spec.data
     model = build_model(backbone, method, data.task, data.labels, data.words, data.metrics, members, spec.model.dropout)
+    model.to(backbone.device)  # A model that the user has loaded may be on a GPU already.
     encoder = encoder_of(backbone, data)
     if isinstance(model, GenerationModel):
         model.require_room(encoder.max_length, data.max_new_tokens or 0)

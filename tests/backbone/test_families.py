@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig
 
-from mvp_lightning import Family, MVPError
+from mvp_lightning import Family, MVPError, Predictor
 from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.files.inputs import Inputs
@@ -163,3 +163,27 @@ def test_mean_pooling_starts_as_the_stock_models_states_at_the_entry_and_the_end
         output = stock(torch.tensor([row.ids]), output_hidden_states=True)
         entry, final = output.hidden_states[1][0].mean(0), output.last_hidden_state[0].mean(0)
         torch.testing.assert_close(ours[1], final + entry * final.norm() / entry.norm(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "targets", "expected"),
+    [
+        ("llama", None, {"q_proj", "v_proj"}),
+        ("llama", ["k_proj", "mlp.down_proj"], {"k_proj", "down_proj"}),
+        ("albert", None, {"query", "value"}),
+        ("bloom", ["dense_4h_to_h"], {"dense_4h_to_h"}),
+    ],
+)
+def test_lora_adapts_the_layers_that_are_named(backbone_dir, tmp_path, kind, targets, expected):
+    write_family(kind, backbone_dir, tmp_path)
+    trained = task_model(tmp_path, {"name": "lora", "targets": targets}).trained_state()
+    assert {name.split(".")[-4] for name in trained if name.startswith("backbone.")} == expected
+    with pytest.raises(MVPError, match=f"names 'proj', but the backbone's linear layers are: .*{min(expected)}"):
+        task_model(tmp_path, {"name": "lora", "targets": ["proj"]})
+
+
+def test_a_pack_keeps_loras_targets(fit):
+    run = fit("sst2", "method/lora", "--model.method.targets=[key,output.dense]", "--data.train_rows=8")
+    layer = Predictor.load(run).loaded.backbone.layers[0]
+    assert layer.attention.self.key.lora_A and layer.output.dense.lora_A
+    assert not hasattr(layer.attention.self.query, "lora_A")

@@ -135,6 +135,19 @@ class Int8Layer(torch.nn.Module):
     def forward(self, states):
         return torch.nn.functional.linear(states, self.bytes * self.scale)
 
+    def _load_from_state_dict(self, *arguments):
+        raise RuntimeError("Like bitsandbytes' layers, it cannot load its own state.")
+
+
+def test_what_a_quantised_model_cannot_train_is_refused(generator_dir, monkeypatch):
+    model = AutoModelForCausalLM.from_pretrained(generator_dir("llama"))
+    model.model.layers[1].mlp.up_proj = Int8Layer(model.model.layers[1].mlp.up_proj)
+    with pytest.raises(MVPError, match="own weights cannot be trained"):
+        trained(model, "full")
+    monkeypatch.setattr(Int8Layer, "forward", torch.no_grad()(Int8Layer.forward))
+    with pytest.raises(MVPError, match=r"\(Int8Layer\) pass no gradient"):
+        trained(model, "steered")
+
 
 @pytest.mark.parametrize("is_saved", [True, False])
 def test_a_quantised_model_trains_and_its_checkpoint_and_pack_need_it(generator_dir, tmp_path, is_saved):

@@ -6,6 +6,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from mvp_lightning import MVPDataModule, MVPModule, Predictor
 from mvp_lightning.backbone.precision import best_precision, lower_frozen_weights
@@ -58,7 +59,8 @@ def stored_in(dtype, model, folder):
 
 @pytest.mark.parametrize("generates", [False, True])
 @pytest.mark.parametrize(
-    ("family", "dtype"), [("llama", torch.bfloat16), ("t5", torch.bfloat16), ("opt", torch.float16)]
+    ("family", "dtype"),
+    [*((family, torch.bfloat16) for family in ("llama", "t5", "gemma", "mixtral")), ("opt", torch.float16)],
 )
 def test_frozen_weights_stay_in_16_bits_and_compute_as_in_fp32(generator_dir, tmp_path, family, dtype, generates):
     folders = stored_in(dtype, generator_dir(family), tmp_path)
@@ -86,6 +88,13 @@ def test_trained_weights_are_fp32_and_frozen_ones_are_not_copied(generator_dir, 
     with torch.autocast("cpu", torch.bfloat16):
         model(BATCH).mixed[0, 0].backward()
     assert {weight.grad.dtype for weight in model.parameters() if weight.requires_grad} == {torch.float32}
+
+
+def test_a_model_that_reads_its_layers_weights_itself_is_loaded_in_fp32(backbone_dir, tmp_path):
+    config = AutoConfig.for_model("mamba", vocab_size=2000, hidden_size=16, num_hidden_layers=2)
+    folder = shutil.copytree(backbone_dir, tmp_path / "model")
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    assert {weight.dtype for weight in BackboneSource(folder).load()[0].parameters()} == {torch.float32}
 
 
 def test_a_config_that_names_16_bits_does_not_round_fp32_weights(backbone_dir, tmp_path):

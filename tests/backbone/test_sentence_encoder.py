@@ -113,7 +113,7 @@ def test_only_auto_follows_the_files(words, expected, encoder, mvp):
 def test_released_settings_keep_their_meaning(encoder, mvp):
     words = ("-c", RELEASED / "interrupted/config.yaml", "--data.train", RELEASED / "reviews.csv")
     printed = mvp("fit", "--dry_run", *words, "--model.backbone", encoder, "--data.max_length=32")
-    assert chosen(yaml.safe_load(printed)) == ("mean", 32, "")
+    assert chosen(yaml.safe_load(printed)) == ("mean", 32, None)
 
 
 @pytest.mark.parametrize(("pooling", "at"), [("cls", 0), ("last", -1)])

@@ -11,6 +11,7 @@ from transformers import AutoTokenizer
 
 from mvp_lightning import MVP, MVPDataModule, MVPError, MVPModule, Predictor
 from mvp_lightning.backbone.families import FAMILIES
+from mvp_lightning.backbone.precision import lower_frozen_weights
 from mvp_lightning.config.reading import read_requests
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.packs.backbones import BackboneSource
@@ -91,9 +92,21 @@ def test_each_method_trains_saves_and_loads(written, kind, method, tmp_path):
     assert largest_gap(predictor.predict(TEXTS[:3]), alone) < 1e-4
 
 
-@pytest.mark.parametrize("benchmark", ["stsb", "go_emotions", "wnut_17", "squad", "codah"])
-def test_each_kind_of_task_trains(written, benchmark, fit):
-    run = fit(benchmark, "method/steered", f"--model.backbone={written('deberta-v2')[0]}", "--data.train_rows=16")
+@pytest.mark.parametrize("kind", STOCK_SHAPES)
+def test_bf16_gives_nearly_the_same_outputs(written, kind):
+    model = task_model(written(kind)[0], {"name": "steered"})
+    exact = model(BATCH).mixed
+    lower_frozen_weights(model.backbone.network, torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(model(BATCH).mixed, exact, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "method"),
+    [("stsb", "full"), ("go_emotions", "classifier"), ("wnut_17", "mvp"), ("squad", "steered"), ("codah", "lora")],
+)
+def test_each_kind_of_task_trains(written, benchmark, method, fit):
+    run = fit(benchmark, f"method/{method}", f"--model.backbone={written('deberta-v2')[0]}", "--data.train_rows=16")
     assert Predictor.load(run).tasks == [benchmark]
 
 
