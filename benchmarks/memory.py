@@ -33,7 +33,7 @@ from mvp_lightning.runs.placement import device_name
 
 TOKENS = 32
 _KEYS = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_key_value_heads", "vocab_size")
-SHAPES = {
+SHAPES: dict[str, dict[str, Any]] = {
     "tiny": dict(zip(_KEYS, (2, 64, 128, 8, 512), strict=True)),
     "1B": dict(zip(_KEYS, (16, 2048, 8192, 8, 128256), strict=True)) | {"tie_word_embeddings": True},
     "7B": dict(zip(_KEYS, (32, 4096, 11008, 32, 32000), strict=True)),

@@ -35,7 +35,7 @@ def require_int8(device: torch.device) -> None:
 
 def linear_layers(backbone: Backbone) -> list[nn.Linear]:
     """The linear layers that int8 replaces. Call it before a method adds layers of its own."""
-    modules = dict.fromkeys(module for layer in backbone.layers for module in layer.modules())
+    modules: dict[Any, None] = dict.fromkeys(module for layer in backbone.layers for module in layer.modules())
     if layers := [module for module in modules if type(module) in (nn.Linear, HalfLinear) and not is_quantised(module)]:
         return layers
     raise MVPError(f"int8 is for plain linear layers, and this '{backbone.config.model_type}' has none.")
@@ -48,7 +48,7 @@ def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], Non
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         seen[layer] = inputs[0]
 
-    own_forwards = {layer: vars(layer)["forward"] for layer in layers if "forward" in vars(layer)}
+    own_forwards: dict[Any, Any] = {layer: vars(layer)["forward"] for layer in layers if "forward" in vars(layer)}
     hooks = [layer.register_forward_pre_hook(note) for layer in layers]
     with backbone.frozen():
         backbone.mean_states([Tokens(backbone.tokenizer.encode(_PROBE))])

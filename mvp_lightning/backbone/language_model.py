@@ -49,7 +49,7 @@ class LanguageModel(Backbone):
         if enabled != self.checkpoints_activations:
             for layer in self.layers:
                 forward: Any = layer.forward
-                layer.forward = partial(checkpointed, forward) if enabled else forward.args[0]  # type: ignore[method-assign]
+                layer.forward = partial(checkpointed, forward) if enabled else forward.args[0]
         super().checkpoint_activations(enabled)
 
     def in_one_stack(self, layers: range) -> range:

@@ -123,7 +123,7 @@ class ModelFiles:
 
     def _stored_dtypes(self) -> dict[str, str]:
         """The format of each floating-point tensor in the safetensors files that are on disk, from their headers."""
-        dtypes = {}
+        dtypes: dict[str, str] = {}
         for path in self.folder().glob("model*.safetensors"):
             with safe_open(path, "pt") as file:
                 dtypes |= {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118 (not a dict)
@@ -199,7 +199,7 @@ class LoadedModel:
                 "Pass backbone=(model, tokenizer)."
             )
         self.revision = self._files.revision if self._files else None
-        self.tokenizer = self._files.tokenizer if self._files and tokenizer is None else deepcopy(tokenizer)
+        self.tokenizer: Any = self._files.tokenizer if self._files and tokenizer is None else deepcopy(tokenizer)
         _require_fitting_tokenizer(self.name, self.tokenizer, self.family)
 
     def folder(self) -> Path:

@@ -52,7 +52,7 @@ class StockLayers:
         self.family, self.network, self.mode = family, network, MODES[0]
         for layer in family.layers_of(network):
             if getattr(layer.forward, "func", None) is not _redirected:
-                layer.forward = partial(_redirected, layer, layer.forward)  # type: ignore[method-assign]
+                layer.forward = partial(_redirected, layer, layer.forward)
         self.layers: list[nn.Module] = []
         """In the order of their calls. A layer whose weights are shared, as in ALBERT, is there once for each."""
         self._extra_outputs: int | None = None

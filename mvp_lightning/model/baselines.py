@@ -145,6 +145,7 @@ class Prefix(Method):
     def initialise(self, backbone: Backbone) -> None:
         """Start from the keys and values of real words, as Li and Liang advise."""
         for prefix, layer in zip(self.prefix, backbone.trace(common_tokens(backbone, self.length)), strict=True):
+            assert layer.keys is not None and layer.values is not None  # `attach` has refused a model with no family.
             prefix.copy_(torch.stack([layer.keys[:, -1], layer.values[:, -1]]))
 
     def contexts(self, layer: int, rows: int) -> Sequence[Context]:
