@@ -67,8 +67,8 @@ def test_it_starts_as_the_plain_model(backbone):
 
 def test_packs_share_each_layers_call_and_the_layers_below_their_edits(backbone, monkeypatch):
     descriptions = [
-        {"name": "steered"},
-        {"name": "steered", "rank": 1, "pooling": "mean"},
+        {"name": "steered", "entry": 0.5},
+        {"name": "steered", "entry": 0.5, "rank": 1, "pooling": "mean"},
         {"name": "steered", "entry": 0.25},
         {"name": "prefix"},
         FAST,
