@@ -37,7 +37,7 @@ class CacheFolder:
     def path(self) -> Path:
         return cache_root() / self.name
 
-    def open(self) -> Path:
+    def make(self) -> Path:
         """Return the folder, ready for writing and closed to other users, also if an earlier release made it."""
         path = require_writable(self.path, _OTHER_FOLDER, is_ours=self._is_ours)
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -147,7 +147,7 @@ class DiskCache:
 
     def _book(self, entries: Mapping[str, memoryview]) -> bool:
         if not (self._is_open and self.folder.is_dir()):
-            READINGS.open()
+            READINGS.make()
             self._is_open = True
         sizes = [content.nbytes + _CHECKSUM_BYTES for key, content in entries.items() if not self._path(key).exists()]
         with self._lock:

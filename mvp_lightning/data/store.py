@@ -30,7 +30,7 @@ def stored(key: Any, make: Batches) -> Dataset:
     name = xxhash.xxh3_128_hexdigest(repr((_LAYOUT, key)).encode())
     folder = None
     try:
-        folder = ROWS.open()
+        folder = ROWS.make()
         with FileLock(folder / f"{name}.lock", mode=0o600):
             return _opened_or_made(folder / f"{name}.arrow", make)
     except (OSError, MVPError) as error:

@@ -65,7 +65,7 @@ def download(name: str) -> Path:
     with _fetched(name) as artifact:
         if MANIFEST not in artifact.manifest.entries:
             raise MVPError(f"The artifact {name} is not a pack: it has no {MANIFEST}.")
-        folder = ARTIFACTS.open() / xxhash.xxh3_128_hexdigest(artifact.digest.encode())
+        folder = ARTIFACTS.make() / xxhash.xxh3_128_hexdigest(artifact.digest.encode())
         with FileLock(folder.with_suffix(".lock")):
             if not folder.is_dir():
                 with atomic.staged(folder, private=True) as draft:

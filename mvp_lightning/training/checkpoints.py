@@ -47,7 +47,7 @@ def for_lightning(source: Any, given: Mapping[str, Any]) -> Any:
         source = io.BytesIO(source.read())
     elif "://" not in str(source):
         _require_file(Path(source))
-    with io.BytesIO(source.getvalue()) if hasattr(source, "read") else fsspec.open(str(source)) as file:
+    with io.BytesIO(source.getvalue()) if hasattr(source, "read") else fsspec.open(str(source), "rb") as file:
         checkpoint = _load(file, str(source), given.get("weights_only") is not False)
     is_upgraded = upgrade_checkpoint(checkpoint)
     saved = checkpoint.get("hyper_parameters", {})

@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 import mvp_lightning
 from mvp_lightning import MVPError, Predictor
 from mvp_lightning.backbone.loading import ModelFiles
+from mvp_lightning.runs import outputs
 from mvp_lightning.runs.run import Run
 from mvp_lightning.serve.app import make_app
 from mvp_lightning.serve.limits import Limits
@@ -91,9 +92,9 @@ def test_every_score_has_an_interval_around_it(folded):
 
 
 def test_a_run_that_broke_in_a_fold_goes_on_to_the_same_result(folded, own, rows, mvp, tmp_path, monkeypatch):
-    fold = Run._fold
+    fold = outputs.score_fold
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Run, "_fold", lambda run, at: fold(run, at) if at < 2 else 1 / 0)
+        patch.setattr(outputs, "score_fold", lambda run, at: fold(run, at) if at < 2 else 1 / 0)
         own(rows, "--data.folds=3", BRIEF, run_dir=tmp_path)
     assert (tmp_path / "checkpoints/folds/2/checkpoints/last.ckpt").is_file()
     mvp("fit", "--ckpt_path", tmp_path / "checkpoints/last.ckpt")
@@ -127,11 +128,11 @@ def test_folds_serve_other_kinds(own):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--data.folds=1"], "from 2 to 20"),
+        (["--data.folds=1"], "at least 2"),
         (["--data.folds=9"], "8 different texts"),
         (["--data.folds=2", "--data.validation=FILE"], "takes the place of"),
         (["--data.folds=2", "--config=method/staged"], "selection_rows"),
-        (["--data.windows=65"], "from 1 to 64"),
+        (["--data.windows=65"], "at most 64"),
         (["--data.windows=2", "--config=method/staged"], "cannot stop early"),
     ],
 )

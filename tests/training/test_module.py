@@ -168,7 +168,7 @@ def test_a_subclass_with_a_users_gate_keeps_the_cache(module):
 
 def test_an_optimizer_and_a_scheduler_of_ones_own(module):
     scheduler = partial(torch.optim.lr_scheduler.StepLR, step_size=1, gamma=0.5)
-    model = module(lr=0.4, optimizer=partial(torch.optim.SGD, momentum=0.9), lr_scheduler=scheduler)
+    model = module(lr=0.4, prompt_scale=1, optimizer=partial(torch.optim.SGD, momentum=0.9), lr_scheduler=scheduler)
     (stock := trainer(max_epochs=2)).fit(model, rows())
     assert [(group["lr"], group["momentum"]) for group in stock.optimizers[0].param_groups] == [(0.1, 0.9)] * 3
     loaded = MVPModule.load_from_checkpoint(stock.checkpoint_callback.best_model_path)

@@ -59,7 +59,7 @@ def test_small_batches_are_encoded_together_whatever_the_budgets(backbone, budge
 def test_a_run_encodes_ahead_unless_its_micro_batch_forbids_it(flags, most, fit, monkeypatch):
     sizes = []
     monkeypatch.setattr(text_cache, "encode_text", lambda *args: sizes.append(len(args[1])) or encode_text(*args))
-    fit("sst2", "method/fast", "--data.selection_rows=4", *flags)
+    fit("sst2", "method/fast", "--data.selection_rows=4", "--model.fit_head=false", *flags)
     assert max(sizes) == most
 
 
