@@ -46,8 +46,9 @@ _HELP_CURE = "`mvp fit --help` lists the flags"
 def parse_options(cls: type[Options], values: Mapping[str, Any]) -> Options:
     """Make one of `GROUPS` from those of the dotted `values` that belong to it."""
     prefix = next(prefix for prefix, group in GROUPS.items() if group is cls)
-    given = {name: values[prefix + name] for name in _types(cls) if prefix + name in values}
-    return cls(**{name: _typed(prefix + name, _types(cls)[name], value) for name, value in given.items()})
+    types = _types(GROUPS[prefix])
+    given = {name: values[prefix + name] for name in types if prefix + name in values}
+    return cls(**{name: _typed(prefix + name, types[name], value) for name, value in given.items()})
 
 
 def parse_method(name: str, values: Mapping[str, Any]) -> Settings:

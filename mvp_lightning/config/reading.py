@@ -33,7 +33,7 @@ def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_tr
     """
     first = stack.stacked()
     parser.require_known([key for key in first.values if not key.startswith(METHOD)], [], first.class_name)
-    run, model = (parser.parse_options(group, first.values) for group in (RunOptions, ModelOptions))
+    run, model = parser.parse_options(RunOptions, first.values), parser.parse_options(ModelOptions, first.values)
     import_plugins(filter(None, [run.plugin]))
     given, start = read_data(first.values), find_start(run, model)
     described, requests = describe_rows(given, stack.benchmark), []

@@ -69,15 +69,11 @@ class Request:
             named = {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
             return {name: value for name, value in named.items() if "." not in name}
 
-        return Request(
-            **values_of(self)
-            | {
-                "model": ModelOptions(**values_of(self.model) | group("model.")),
-                "method": self.method | group(METHOD_PREFIX),
-                "data": DataOptions(**values_of(self.data) | group("data.")),
-                "trainer": self.trainer | group("trainer."),
-            }
-        )
+        parts = values_of(self)
+        parts["model"] = ModelOptions(**values_of(self.model) | group("model."))
+        parts["data"] = DataOptions(**values_of(self.data) | group("data."))
+        parts["method"], parts["trainer"] = self.method | group(METHOD_PREFIX), self.trainer | group("trainer.")
+        return Request(**parts)
 
 
 @dataclass(frozen=True)
@@ -90,9 +86,8 @@ class RunSpec(Request):
     @classmethod
     def of(cls, decided: Request) -> Self:
         parts: dict[str, Any] = {part.name: getattr(decided, part.name) for part in fields(Request)}
-        return cls(
-            **parts | {"model": ModelSpec(**values_of(decided.model)), "data": DataSpec(**values_of(decided.data))}
-        )
+        parts["model"], parts["data"] = ModelSpec(**values_of(decided.model)), DataSpec(**values_of(decided.data))
+        return cls(**parts)
 
     def on_rows(self, data: DataSpec) -> Self:
         """Return a copy that describes other rows."""

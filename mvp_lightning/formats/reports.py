@@ -6,7 +6,7 @@ from pathlib import Path
 _PAGE = b"# Results\n\nA cell with no run is empty. Any row marked 'the paper's' has the paper's figures.\n"
 _LATEX = b"\\begin{table*}\n\\centering\n\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
 _BY_ROW = b"row,column,accuracy,deviation,seeds,"
-_TABLES = {
+_TABLES: dict[str, bytes | tuple[bytes, ...]] = {
     "conditions": b"Benchmark,Split,Rows used,",
     "comparison": b"method,",
     "differences": (b"method,", b"Method,Settings,"),

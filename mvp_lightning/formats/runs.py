@@ -158,7 +158,8 @@ def _from_3(settings: Content) -> Content:
     for options, names in ((model, ("auto_head_lr", "auto_fit_head", "auto_pooling")), (data, ("auto_benchmark",))):
         for name in names:
             options.pop(name, None)
-    unset = {"protocol": None, "tuning": False, "cache": {}, "optimizer": None, "lr_scheduler": None, "trainer": {}}
+    unset: Content = dict.fromkeys(["protocol", "optimizer", "lr_scheduler"])
+    unset |= {"tuning": False, "cache": {}, "trainer": {}}
     kept = {key: value for key, value in settings.items() if key not in ("auto", "auto_epochs")}
     return {"format": 4, "method": _recipe(model, data), **unset, **kept}
 

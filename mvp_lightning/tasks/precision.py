@@ -33,7 +33,9 @@ def answers_needed(precision: float) -> int:
     return math.ceil(DEVIATIONS**2 * precision / (1 - precision))
 
 
-def precision_steps(task: TaskKind, predictions: Iterable[Prediction], right: Iterable[Collection[str]]) -> Steps:
+def precision_steps(
+    task: TaskKind | type[TaskKind], predictions: Iterable[Prediction], right: Iterable[Collection[str]]
+) -> Steps:
     """Find the scores that each precision takes, from held-out rows and their `right` labels.
 
     From such a score upwards, the whole interval of the precision lies above the one asked for: that of the label's own

@@ -96,7 +96,7 @@ class MVPModule(LightningModule):
         self._optimizer, self._lr_scheduler = optimizer, lr_scheduler
         budgets = parse_options(CacheOptions, {f"cache.{name}": gb for name, gb in (cache or {}).items()})
         require_known(self, cache or {}, CacheOptions, "cache")
-        self._plain_arguments = {
+        self._plain_arguments: Settings = {
             **{"optimizer": describe_factory(optimizer), "lr_scheduler": describe_factory(lr_scheduler)},
             **{"backbone": self._arguments.options.backbone, "cache": values_of(budgets)},
         }
@@ -162,7 +162,8 @@ class MVPModule(LightningModule):
             return
         before = values_of(self._arguments.options)
         changes = {name: value for name, value in values_of(self.options).items() if value != before[name]}
-        request = self._in_run(self._arguments.request(data.configs, changes, self.built and self.built.spec))
+        trained = self.built.spec if self.built else None
+        request = self._in_run(self._arguments.request(data.configs, changes, trained))
         tokenise = partial(data.tokenise, self)
         if not self.built:
             draft = self._arguments.method_for(request)
