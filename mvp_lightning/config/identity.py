@@ -90,13 +90,19 @@ def identify(request: Request, auto: Collection[str], version: str = __version__
         overrides[RECIPE] = request.recipe
     return Identity(
         benchmark=str(request.data.dialect or request.data.name),
-        method=request.recipe if name in METHODS and request.recipe else name,
+        method=method_name(request),
         budget=request.run.protocol,
         seed=request.run.seed_everything,
         overrides=overrides,
         auto=sorted(auto),
         version=version,
     )
+
+
+def method_name(request: Request) -> str:
+    """Return the name of a run's recipe, such as `fast`, or the import path of a user's class."""
+    name = request.method["name"]
+    return request.recipe if name in METHODS and request.recipe else name
 
 
 def result_settings(request: Request, auto: Collection[str] = ()) -> Settings:

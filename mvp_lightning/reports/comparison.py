@@ -82,7 +82,7 @@ class Comparison:
         table = Table("differences", f"Difference from {baseline.label}", header, [], len(self._label_header))
         resampling, obstacles = bootstrap.Bootstrap(), set()
         for row, variant in enumerate(self.variants):
-            if variant is baseline:
+            if variant is baseline or not any(self.score(row, column) for column in columns):
                 continue
             cells, record = self._labels(variant), self._record(variant)
             for column in columns:
@@ -150,10 +150,10 @@ class Comparison:
         for variant in self.variants:
             if variant.name and (unusual := {key: variant.value(key) for key in variant.shown if key in usual}):
                 notes.append(f"{variant.name} has {spell(unusual)}.")
-        if any(self.runs.rates_tried):
+        if any(len(rates) > 1 for rates in self.runs.rates_tried):
             notes.append("Where several rates were tried, the row has the one that did best on the selection rows.")
         if REPEAT in self.keys:
-            notes.append(f"'{REPEAT}' numbers runs whose settings agree and whose data does not, oldest first.")
+            notes.append(f"'{REPEAT}' numbers runs with the same settings and other data or plugin code, oldest first.")
         return notes
 
 
@@ -194,7 +194,7 @@ def every_run_table(runs: pd.DataFrame) -> Table:
         differing = [key for key in keys if len({as_key(settings.get(key)) for settings in peers.settings}) > 1]
         for cell, seeds in peers.groupby("cell"):
             run = next(seeds.itertuples())
-            labels = [benchmark, method, spell({key: run.settings.get(key) for key in differing})]
+            labels = [benchmark, method, spell({key: run.settings[key] for key in differing if key in run.settings})]
             for split, metrics in (run.record.results["metrics"] or {"": {}}).items():
                 scores = {metric: str(spreads[cell, split, metric]) for metric in metrics if metric != "rows"}
                 accuracy, others = scores.pop("accuracy", ""), ", ".join(map(" ".join, scores.items()))

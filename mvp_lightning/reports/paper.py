@@ -166,10 +166,8 @@ GLUE = Layout(
         Row("MVP, fast recipe", "fast"),
     ],
     "Validation splits. CoLA: Matthews correlation. MRPC and QQP: F1 / accuracy. STS-B: Pearson / Spearman. "
-    "MNLI: matched / mismatched accuracy. The others: accuracy. The average takes each task's mean first. "
-    "± is the sample standard deviation over seeds.",
+    "MNLI: matched / mismatched accuracy. The others: accuracy. The average takes each task's mean first.",
 )
-EVERY_BENCHMARK = {layout.data_of(benchmark) for layout in [*LAYOUTS, GLUE] for benchmark in layout.benchmarks}
 
 ANALYSED = Layout("table7", "The runs whose gates Table 7 looks into", FIVE, [Row("MVP", "mvp")])
 # For the prompts of length 50 and 25: sentences, words, Flesch score.

@@ -28,13 +28,23 @@ from mvp_lightning.reports.runs import (
 from mvp_lightning.reports.tables import Table, figure
 
 OURS, PAPERS = "ours", "the paper's"
+_COSTS = (
+    "Parameters are the trained share of the backbone, head and gate included, and training time is the sum over the "
+    "benchmarks."
+)
 _SIZE = ("budget", "data.train_rows", "data.eval_rows")
 
 
-def comparable_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    """The runs that the paper's tables draw on: those with the budget, the rows and the backbone of most runs."""
+def _comparable_runs(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Return those of a table's runs that have the budget, the rows and the backbone of most of them."""
     is_on_a_file = runs.settings.map(lambda settings: bool(settings.get("data.train")))
-    runs = runs[runs.scored & ~runs.tuning & ~is_on_a_file & runs.benchmark.isin(paper.EVERY_BENCHMARK)]
+    runs = runs[
+        runs.scored & ~runs.tuning & ~is_on_a_file & runs.benchmark.isin(map(layout.data_of, layout.benchmarks))
+    ]
+    has_row = [
+        any(run.method == row.method and _is_of_row(run, row) for row in layout.rows) for run in runs.itertuples()
+    ]
+    runs = runs[pd.Series(has_row, index=runs.index, dtype=bool)]
     sizes = runs.settings.map(lambda settings: as_key([settings[key] for key in _SIZE]))
     runs = runs[sizes == _commonest(sizes)]
     backbones = runs.settings.map(lambda settings: settings[BACKBONE])
@@ -46,7 +56,7 @@ def select(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
 
     A place takes the runs that are closest to the row's settings. Scores play no part in the choice.
     """
-    chosen = []
+    runs, chosen = _comparable_runs(runs, layout), []
     for row in layout.rows:
         of_method = runs[runs.method == row.method]
         for benchmark in layout.benchmarks:
@@ -59,7 +69,7 @@ def select(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     return pd.concat(chosen, ignore_index=True) if chosen else runs.iloc[:0].assign(row="", column="", departures="")
 
 
-def _is_of_row(run: pd.Series, row: Row) -> bool:
+def _is_of_row(run: Any, row: Row) -> bool:
     """Whether the run agrees with the row on every option that tells the paper's rows of this method apart."""
     return all(
         run.settings.get(key) == row.settings[key] if key in row.settings else key not in run.overrides
@@ -143,7 +153,12 @@ def accuracy_table(layout: Layout, runs: pd.DataFrame) -> Table:
             table.rows.append([row.label, PAPERS, *figures, f"{mean(row.figures):.1f}", row.share, ""])
     for place, column in enumerate(zip(*ours.values(), strict=True), table.labels):
         table.bold |= {(list(ours)[row], place) for row in best_rows(column)}
-    table.notes = [_conditions(runs), *footnotes.notes, *filter(None, [layout.note]), *hardware_notes(runs)]
+    table.notes = [
+        f"{_conditions(runs)} {_COSTS}",
+        *footnotes.notes,
+        *filter(None, [layout.note]),
+        *hardware_notes(runs),
+    ]
     if any(row.figures for row in layout.rows):
         table.notes.append(
             "The paper trains RoBERTa-base on whole data sets for 5 or 10 epochs on 8 V100s. It gives one MNLI figure "
@@ -189,8 +204,7 @@ def _conditions(runs: pd.DataFrame) -> str:
     backbones = ", ".join(sorted({settings[BACKBONE] for settings in runs.settings}))
     return (
         f"Budget: {runs.budget.iloc[0] or 'none'}. Backbone: {backbones}. Seeds a cell: {span(cells.size())}; ± is the "
-        f"sample standard deviation over seeds. Rates: {rates}. Our best of each column is bold. Parameters are the "
-        "trained share of the backbone, head and gate included, and training time is the sum over the benchmarks."
+        f"sample standard deviation over seeds. Rates: {rates}. Our best of each column is bold."
     )
 
 
@@ -201,12 +215,17 @@ def glue_table(runs: pd.DataFrame) -> Table:
     scores = scores[pd.Series(is_reported, index=scores.index) & (scores.main | (scores.column != "cola"))]
     cells = {place: list(pivot(own, "split", "metric").values()) for place, own in scores.groupby(["row", "column"])}
     header = ["Method", *paper.GLUE_TASKS.values(), "Average"]
-    table = Table(layout.name, layout.title, header, [], 1, [layout.note, *footnotes.notes])
+    table = Table(layout.name, layout.title, header, [], 1, [layout.note, _conditions(runs), *footnotes.notes])
+    means: list[list[Spread | None]] = []
     for row in layout.rows:
         own = {task: cells.get((row.label, task), []) for task in layout.benchmarks}
         texts = [footnotes.marked(" / ".join(map(str, spreads)), row.label, task) for task, spreads in own.items()]
         overall = f"{mean(mean(one.mean for one in task) for task in own.values()):.1f}" if all(texts) else ""
         table.rows.append([row.label, *texts, overall])
+        means.append([Spread(mean(one.mean for one in task), None, 1) if task else None for task in own.values()])
+        means[-1].append(Spread(float(overall), None, 1) if overall else None)
+    for place, column in enumerate(zip(*means, strict=True), table.labels):
+        table.bold |= {(best, place) for best in best_rows(column)}
     return table
 
 

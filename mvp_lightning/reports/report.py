@@ -107,9 +107,8 @@ def _comparisons(runs: pd.DataFrame, baseline: str | None, names: Sequence[Seque
     return [scores, costs]
 
 
-def _paper_tables(every_run: pd.DataFrame, analyze: bool) -> list[Table]:
+def _paper_tables(runs: pd.DataFrame, analyze: bool) -> list[Table]:
     """The tables that have runs of their own. Rows that an earlier table shows do not call for a later one."""
-    runs = paper_tables.comparable_runs(every_run)
     tables: list[Table] = []
     shown: set[int] = set()
     for layout in [*paper.LAYOUTS, paper.GLUE]:

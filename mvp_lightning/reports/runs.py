@@ -3,6 +3,7 @@
 import json
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from mvp_lightning import configs
 from mvp_lightning.kinds import METRICS
 from mvp_lightning.runs.records import Record
+from mvp_lightning.runs.references import across_seeds
 
 RATE, EPOCHS, BACKBONE = "model.lr", "trainer.max_epochs", "model.backbone"
 METHOD_OPTIONS = "model.method."
@@ -58,13 +60,17 @@ class Spread:
 def run_table(records: Sequence[Record]) -> pd.DataFrame:
     """A row for each run, oldest first. Runs that differ only in their seed share a `cell`, which is a number.
 
-    Runs on other rows stay apart. Of two runs with the same cell and seed, the newer counts.
+    Of two runs with the same settings, rows and seed, the newer counts. Runs on other rows stay apart, and so do
+    those between which a plugin's source was changed.
     """
     # A run that is both kept in a file and in its folder has its answers in the folder.
     ordered = sorted(records, key=lambda record: (record.finished_at, bool(record.path)))
     runs = pd.DataFrame(map(_describe, ordered))
+    # Where one seed has built on several trials of one name, only their folders tell those apart.
+    choices = runs.assign(choices=runs.groupby([*_CELL, "seed"]).packs.transform("nunique")).groupby(_CELL).choices
+    runs = pd.DataFrame(map(_describe, ordered, choices.transform("max") > 1))
     runs = runs.drop_duplicates([*_CELL, "seed"], keep="last").reset_index(drop=True)
-    return runs.assign(cell=runs.groupby(_CELL, sort=False).ngroup(), tuned=_has_winning_rate(runs))
+    return runs.assign(cell=runs.groupby([*_CELL, "plugins"], sort=False).ngroup(), tuned=_has_winning_rate(runs))
 
 
 def score_table(runs: pd.DataFrame) -> pd.DataFrame:
@@ -128,15 +134,19 @@ def as_key(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def _describe(record: Record) -> dict[str, Any]:
+def _describe(record: Record, with_folders: bool = False) -> dict[str, Any]:
+    """Return a run's row. Unless `with_folders`, a trial that it builds on goes by its name and method."""
     identity, results, flat = record.identity, record.results, configs.flatten(record.settings)
+    packs = {key: flat[key] for key in ("model.init_from", "model.sources") if flat.get(key)}
+    named = packs if with_folders else {key: across_seeds(value) for key, value in packs.items()}
+    flat |= named
     # An option of a gate that was replaced is an override to null, and is no setting of this run.
     overrides = {
         key: value
         for key, value in configs.flatten(identity.overrides).items()
         if key != "name" and (value is not None or key in flat)
     }
-    overrides = _across_benchmarks(overrides, flat)
+    overrides = _across_benchmarks(overrides | named, flat)
     has_one_label_column = flat.get("data.train") and isinstance(flat["data.label"], str)
     weights = results["parameters"]["trainable"] if results["train"]["steps"] else 0
     return {
@@ -149,6 +159,8 @@ def _describe(record: Record) -> dict[str, Any]:
         "variant": as_key(overrides),
         "settings": _across_benchmarks(flat, flat) | {"budget": identity.budget},
         "data": as_key({name: split["digest"] for name, split in results["splits"].items()}),
+        "packs": as_key([Path(place).name for place in record.request.model.packs]),
+        "plugins": as_key(identity.plugins),
         "tuning": bool(flat["tuning"]),
         "scored": bool(results["metrics"]),
         "rate": flat[RATE],

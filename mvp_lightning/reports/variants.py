@@ -13,7 +13,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.reports.runs import CONDITIONS, EPOCHS, RATE, as_key, as_text, short_key, spell
 
 REPEAT = "repeat"
-"""Stands as a setting, to number runs that have the same settings and other data."""
+"""Stands as a setting, to number runs that have the same settings, and other data or another source of a plugin."""
 _CONDITIONS = (*CONDITIONS, REPEAT)
 _DESCRIBE_THE_BENCHMARK = {
     f"data.{key}"
@@ -135,13 +135,14 @@ def _as_choices(runs: pd.DataFrame) -> pd.DataFrame:
     user's file and its columns, stays only in the runs that depart from the others on it.
     """
     overrides, settings = {}, {}
+    had_a_choice = set(runs.method[runs.rates_tried.map(len) > 1])  # In a search, each row has a rate of its own.
     for _, on_benchmark in runs.groupby("benchmark"):
         keys = {key for own in on_benchmark.overrides for key in own if _describes_the_benchmark(key)}
         usual = {key: _commonest(own.get(key) for own in on_benchmark.settings) for key in sorted(keys)}
         for run in on_benchmark.itertuples():
             changed = {key: value for key, value in run.overrides.items() if key not in usual}
             changed |= {key: run.settings.get(key) for key, value in usual.items() if run.settings.get(key) != value}
-            if run.rates_tried:
+            if run.rates_tried and run.method in had_a_choice:
                 changed[RATE] = "best"
             elif run.tuned:
                 changed |= {RATE: "tuned", EPOCHS: "tuned"}

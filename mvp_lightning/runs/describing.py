@@ -12,6 +12,7 @@ from mvp_lightning.config.reading import unmet_needs
 from mvp_lightning.config.resolve import draft_method
 from mvp_lightning.config.spec import RunSpec
 from mvp_lightning.runs.provenance import digest
+from mvp_lightning.runs.references import across_seeds
 
 MAX_GROUP, MAX_TAG = 100, 64
 """The most characters. The second is W&B's limit."""
@@ -24,8 +25,6 @@ _OF_TRAINING = (
 )
 _OF_A_HEAD = ("model.head_lr", "model.fit_head", "model.start_from_head", "model.method.separate_heads")
 _OF_A_MIXTURE = tuple(f"model.method.{key}" for key in ("gate", "gamma", "beta", "normalised", "separate_heads"))
-_SEED_OF_A_TRIAL = r"-seed\d+-[0-9a-f]{10}\b"
-"""The end of a trial's folder. Each seed of a sweep builds on a run of its own."""
 
 
 class Naming(NamedTuple):
@@ -69,7 +68,7 @@ def naming(spec: RunSpec, identity: Identity) -> Naming:
         words.insert(1, "+".join(spec.data.label_columns))
     group, hidden = "-".join(filter(None, words))[: MAX_GROUP // 2], {}
     for key, value in sorted(overrides.items(), key=lambda item: (not item[0].startswith("model."), item[0])):
-        text = re.sub(_SEED_OF_A_TRIAL, "", _as_text(value))
+        text = _as_text(across_seeds(value))
         word = f"{key.rpartition('.')[2]}={text}"
         if re.fullmatch(r"[\w.,=+\[\]-]{1,30}", word) and len(group + word) < MAX_GROUP - 10:
             group += f"-{word}"
@@ -78,7 +77,7 @@ def naming(spec: RunSpec, identity: Identity) -> Naming:
     if hidden:
         group += f"-{digest(hidden)[:6]}"
     job_type = "tune" if spec.run.tuning else "train" if draft_method(spec.method).trains else "evaluate"
-    backbone = re.sub(_SEED_OF_A_TRIAL, "", Path(spec.model.backbone).name)
+    backbone = Path(across_seeds(spec.model.backbone)).name
     tags = [identity.benchmark, _last_part(identity.method), identity.budget, spec.data.task, backbone]
     return Naming(f"{group}-seed{identity.seed}", group, job_type, [tag[:MAX_TAG] for tag in tags if tag])
 

@@ -1,5 +1,6 @@
 """Runs to build on whose folders a sweep file cannot spell out: `run:NAME`, and `--model.on_standard_run`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from mvp_lightning.packs.artifacts import artifacts_among, pinned
 from mvp_lightning.runs.records import Record, finished_runs
 
 PREFIX = "run:"
+_TRIAL_FOLDER = re.compile(r"(?:[^=]*[/\\])?([\w-]+)-seed\d+-[0-9a-f]{10}$")
 _SAME_AS_STANDARD_RUN = (
     *("seed_everything", "protocol", "model.backbone"),
     *(f"data.{key}" for key in ("name", "train_rows", "sample_seed", "max_length", "template", "label_words")),
@@ -76,6 +78,13 @@ def on_finished_runs(request: Request, root: Path) -> Request:
     if lacking := references(request.model):
         raise MVPError(missing_run(lacking[0], root))
     return request
+
+
+def across_seeds(setting: Any) -> Any:
+    """Shorten any trial's folder in a setting to its name and method. Each seed of a sweep builds on its own trial."""
+    if isinstance(setting, list):
+        return list(map(across_seeds, setting))
+    return _TRIAL_FOLDER.sub(r"\1", setting) if isinstance(setting, str) else setting
 
 
 def missing_run(place: str, root: Path) -> str:

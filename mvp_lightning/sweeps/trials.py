@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning.config.checks import check_request, check_trainer
-from mvp_lightning.config.identity import differences, result_settings
+from mvp_lightning.config.identity import differences, method_name, result_settings
 from mvp_lightning.config.options import Settings
 from mvp_lightning.config.reading import conditions_of, read_requests
 from mvp_lightning.config.spec import Request
@@ -126,7 +126,7 @@ class _Folder:
                 if is_same or (identity.data is None and is_trial_of(record.path, stamps(request.data), packs)):
                     return RunDir(record.path)
         digest = provenance.digest([result_settings(request), data, packs, plugins])[:10]
-        words = f"{request.name}-{request.method['name']}-seed{request.run.seed_everything}"
+        words = f"{request.name}-{method_name(request)}-seed{request.run.seed_everything}"
         return RunDir(self.out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}")
 
 

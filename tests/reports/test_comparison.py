@@ -149,6 +149,40 @@ def test_equal_settings_on_other_rows_stay_apart(scored, mvp, tmp_path):
     assert {row["repeat"]: row[SST2] for row in rows(tmp_path / "comparison.csv")} == {"1": "50.0", "2": "25.0"}
 
 
+def test_seeds_that_each_build_on_their_own_trial_share_a_row(add, mvp, tmp_path):
+    def accuracies():
+        mvp("report", tmp_path)
+        return sorted((row["Accuracy"], row["Seeds"]) for row in rows(tmp_path / "runs.csv"))
+
+    for seed in (0, 1):
+        add(f"a{seed}", 0.5, seed, model={"init_from": f"/out/mnli-fast-seed{seed}-{seed:010}"})
+    assert accuracies() == [("50.0 ± 0.0", "2")]
+    assert "init_from=mnli-fast" in page(tmp_path)
+    add("b0", 0.9, model={"init_from": "/out/mnli-fast-seed0-abcdefabcd"})
+    assert accuracies() == [("50.0", "1"), ("50.0", "1"), ("90.0", "1")]
+
+
+def test_seeds_of_a_plugin_that_was_changed_between_them_are_not_averaged(add, mvp, tmp_path):
+    def means_after(accuracy, seed, source):
+        add(name := f"{source}{seed}", accuracy, seed)
+        identity = json.loads((file := tmp_path / name / "identity.json").read_text())
+        file.write_text(json.dumps(identity | {"plugins": {"mine": source}}))
+        mvp("report", tmp_path)
+        return [row["sst2 validation (accuracy)"] for row in rows(tmp_path / "comparison.csv")]
+
+    assert means_after(0.5, 1, "old") == ["50.0"]
+    assert sorted(means_after(0.7, 0, "new")) == ["50.0", "70.0"]
+    assert means_after(0.9, 1, "new") == ["80.0"]
+
+
+def test_a_searchs_rows_show_their_rates(add, mvp, tmp_path):
+    for rate in (0.1, 0.2):
+        settings, _ = add(str(rate), 0.5, model={"lr": rate, "head_lr": rate / 2})
+        (tmp_path / f"{rate}/config.yaml").write_text(json.dumps(settings | {"tuning": True}))
+    mvp("report", tmp_path)
+    assert [row["model.lr"] for row in rows(tmp_path / "comparison.csv")] == ["0.1", "0.2"]
+
+
 def test_the_baseline_must_name_one_row(scored, mvp, tmp_path, monkeypatch):
     monkeypatch.setattr(bootstrap, "RESAMPLES", 2)
     for rate in (0.001, 0.2):

@@ -55,6 +55,17 @@ def test_a_cell_says_how_it_departs_from_the_default_where_only_a_variant_was_ru
     assert "lr=0.5" in cells(tmp_path / "table3.csv")["MVP", "SST-2"]["departures"]
 
 
+def test_runs_that_a_table_has_no_place_for_do_not_choose_its_budget(add, mvp, tmp_path):
+    add("default", 0.9)
+    for seed in (0, 1):
+        add(f"rte{seed}", 0.6, seed, benchmark="rte", data={"train_rows": 7})
+        add(f"lora{seed}", 0.7, seed, "lora", "rte", data={"train_rows": 7})
+    mvp("report", tmp_path)
+    assert cells(tmp_path / "table3.csv")["MVP", "SST-2"]["accuracy"] == "90.0"
+    assert "| LoRA | | | | | | | | 70.0 ± 0.0 |" in page(tmp_path)
+    assert re.findall(r"textbf{(.{4})", (tmp_path / "glue.tex").read_text()) == ["70.0"]
+
+
 def test_a_table_of_the_paper_appears_only_with_runs_of_its_own(add, mvp, tmp_path):
     def headings():
         mvp("report", tmp_path)
@@ -123,11 +134,13 @@ def test_a_subclass_is_reported_under_its_own_name_and_never_imported(add, run, 
 
 
 def test_the_kept_results_draw_their_figures(mvp, tmp_path):
-    mvp("report", *(Path(__file__).parents[2] / "results").glob("*.jsonl"), "--out", tmp_path)
+    mvp("report", Path(__file__).parents[1] / "released/kept_runs.jsonl", "--out", tmp_path)
     text = re.sub(r" \([a-z]\) \|", " |", page(tmp_path))
     assert "| MVP, fast recipe | ours | 60.8 | 61.7 | | 90.5 | | | | 0.0338% |" in text
     assert "| RoBERTa-SAE | ours | | | | 86.7 |" in text
     assert "| SST-2 | ours | 354 | 518 | 18.1 | 16.8 | 51.2 | 49.5 |" in text
+    mvp("report", *(Path(__file__).parents[2] / "results").glob("*.jsonl"), "--out", tmp_path)
+    assert re.search(r"\| MVP, fast recipe \| ours \| 77.1 .*\| 91.6 ", page(tmp_path))
     runs = [row for row in rows(tmp_path / "runs.csv") if row["Benchmark"] == "ag_news"]
     assert [row["Accuracy"] for row in runs if row["Split"]] == ["91.6"]
     assert [row["Selection"] for row in runs if "lengths=[3,3]" in row["Settings"]] == ["88.6 ± 0.4"]

@@ -71,6 +71,8 @@ def test_a_group_joins_seeds_and_nothing_else():
         naming(*described("rte", "method/lora", "budget/cpu", **{"model.lr": 0.02})).name
         == "rte-lora-cpu-lr=0.02-seed0"
     )
+    on_trials = [described("rte", **{"model.backbone": f"/out/rte-full-seed{n}-{n:010}"}) for n in (0, 1)]
+    assert {naming(*run).group for run in on_trials} == {"rte-mvp-backbone=rte-full"}
     assert naming(*described("rte", tuning=True)).job_type == "tune"
     assert naming(*described("rte", "method/zero_shot")).job_type == "evaluate"
 

@@ -70,6 +70,31 @@ def test_finished_trials_are_skipped_unless_their_settings_or_data_differ(sweep,
     assert "0 finished" in sweep(grid, "--dry_run")
 
 
+def test_a_trial_runs_again_when_its_plugin_or_what_that_imports_has_changed(sweep, tmp_path, monkeypatch):
+    (tmp_path / "swept_sizes.py").write_text("WIDTH = 4")
+    source = (
+        "import swept_sizes\nfrom mvp_lightning.model.gates import AttentionGate\nclass Gate(AttentionGate): pass\n"
+    )
+    (tmp_path / "swept_gate.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    grid = {"model.method.gate": ["attention", "swept_gate.Gate"], "model.method.lengths": [[2, 1]]}
+    sweep(grid)
+    assert "2 finished, 0 to run" in sweep(grid, "--dry_run")
+    (tmp_path / "swept_sizes.py").write_text("WIDTH = 16")
+    assert "1 finished, 1 to run" in sweep(grid)
+    assert len(finished(tmp_path / "out")) == 3
+    (tmp_path / "swept_gate.py").write_text(f"{source}SCALE = 2")
+    assert "1 finished, 1 to run" in sweep(grid, "--dry_run")
+
+
+def test_a_trial_is_found_by_its_identity_under_any_name(sweep, tmp_path):
+    sweep({"method": ["fast"]})
+    [run] = finished(tmp_path / "out")
+    assert run.name.startswith("sst2-fast-seed0-")
+    run.rename(run.with_name("renamed"))
+    assert "1 finished, 0 to run" in sweep({"model.method": ["fast"], "model.lr": [0.01]})
+
+
 def test_a_failed_trial_does_not_stop_the_rest(sweep, tmp_path):
     with pytest.raises(MVPError, match=r"1 of 3 runs failed.*no longer finite"):
         sweep({"model.lr": [0.1, 1e30, 0.2]})
