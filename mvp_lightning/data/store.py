@@ -18,7 +18,7 @@ from mvp_lightning.errors import MVPError
 
 log = logging.getLogger(__name__)
 BATCH_ROWS = 1000
-_LAYOUT = 4
+_LAYOUT = 5
 """This number is part of every key. Raise it when the same key would give other rows."""
 Batches = Callable[[], Iterable[pa.RecordBatch]]
 

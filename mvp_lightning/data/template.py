@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mvp_lightning.errors import MVPError
+from mvp_lightning.files.tagged import Words, word_spans
 from mvp_lightning.files.texts import SLOTS
 from mvp_lightning.kinds import Texts
 from mvp_lightning.tokens import Tokens
@@ -132,6 +133,10 @@ class Encoder:
         length, tokens = _SHORT_TEXT, self.room * windows + _MARGIN
         while length < min(len(text), tokens * _MAX_TOKEN_LENGTH) and len(self.ids([text[:length]])[0]) < tokens:
             length *= 2
+        if length >= len(text):
+            return text
+        if isinstance(text, Words):  # A slice would be a plain string, which is split into other words.
+            return Words.of([text[start : min(end, length)] for start, end in word_spans(text) if start < length])
         return text[:length]
 
     def has_unknown_text(self, sequences: Sequence[Tokens]) -> bool:

@@ -15,6 +15,7 @@ from mvp_lightning.data import template
 from mvp_lightning.data.examples import examples_of, layout_of
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.files.inputs import Inputs
+from mvp_lightning.files.tagged import Words
 from tests.tiny import FILLER, reviews
 
 THAI = ["อาหารดีมาก", "อาหารแย่มาก"]
@@ -110,6 +111,15 @@ def test_only_the_start_of_a_long_text_is_tokenised(tokenizer, kind, monkeypatch
     [example] = examples_of(encoder, [row])
     layout_of(encoder).characters_read(encoder, example, row)
     assert example.cut and max(characters) < 30_000
+
+
+@pytest.mark.parametrize("repeats", [1, 5_000])
+def test_a_text_that_came_as_words_keeps_those_words(tokenizer, repeats):
+    words = ["don't", "New York", ":-)", "film,"] * repeats
+    encoder, row = encoder_and_row(tokenizer, "tagging", Words.of(words))
+    [example] = examples_of(encoder, [row])
+    found = [row[0][start:end] for _, start, end in example.places]
+    assert len(found) >= 4 and found == words[: len(found)]
 
 
 def test_a_long_text_of_few_tokens_is_shortened_too(tokenizer, monkeypatch):
