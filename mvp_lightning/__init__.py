@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from mvp_lightning.training.datamodule import MVPDataModule
     from mvp_lightning.training.from_config import from_config
     from mvp_lightning.training.module import MVPModule
+    from mvp_lightning.training.multi_task import MultiTaskModule
+    from mvp_lightning.training.multi_task_data import MultiTaskDataModule
 
 __version__ = "0.2.0"
 __all__ = [
@@ -47,6 +49,8 @@ __all__ = [
     "MVPError",
     "MVPModule",
     "Method",
+    "MultiTaskDataModule",
+    "MultiTaskModule",
     "Penalty",
     "Plan",
     "Predictor",
@@ -82,6 +86,8 @@ _HOMES = {
         "training.datamodule": "MVPDataModule",
         "training.from_config": "from_config",
         "training.module": "MVPModule",
+        "training.multi_task": "MultiTaskModule",
+        "training.multi_task_data": "MultiTaskDataModule",
     }.items()
     for name in names.split()
 }

@@ -32,6 +32,11 @@ class Scale(NamedTuple):
     """Whether it runs from 0 to 1, and so can be shown as a percentage."""
 
 
+def is_metric_class(name: str) -> bool:
+    """Whether an entry of `--data.metrics` is the path of a torchmetrics class, and not one of `METRICS`."""
+    return "." in name or ":" in name
+
+
 class TaskKind:
     """The facts about a kind of task, and the forms of its predictions. The defaults suit one text or a pair."""
 
@@ -77,8 +82,10 @@ class TaskKind:
         if cls.has_labels and not len(labels) == len(set(labels)) > 1:
             raise MVPError("--data.labels must list two or more different names.")
         known = [*cls.usual_metrics, *cls.other_metrics]
-        if unknown := [name for name in metrics or () if name not in known]:
-            raise MVPError(f"A {cls.kind} task has no metric '{unknown[0]}', only: {', '.join(known)}.")
+        named = [name for name in metrics or () if not (cls.pools_windows and is_metric_class(name))]
+        if unknown := [name for name in named if name not in known]:
+            classes = ", and classes such as torchmetrics.AUROC" if cls.has_scores else ""
+            raise MVPError(f"A {cls.kind} task has no metric '{unknown[0]}', only: {', '.join(known)}{classes}.")
         if label_words is not None and cls.per_token:
             raise MVPError(f"A {cls.kind} task has no label words. Set --data.label_words null.")
         meanings = labels if cls.has_labels else ["a low score", "a high score"]
@@ -348,6 +355,8 @@ METRICS = {
     "mae": Scale(lower_is_better=True, is_share=False),
 }
 """The scale of every kind's metrics, by name."""
+NOT_METRICS = ("rows", "loss", "layers", "coverage", "precision", "epoch", "score")
+"""The other figures that stand among a split's scores."""
 
 if TYPE_CHECKING:
     Kind = str

@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 from lightning import Callback
 from torch import nn
+from torchmetrics.classification import MulticlassF1Score
 
-from mvp_lightning import MVP, Penalty
+from mvp_lightning import MVP, Branches, Method, Penalty
 
 
 class Spread(MVP):
@@ -27,6 +28,24 @@ class Spread(MVP):
 class Closed(MVP):
     def __init__(self):
         super().__init__()
+
+
+class FourHeads(Method):
+    """A gate over heads, with no prompts."""
+
+    has_heads = True
+
+    def attach(self, backbone):
+        self.gate, self.heads = nn.Linear(backbone.dim, 4), nn.Linear(backbone.dim, 4 * self.outputs)
+
+    def read(self, encoded):
+        text, unread = encoded.summary[:, 0], torch.zeros_like(encoded.summary).expand(-1, 4, -1)
+        return Branches(unread, unread, self.gate(text).log_softmax(-1), logits=self.heads(text).unflatten(1, (4, -1)))
+
+
+class WeightedF1(MulticlassF1Score):
+    def __init__(self, num_classes):
+        super().__init__(num_classes, average="weighted")
 
 
 class NormGate(nn.Module):

@@ -149,3 +149,8 @@ def test_the_example_gate_and_method_train_and_predict(fit):
     method = fit("sst2", "--model.method=my_method.LayerNorms")
     assert len(Predictor.load(gate, plugins=["my_gate"]).predict(["great"])[0]["gate"]) == 2
     assert Predictor.load(method, plugins=["my_method"]).predict(["great"])[0]["gate"] == [1]
+
+
+def test_the_example_of_several_tasks_gives_their_packs(run_small):
+    run_small(python_blocks("docs/many-tasks.md")[0])
+    assert Predictor.load("packs/mnli", "packs/rte").tasks == ["mnli", "rte"]

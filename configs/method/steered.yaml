@@ -19,5 +19,7 @@ when:
     model.fit_head: true
   per_token: # The head has no label words to start from.
     model.head_lr: null
+  tasks:
+    model.method.edits: 3
   generation:
     model: {lr: 5.0e-3, method: {rank: 5}}

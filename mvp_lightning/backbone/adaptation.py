@@ -51,6 +51,7 @@ class Adaptation:
 
 
 _current: ContextVar[Adaptation | None] = ContextVar("adaptation", default=None)
+_WANTS_MAPS = "wants_attention_maps"
 
 
 def add_hooks(model: nn.Module, decoder: nn.Module, layers: Sequence[nn.Module]) -> None:
@@ -101,7 +102,26 @@ def stock_attention(module: nn.Module, query: Tensor, keys: Tensor, values: Tens
             options["position_bias"] = F.pad(bias, (0, keys.shape[2] - bias.shape[3]))
     if (bias := options.get("position_bias")) is not None:  # CUDA's fused kernels need a last stride of 1.
         options["position_bias"] = bias.contiguous()
+    if options.get("output_attentions") or options.get(_WANTS_MAPS):
+        return _with_weights(query, keys, values, mask, options)
     return sdpa_attention_forward(module, query, keys, values, mask, **options)
+
+
+def pass_on_request_for_maps(model: nn.Module, arguments: Any, options: dict[str, Any]) -> Any:
+    """A forward pre-hook for a model that does not hand `output_attentions` to its attention function."""
+    return (arguments, options | {_WANTS_MAPS: True}) if options.get("output_attentions") else None
+
+
+def _with_weights(query: Tensor, keys: Tensor, values: Tensor, mask: Any, options: dict[str, Any]) -> Any:
+    """Attends in plain steps and also returns the attention maps, which the fused kernels never make."""
+    keys, values = (tensor.repeat_interleave(query.shape[1] // tensor.shape[1], 1) for tensor in (keys, values))
+    scores = query @ keys.mT * options["scaling"]
+    if options.get("position_bias") is not None:
+        scores = scores + options["position_bias"]
+    if mask is not None:
+        scores = scores.masked_fill(~mask, torch.finfo(scores.dtype).min) if mask.dtype == torch.bool else scores + mask
+    weights = F.dropout(scores.softmax(-1), options["dropout"])
+    return (weights @ values).transpose(1, 2).contiguous(), weights
 
 
 def stock_mask(*arguments: Any, **options: Any) -> Any:

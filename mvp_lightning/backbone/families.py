@@ -18,6 +18,7 @@ from transformers import (
     AutoModelForTextEncoding,
 )
 
+from mvp_lightning.backbone.adaptation import pass_on_request_for_maps
 from mvp_lightning.backbone.attention import IMPLEMENTATION, Bias, Call
 from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.backbone.projections import project
@@ -112,7 +113,9 @@ class BERT(Family, model_type="bert"):
         return model.base_model
 
     @staticmethod
-    def _forward(module: Any, states: Tensor, *_: Any, call: Call, **__: Any) -> tuple[Tensor, None]:
+    def _forward(module: Any, states: Tensor, *arguments: Any, call: Call | None = None, **options: Any) -> Any:
+        if call is None:  # The stock model has been called.
+            return type(module).forward(module, states, *arguments, **options)
         return _self_attention(module, (module.query, module.key, module.value), states, call), None
 
 
@@ -167,7 +170,9 @@ class MPNet(RoBERTa, model_type="mpnet"):
         return _ByBucket(encoder.encoder.relative_attention_bias, self.buckets)
 
     @staticmethod
-    def _mpnet_forward(module: Any, states: Tensor, call: Call, *_: Any, **__: Any) -> tuple[Tensor]:
+    def _mpnet_forward(module: Any, states: Tensor, call: Any = None, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(call, Call):  # The stock model has been called, and this is its mask.
+            return type(module).forward(module, states, call, *arguments, **options)
         return (module.o(_self_attention(module, (module.q, module.k, module.v), states, call)),)
 
 
@@ -197,6 +202,10 @@ class GPT2(Family, model_type="gpt2"):
     block_outputs = ("attn.c_proj", "mlp.c_proj")
     causal = True
     summary_at = -1
+
+    def encoder(self, model: Any) -> Any:
+        model.base_model.register_forward_pre_hook(pass_on_request_for_maps, with_kwargs=True)
+        return model.base_model
 
     def embed(self, encoder: Any, ids: Tensor, types: Tensor) -> Tensor:
         return encoder.drop(encoder.wte(ids) + encoder.wpe(torch.arange(ids.shape[1], device=ids.device)))

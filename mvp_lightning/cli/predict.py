@@ -34,22 +34,26 @@ def predict(args: Sequence[str]) -> None:
     parser.add_argument("--overwrite", action="store_true", help="Replace the output if it exists.")
     add_abstention_flags(parser)
     parser.add_argument("--pick", metavar="N", type=positive, help="Give only the N rows most worth labelling next.")
+    parser.add_argument("--branches", action="store_true", help="Add each branch's own scores to the printed lines.")
     add_decoding_flags(parser)
     options = parser.parse_args(args)
     packs, table = named_packs(options), open_input(options)
     decoding = asked_decoding(packs, options)
     for _, manifest in packs.values():
         manifest.require_abstention(options.min_precision)
+        manifest.require_branches(options.branches)
         if options.pick:
             manifest.require_pickable(options.pick)
     if options.pick and len(packs) > 1:
         raise MVPError("--pick is for one pack. Run it once for each.")
+    if options.branches and options.output:
+        raise MVPError("--branches are printed as JSON. Leave out --output, and send the lines to a file with >.")
     output = require_output(options.output, table, options.overwrite) if options.output else None
     inputs = pack_inputs(table, packs, options.text, options.text_pair)
     predictor, [columns, *_] = load_predictor(packs, options), inputs.values()
     picked = pick_rows(predictor, table, columns, options.pick, options.batch_size) if options.pick else None
     rows = table if picked is None else picked
-    asked = {name: getattr(options, name) for name in ("batch_size", "min_confidence", "min_precision")}
+    asked = {name: getattr(options, name) for name in ("batch_size", "min_confidence", "min_precision", "branches")}
     answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
     if output:
         write_predictions(output, table, packs, answers, flags_raised(predictor, table, inputs, rows))

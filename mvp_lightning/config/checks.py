@@ -4,6 +4,7 @@ from typing import get_args
 
 from mvp_lightning.backbone.families import Family
 from mvp_lightning.backbone.sentence_encoder import SentencePooling
+from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.options import ModelOptions, Settings
 from mvp_lightning.config.resolve import Facts, resolve
 from mvp_lightning.config.spec import Request, RunSpec
@@ -11,8 +12,10 @@ from mvp_lightning.configs import AUTO
 from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.template import MASK, parse_template
 from mvp_lightning.errors import MVPError
+from mvp_lightning.kinds import is_metric_class
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
+from mvp_lightning.tasks.metric_classes import check_metric_classes
 
 _REFUSED = {
     "accumulate_grad_batches": "The batch size is global. Set --data.micro_batch_size.",
@@ -38,6 +41,10 @@ def check_trainer(request: Request) -> None:
 
 def check_request(request: Request, method: Method | None = None) -> None:
     """Refuse what is wrong whatever the backbone. What is still `auto` is checked as on the usual one."""
+    if isinstance(request, JointRequest):
+        for task in request.tasks:
+            check_request(task)
+        return
     if request.data.train is None and not request.data.name:
         raise MVPError("No rows are named. Pass a benchmark, such as --config sst2, or --data.train FILE.")
     check_spec(resolve(request, Facts(), method), None if AUTO in request.method.values() else method)
@@ -48,6 +55,9 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
     options, data, description, task = spec.model, spec.data, spec.method, spec.data.task_class
     method = method or build_method(description)
     task.check(data.labels, data.words, data.metrics)
+    if data.folds and any(map(is_metric_class, data.metrics)):
+        raise MVPError("Metrics that are named by their class are not computed over --data.folds. Leave one out.")
+    check_metric_classes(data.metrics, task, len(data.labels))
     parts = parse_template(data.template, data.inputs) if data.template is not None else []
     for_generation = {
         "data.max_new_tokens": data.max_new_tokens,

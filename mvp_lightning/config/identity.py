@@ -1,6 +1,6 @@
 """What a run says that it is, so that sweeps and reports need not guess."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from mvp_lightning import __version__, configs
-from mvp_lightning.config.layers import METHOD, NAME, RECIPE
+from mvp_lightning.config.joint import JointRequest, joint_key
+from mvp_lightning.config.layers import METHOD, NAME, RECIPE, TASKS
 from mvp_lightning.config.options import Settings, values_of
 from mvp_lightning.config.parser import GROUPS, TRAINER_DEFAULTS
 from mvp_lightning.config.reading import conditions_of, read_data
@@ -68,6 +69,8 @@ class Identity(BaseModel):
     version: str
     commit: str | None = None
     """The git commit of the working folder."""
+    tasks: dict[str, "Identity"] = {}
+    """For a run on several tasks, the identity of each."""
 
 
 def identify(request: Request, auto: Collection[str], version: str = __version__) -> Identity:
@@ -78,6 +81,8 @@ def identify(request: Request, auto: Collection[str], version: str = __version__
         auto: The keys of those that were `auto`.
         version: The release that ran it.
     """
+    if isinstance(request, JointRequest):
+        return joint_identity(request, {name: identify(task, auto, version) for name, task in request.listed.items()})
     name, usual = request.method["name"], _usual_settings(request)
     asked, decided = result_settings(request, auto), result_settings(request)
     apart = _NAMING if _is_shipped_benchmark(request) else _NAMING + _OF_ROWS
@@ -103,6 +108,24 @@ def method_name(request: Request) -> str:
     """Return the name of a run's recipe, such as `fast`, or the import path of a user's class."""
     name = request.method["name"]
     return request.recipe if name in METHODS and request.recipe else name
+
+
+def joint_identity(request: JointRequest, tasks: Mapping[str, Identity]) -> Identity:
+    """Join the tasks' identities. All get the overrides of the whole run, since those of one change the others too."""
+    overrides = {}
+    for name, task in tasks.items():
+        for key, value in task.overrides.items():
+            is_common = all(key in other.overrides and other.overrides[key] == value for other in tasks.values())
+            if key != "name":
+                overrides[key if is_common else f"{TASKS}.{name}.{key}"] = value
+    whole = {
+        "benchmark": request.data.name,
+        "overrides": overrides,
+        "auto": sorted({joint_key(name, key) for name, task in tasks.items() for key in task.auto}),
+        "builds_on": list(dict.fromkeys(pack for task in tasks.values() for pack in task.builds_on)),
+        "tasks": {name: task.model_copy(update={"overrides": overrides}) for name, task in tasks.items()},
+    }
+    return next(iter(tasks.values())).model_copy(update=whole)
 
 
 def result_settings(request: Request, auto: Collection[str] = ()) -> Settings:
@@ -163,4 +186,6 @@ def _is_shipped_benchmark(request: Request) -> bool:
 
 def _of_results(settings: Settings) -> Settings:
     flat = configs.flatten(settings)
-    return {key: value for key, value in flat.items() if not key.startswith(_PLACEMENT) and key not in _LOCATIONS}
+    return {
+        key: value for key, value in flat.items() if not key.startswith(_PLACEMENT) and not key.endswith(_LOCATIONS)
+    }

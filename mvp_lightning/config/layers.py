@@ -18,6 +18,7 @@ from mvp_lightning.formats.runs import upgrade_config
 
 METHOD, GATE = "model.method", "model.method.gate"
 NAME, GATE_NAME = f"{METHOD}.name", f"{GATE}.name"
+TASKS = "data.tasks"
 RECIPE = "method"
 """The key that names a recipe. `model.method` may name a recipe too, or a class."""
 CASE = "case"

@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from mvp_lightning.config import parser
+from mvp_lightning.config.joint import JointRequest, is_joint, named, task_configs, task_settings
 from mvp_lightning.config.layers import GATE, GATE_NAME, METHOD, FlagText, dotted
 from mvp_lightning.config.options import CacheOptions, ModelOptions, RunOptions, Settings, values_of
+from mvp_lightning.config.resolve import epochs
 from mvp_lightning.config.rows import describe_rows
 from mvp_lightning.config.spec import Request
 from mvp_lightning.config.stacking import Stack, Stacked
@@ -36,6 +38,8 @@ def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_tr
     run, model = parser.parse_options(RunOptions, first.values), parser.parse_options(ModelOptions, first.values)
     import_plugins(filter(None, [run.plugin]))
     given, start = read_data(first.values), find_start(run, model)
+    if given.tasks is not None:
+        return [JointRequest.of([task for _, task in read_tasks(stack, find_start, with_trainer)], run.name)]
     described, requests = describe_rows(given, stack.benchmark), []
     for data, file_rows in described:
         stacked = stack.stacked(conditions_of(data, model, stack), start)
@@ -47,13 +51,43 @@ def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_tr
         if with_trainer:
             lightning = parser.parse_lightning(values, stacked.class_configs, stacked.class_flags)
         request = _request(stacked.recipe, read_method(stacked), values, lightning)
-        _require_effect(request, [key for key, value in values.items() if isinstance(value, FlagText)])
+        flags = [key for key, value in values.items() if isinstance(value, FlagText)]
+        _require_effect(request, flags, bool(stack.joint_conditions))
         requests.append(replace(request, file_rows=file_rows))
     return requests
 
 
+def read_tasks(
+    stack: Stack, find_start: FindStart = method_of_start, with_trainer: bool = True
+) -> list[tuple[Stack, Request]]:
+    """Return the stack and the request of each of `data.tasks`. A file with several label columns is several tasks."""
+    given = read_data(stack.unconditional)
+    if given.name or given.train is not None:
+        raise MVPError(
+            "--data.tasks names the rows, so leave out the benchmark and --data.train. "
+            "To repeat a run on several tasks, pass the config.yaml of the whole run, and not that of a task."
+        )
+    stacks = [stack.of_task(config) for config in task_configs(given.tasks or [])]
+    conditions = {"tasks"}
+    for own in stacks:
+        values = own.stacked().values
+        parser.require_known([key for key in values if not key.startswith(METHOD)], [], "")
+        for data, _ in describe_rows(read_data(values), own.benchmark):
+            conditions |= conditions_of(data, parser.parse_options(ModelOptions, values), own)
+    for own in stacks:
+        own.joint_conditions = conditions
+    found = [(own, request) for own in stacks for request in read_requests(own, find_start, with_trainer)]
+    tasks = named([request for _, request in found])
+    if all(task.trainer.get("max_epochs") == AUTO for task in tasks):  # The largest task sets an epoch's length.
+        fewest = min(epochs(task) or 0 for task in tasks)
+        tasks = [replace(task, trainer=task.trainer | {"max_epochs": fewest}) for task in tasks]
+    return [(own, task) for (own, _), task in zip(found, tasks, strict=True)]
+
+
 def stored_request(settings: Mapping[str, Any]) -> Request:
     """Return the request that `Request.settings` stored. This reads no rows and imports no class of a user's."""
+    if is_joint(settings):
+        return JointRequest.of([stored_request(task) for task in task_settings(settings)], settings["name"])
     lightning = {key: settings[key] for key in ("optimizer", "lr_scheduler")}
     lightning["trainer"] = parser.without_defaults(settings["trainer"])
     return _request(settings["method"], dict(settings["model"]["method"]), dotted(settings), lightning)
@@ -92,6 +126,7 @@ def conditions_of(data: DataOptions, model: ModelOptions, stack: Stack | None = 
         "pairs": len(data.inputs.fields) == 2 and kind.list_slot is None,
         "no_family": stack is not None and stack.needs_family and lacks_family(model.backbone),
         "init_from": bool(model.init_from),
+        "tasks": bool(data.tasks),
     }
     return {condition for condition, holds in facts.items() if holds}
 
@@ -117,20 +152,22 @@ def unmet_needs(request: Request) -> dict[str, str]:
         "model.head_variance": (fits_head, "--model.fit_head"),
         "model.name_norm": (fits_head, "--model.fit_head"),
         "model.warmup": (not request.lr_scheduler, "the default scheduler"),
+        "data.task_sampling": (request.data.tasks, "--data.tasks"),
     }
     return {key: need for key, (is_met, need) in needs.items() if not is_met}
 
 
-def _require_effect(request: Request, flags: list[str]) -> None:
+def _require_effect(request: Request, flags: list[str], is_task: bool) -> None:
     """Refuse a flag that would be ignored. A config's settings pass, since a sweep gives them to several methods."""
     model = request.model
-    is_default = {
+    is_allowed = {
         "model.prompt_scale": model.prompt_scale in (1, AUTO),
         "model.method.max_disagreement": request.method.get("max_disagreement") == 0.01,
         "model.head_variance": model.head_variance == ModelOptions.head_variance,
         "model.name_norm": model.name_norm is None,
         "model.warmup": model.warmup == ModelOptions.warmup,
+        "data.task_sampling": is_task or request.data.task_sampling == DataOptions.task_sampling,
     }
     for flag, need in unmet_needs(request).items():
-        if flag in flags and not is_default[flag]:
+        if flag in flags and not is_allowed[flag]:
             raise MVPError(f"--{flag} would have no effect, since it needs {need}. Leave it out.")

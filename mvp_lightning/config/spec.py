@@ -1,6 +1,7 @@
 """What a run is asked to be, and what it is."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
@@ -39,6 +40,11 @@ class Request:
         return str(self.run.name or self.data.dialect or self.data.name)
 
     @property
+    def parts(self) -> Sequence["Request"]:
+        """The request of each task that the run trains."""
+        return [self]
+
+    @property
     def auto_keys(self) -> list[str]:
         """The dotted keys of the settings that are still `auto`."""
         ours = ("model.", "data.", "trainer.max_epochs")
@@ -61,6 +67,9 @@ class Request:
             "trainer": self.trainer,
         }
         return copy.deepcopy(settings)
+
+    def with_trainer(self, trainer: Settings) -> "Request":
+        return replace(self, trainer=trainer)
 
     def with_values(self, values: Settings) -> "Request":
         """Return a copy with other values for some `model`, `data` or `trainer` settings, given by dotted key."""

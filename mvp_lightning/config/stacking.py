@@ -1,10 +1,12 @@
 """Stacks a method's recipe, then the configs in their order, and then the flags. Each overrides those before it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mvp_lightning.config import recipes
+from mvp_lightning.config.joint import is_shared
 from mvp_lightning.config.layers import (
     CLASS_KEYS,
     GATE,
@@ -12,6 +14,7 @@ from mvp_lightning.config.layers import (
     METHOD,
     NAME,
     RECIPE,
+    TASKS,
     Block,
     Config,
     Layer,
@@ -27,7 +30,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import KINDS
 from mvp_lightning.model.catalog import METHODS, gate_class, method_class
 
-CONDITIONS = (*KINDS, "per_token", "pairs", "no_family", "init_from")
+CONDITIONS = (*KINDS, "per_token", "pairs", "no_family", "init_from", "tasks")
 """The facts about a run that may stand under `when` in a config."""
 _COLUMNS = [f"data.{key}" for key in ("text", "text_pair", "label", "labels")]
 _LOCATION = [f"data.{key}" for key in ("name", "splits", *SOURCES)]
@@ -90,9 +93,21 @@ class Stack:
                 self._add(layer)
         self.benchmark: Settings = {}
         """The columns and labels of a benchmark whose rows `data.train` replaces. They are only suggestions then."""
-        train = self.unconditional.get("data.train")
-        if train is not None and not (isinstance(train, str) and train == "null"):
-            self._set_benchmark_aside()
+        self.joint_conditions: Collection[str] = ()
+        """For one of several tasks, the conditions that hold for any of them. They decide the shared settings."""
+        self._set_benchmark_aside()
+
+    def of_task(self, config: Config) -> "Stack":
+        """Return the stack of one of `data.tasks`. Its benchmark comes first, and its settings where it is named."""
+        *benchmark, own = read_config(config)
+        stack, last = copy(self), len(self._layers) - 1
+        named_at = max((at for at, layer in enumerate(self._layers) if TASKS in _merged(layer)), default=last)
+        stack._layers, stack.benchmark, stack.joint_conditions = benchmark, {}, {"tasks"}
+        for at, layer in enumerate(self._layers):
+            others = [block.only(lambda key: key not in (TASKS, "name")) for block in layer]
+            stack._layers.append(others + own if at == named_at else others)
+        stack._set_benchmark_aside()
+        return stack
 
     @property
     def unconditional(self) -> Settings:
@@ -115,7 +130,9 @@ class Stack:
         """
 
         def applying(layer: Layer) -> Layer:
-            return [block for block in layer if block.condition is None or block.condition in conditions]
+            own = (None, *conditions)
+            blocks = [block for block in layer if block.condition in (*own, *self.joint_conditions)]
+            return [block if block.condition in own else block.only(is_shared) for block in blocks]
 
         layers = [applying(layer) for layer in self._layers]
         choices = _choices(layers, start)
@@ -143,6 +160,9 @@ class Stack:
         self._layers.append(layer)
 
     def _set_benchmark_aside(self) -> None:
+        train = self.unconditional.get("data.train")
+        if train is None or (isinstance(train, str) and train == "null"):
+            return
         for at, layer in enumerate(self._layers):
             own = _merged(layer)
             has_source = any(own.get(f"data.{key}") for key in SOURCES)

@@ -40,6 +40,11 @@ class DataOptions:
     """With --data.train, a file to score and calibrate on. Default: an eighth of the rows, at most 2,000."""
     folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
     """With --data.train, score and calibrate by cross-validation with so many folds, and train on all the rows."""
+    tasks: list[str] | dict[str, Any] | None = None
+    """Train on several benchmarks or files at once: '[mnli,rte]', or with names, '{spam: a.csv, topic: b.csv}'."""
+    task_sampling: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """With --data.tasks, a task's steps grow as its rows to this power: 1 is in proportion, and 0 equally many. In an
+    epoch, the largest task goes through its rows once."""
     sheet: Column | None = None
     """The sheet, JSON key or zipped file of --data.train, by name or by number from 1."""
     validation_sheet: Column | None = None
@@ -51,7 +56,8 @@ class DataOptions:
     task: Kind | Auto = AUTO
     """The kind of task. auto: what the contents of --data.train call for, or else classification."""
     metrics: list[str] | Auto = AUTO
-    """The metrics to report. The first chooses the best epoch. auto: the kind's usual ones."""
+    """The metrics to report, by name or by class, as in '[accuracy,torchmetrics.AUROC]'. The first chooses the best
+    epoch. auto: the kind's usual ones."""
     name: str | None = None
     """The benchmark's name, and its folder under MVP_DATA_DIR."""
     hub: str | None = None

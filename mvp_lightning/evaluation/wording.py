@@ -5,7 +5,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from mvp_lightning.kinds import METRICS
+from mvp_lightning.kinds import METRICS, NOT_METRICS
 
 MAX_CLASSES_SHOWN = 30
 
@@ -13,8 +13,8 @@ MAX_CLASSES_SHOWN = 30
 def score_line(scores: Mapping[str, float], results: Mapping[str, Any]) -> str:
     """The scores in one line, with the intervals that `results` has."""
     intervals, figures = results.get("intervals", {}).get("metrics", {}), []
-    for name in (name for name in scores if name in METRICS):
-        style, coarse = (".2%", ".1%") if METRICS[name].is_share else (".3f", ".3f")
+    for name in (name for name in scores if name not in NOT_METRICS):
+        style, coarse = (".2%", ".1%") if name in METRICS and METRICS[name].is_share else (".3f", ".3f")
         ends = " to ".join(f"{end:{coarse}}" for end in intervals.get(name, ()))
         figures.append(f"{name} {scores[name]:{style}}" + (f" ({ends})" if ends else ""))
     return f"{', '.join(figures)} on {scores['rows']:,} rows" + (", with 95% intervals" if intervals else "")

@@ -55,6 +55,8 @@ def upgrade_method(description: Mapping[str, Any], kind: str | None) -> Content:
 
     if method["name"] == "mvp":
         method.setdefault("separate_heads", False)
+    if method["name"] == "steered":
+        method.setdefault("edits", 1)
     if method["name"] == "lora":
         method.setdefault("targets", None)
 

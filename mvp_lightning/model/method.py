@@ -53,6 +53,8 @@ class Method(nn.Module):
     """False if not even the head learns."""
     free_options: ClassVar[tuple[str, ...]] = ()
     """Options that do not change what the weights mean, so a run may differ in them from the pack it starts from."""
+    task_parts: ClassVar[tuple[str, ...]] = ("gate", "heads", "gain")
+    """In a run on several tasks, the attributes whose weights each task has for itself. It shares all others."""
     max_disagreement = 0.01
     """For a plan with exits, the share of answers that may differ from those at full depth."""
 

@@ -69,6 +69,11 @@ class PromptBank(nn.Module):
         words = states[:, -1] / (1 if self.scales is None else self.scales[0])
         first.copy_(words if self.start == "tokens" else torch.randn_like(words) * words.std())
 
+    @property
+    def is_at_input(self) -> bool:
+        """Whether the prompts enter where the embeddings of words would."""
+        return self.layers.start == 0 and self.start != "mask"
+
     def prompts(self) -> Sequence[Tensor]:
         """Return each prompt as it enters its first layer, `(length, dim)`, without any mask token's state."""
         return self._scaled(0).split(self.lengths)
@@ -99,12 +104,21 @@ def state_scales(backbone: Backbone) -> Tensor:
 
 def common_tokens(backbone: Backbone, count: int) -> list[Tokens]:
     """Return rows of the opening token and one random common word. Vocabularies list frequent tokens early."""
-    tokenizer = backbone.tokenizer
-    ordinary = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
+    tokenizer, ordinary = backbone.tokenizer, ordinary_tokens(backbone)
     words = (token for token in ordinary if _is_word(str(tokenizer.decode([token]))))
     common = torch.tensor(list(islice(words, COMMON_TOKENS)) or ordinary)
-    opening = tokenizer.encode("")[:1] or tokenizer.all_special_ids[:1]
-    return [Tokens([*opening, token]) for token in common[torch.randint(len(common), (count,))].tolist()]
+    return one_word_rows(backbone, common[torch.randint(len(common), (count,))].tolist())
+
+
+def ordinary_tokens(backbone: Backbone) -> list[int]:
+    """Return the vocabulary without its special tokens."""
+    return sorted(set(backbone.tokenizer.get_vocab().values()) - set(backbone.tokenizer.all_special_ids))
+
+
+def one_word_rows(backbone: Backbone, tokens: Sequence[int]) -> list[Tokens]:
+    """Return for each token a row of the opening token and that one."""
+    opening = backbone.tokenizer.encode("")[:1] or backbone.tokenizer.all_special_ids[:1]
+    return [Tokens([*opening, token]) for token in tokens]
 
 
 def _is_word(text: str) -> bool:

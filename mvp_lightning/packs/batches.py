@@ -18,7 +18,7 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import run
 from mvp_lightning.data.examples import Example, examples_of, layout_of
 from mvp_lightning.decoding import Decoding
-from mvp_lightning.kinds import Texts
+from mvp_lightning.kinds import Prediction, Texts
 from mvp_lightning.model.scheduler import run_jobs
 from mvp_lightning.model.text_pass import TextPass, mean_states
 from mvp_lightning.packs.pack import Pack
@@ -47,6 +47,17 @@ class BatchResult(NamedTuple):
     answers: Answers
     output: Output | None = None
     """The model's output at full depth, with its branches. Rows that stopped early have none."""
+
+    def each_output(self) -> list[Tensor]:
+        """Return the outputs of each branch alone."""
+        assert self.output
+        with inferring(self.pack.model.backbone, torch.float32):
+            return self.pack.model.each_branch(self.output, self.examples)
+
+    def each_branch(self) -> list[list[Prediction]]:
+        """Return, for each row, the prediction of each branch alone."""
+        decoded = [self.pack.model.task.decode(outputs, self.examples) for outputs in self.each_output()]
+        return [list(row) for row in zip(*decoded, strict=True)]
 
 
 @dataclass(eq=False, slots=True)

@@ -31,8 +31,8 @@ class DialectEdits(Edits):
     def __init__(self, backbone: Backbone, rank: int) -> None:
         super().__init__(backbone, range(max(1, backbone.depth // 2)), rank)
 
-    def forward(self, layer: int, states: Tensor) -> Tensor:
-        return super().forward(layer, states) if layer in self.layers else states
+    def forward(self, layer: int, states: Tensor, weights: Tensor | None = None) -> Tensor:
+        return super().forward(layer, states, weights) if layer in self.layers else states
 
 
 class Dialect:

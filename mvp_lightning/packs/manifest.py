@@ -106,6 +106,12 @@ class Manifest(BaseModel):
                 "or train it again with --data.train, on held-out rows or with --data.folds."
             )
 
+    def require_branches(self, are_asked: bool) -> None:
+        if are_asked and not self.task_class.pools_windows:
+            raise MVPError(
+                f"The pack '{self.name}' is for {self.task}. Only classifiers and regression give each branch's scores."
+            )
+
     def require_pickable(self, count: int) -> None:
         self.require_scores("Picking rows")
         if not 1 <= count <= MAX_PICKED:

@@ -97,6 +97,7 @@ class Predictor:
         batch_size: int = 32,
         min_confidence: float = 0.0,
         min_precision: float = 0.0,
+        branches: bool = False,
         **decoding: Any,
     ) -> list[Prediction]:
         """Return one prediction a row, in order: its `label`, each label's `scores`, and each prompt's `gate` weight.
@@ -109,6 +110,8 @@ class Predictor:
         `min_precision` gives each label only at scores that reached that precision on the run's held-out rows. A
         `custom` classifier says whether a text is `unfamiliar`. A text that was too long to read whole has `cut`,
         and one of which the backbone's tokenizer loses much has `unreadable`.
+
+        `branches` adds what each branch would answer alone, in the order of `gate`. No row then stops early.
 
         A generation pack gives a `text`, and whether that `finished` within the limit. `decoding` may set its
         `max_new_tokens` and `num_beams`, or sample with a `temperature`, `top_p` and `seed`.
@@ -128,12 +131,16 @@ class Predictor:
         used = list(dict.fromkeys(pack for pack, _ in asked))
         for pack in used:
             pack.manifest.require_abstention(min_precision)
+            pack.manifest.require_branches(branches)
         require_decoding(used, how)
         # All rows are read first, so that a bad one fails early.
         requests = [Request(pack, pack.inputs.texts(row), at) for at, (pack, row) in enumerate(asked)]
         answered: dict[int, Prediction] = {}
-        for result in self.run((one for one in requests if one.pack.inputs.has_text(one.texts)), batch_size, how):
+        usable = (request for request in requests if request.pack.inputs.has_text(request.texts))
+        for result in self.run(usable, batch_size, how, stop_early=not branches):
             decoded = result.pack.model.predictions(result.answers, result.examples, min_confidence, min_precision)
+            if branches:
+                decoded = [row | {"branches": own} for row, own in zip(decoded, result.each_branch(), strict=True)]
             answered.update(zip((request.key for request in result.requests), decoded, strict=True))
         predictions = (answered.get(at) or no_prediction(pack.manifest) for at, (pack, _) in enumerate(asked))
         if to_all:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.intervals import CONFIDENCE, resampled_scores
+from mvp_lightning.kinds import METRICS
 from mvp_lightning.reports.runs import scale
 from mvp_lightning.runs.answers import read_answers
 from mvp_lightning.runs.records import Record
@@ -16,12 +17,14 @@ from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.tasks.catalog import TASKS
 
 RESAMPLES = 1000
-NO_ANSWERS, OTHER_ROWS = "no answers", "other rows"
+NO_ANSWERS, OTHER_ROWS, OWN_METRIC = "no answers", "other rows", "own metric"
 
 
-def obstacle(ours: Sequence[Record], theirs: Sequence[Record], split: str) -> str | None:
+def obstacle(ours: Sequence[Record], theirs: Sequence[Record], split: str, metric: str) -> str | None:
     """The reason why the difference between these runs can have no interval, if there is one."""
     runs = [*ours, *theirs]
+    if metric not in METRICS:
+        return OWN_METRIC
     if len({run.results["metrics"][split]["rows"] for run in runs}) > 1:
         return OTHER_ROWS
     if len({run.results["splits"][split].get("source") for run in runs} - {None}) > 1:

@@ -28,6 +28,7 @@ from mvp_lightning.reports.variants import REPEAT, Variant, shared_overrides, us
 _OBSTACLES = {
     bootstrap.NO_ANSWERS: "a run has no answers.npz, as runs from an earlier release, a .jsonl file or W&B do not",
     bootstrap.OTHER_ROWS: "the runs did not score the same rows",
+    bootstrap.OWN_METRIC: "a report does not import the class of a metric",
 }
 
 
@@ -90,7 +91,7 @@ class Comparison:
                 if (ours := self.score(row, column)) and (theirs := self.score(base, column)):
                     difference, style = ours.mean - theirs.mean, f"+{ours.style}"
                     sides = [list(_on(side, column.benchmark).record) for side in (variant, baseline)]
-                    if obstacle := bootstrap.obstacle(sides[0], sides[1], column.split):
+                    if obstacle := bootstrap.obstacle(sides[0], sides[1], column.split, column.metric):
                         text = f"{difference:{style}} ({obstacle})"
                         obstacles.add(obstacle)
                     else:

@@ -1,7 +1,10 @@
 """What a pack's gate does with some rows: the measurements behind Table 7."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from operator import itemgetter
 from statistics import mean
 from typing import Any, cast
 
@@ -15,12 +18,12 @@ from mvp_lightning.files.labels import LabelIndex
 from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.batches import BatchResult, Request
 from mvp_lightning.packs.predictor import Predictor
+from mvp_lightning.reports.nearest_words import nearest_words
 from mvp_lightning.reports.rows import Rows
-from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.task_model import Output
 
 ANALYSIS = "analysis.json"
-BINS = 200
+BINS, EXAMPLES = 200, 3
 MIN_SPREAD = 0.05
 """A gate whose weights deviate less than this over rows is in effect a fixed average."""
 
@@ -33,39 +36,48 @@ def words_and_flesch(texts: Texts) -> tuple[int, float | None]:
     return len(syllables), FleschReadingEase(sum(syllables), len(syllables), len(sentences)) if syllables else None
 
 
-def at_full_depth(predictor: Predictor, rows: Rows) -> Iterator[BatchResult]:
-    """Run the predictor's one pack. A request's key is its row's place and its label's number, or -1 for no label."""
-    pack = predictor.pack()
-    index = LabelIndex(pack.manifest.labels)
-    keyed = ((texts, (at, -1 if label is None else index(label))) for at, (texts, label) in enumerate(rows))
+def at_full_depth(predictor: Predictor, rows: Rows, task: str | None = None) -> Iterator[BatchResult]:
+    """Run one of the predictor's packs. A request's key is its row's place and its label's number, or -1 for none."""
+    pack = predictor.pack(task)
+    index, has_labels = LabelIndex(pack.manifest.labels), pack.model.task.single_label
+    numbered = ((texts, index(label) if has_labels and label is not None else -1) for texts, label in rows)
+    keyed = ((texts, (at, label)) for at, (texts, label) in enumerate(numbered))
     return predictor.run((Request(pack, texts, key) for texts, key in keyed), stop_early=False)
 
 
-def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
-    pack = predictor.pack()
-    gates, guesses, labels, styles = [], [], [], []
-    for result in at_full_depth(predictor, rows):
+def analyse(predictor: Predictor, rows: Rows, task: str | None = None, quotes: bool = False) -> dict[str, Any]:
+    """Measure what each prompt is given. With `quotes`, each also has its `examples` and any `nearest_words`."""
+    pack = predictor.pack(task)
+    model, examples = pack.model, _Examples()
+    gates, guesses, labels, styles, has_one_pass = [], [], [], [], True
+    for result in at_full_depth(predictor, rows, task):
         mixed, branches = cast(Output, result.output)
-        pairs = list(zip(pack.model.members, branches.members or [branches], strict=True))
-        alone = torch.cat([cast(Classification, one.task).each_branch(one.backbone, own) for one, own in pairs], 1)
+        if branches.log_weights.shape[1] < 2:
+            raise MVPError(
+                f"The pack {pack.folder} has no gate. Only a method with two or more prompts or edits has one, "
+                "as --model.method mvp trains."
+            )
+        sizes = [own.log_weights.shape[1] for own in branches.members or [branches]]
         gates.append(branches.log_weights.exp().cpu())
-        guesses.append(torch.cat([alone, mixed[:, None]], 1).argmax(-1).cpu())
+        if model.task.single_label:
+            alone = result.each_output()
+            has_one_pass &= all(torch.allclose(alone[0], other) for other in alone)
+            guesses.append(torch.stack([*alone, mixed], 1).argmax(-1).cpu())
+        texts = [(" ".join(one.texts),) if model.task.per_token else one.texts for one in result.requests]
+        examples.add(gates[-1], texts)
         labels += [request.key[1] for request in result.requests]
-        styles += [words_and_flesch(request.texts) for request in result.requests]
+        styles += map(words_and_flesch, texts)
     if not labels:
         raise MVPError("There are no rows to analyse.")
 
-    sizes = [own.log_weights.shape[1] for _, own in pairs]
-    lengths = [
-        length
-        for (one, _), size in zip(pairs, sizes, strict=True)
-        for length in getattr(one.method, "lengths", [None] * size)
-    ]
     weights, truth = torch.cat(gates), torch.tensor(labels)
-    right = (torch.cat(guesses) == truth[:, None])[truth >= 0]
-    *each, together = right.double().mean(0).tolist() if len(right) else [None] * right.shape[1]
-    if any(one.method.plan().row_prompts for one, _ in pairs):  # Only the favoured prompt of each row has run.
-        each = [None] * len(each)
+    each, together = [None] * weights.shape[1], None
+    if (truth >= 0).any():
+        *accuracies, together = (torch.cat(guesses) == truth[:, None])[truth >= 0].double().mean(0).tolist()
+        if not (has_one_pass or any(member.method.plan().row_prompts for member in model.members)):
+            each = accuracies
+    members = list(zip(model.members, sizes, strict=True))
+    lengths = [length for one, size in members for length in _one_each(getattr(one.method, "lengths", []), size)]
     favourites, prompts = weights.argmax(1).tolist(), []
     for prompt, (length, weight) in enumerate(zip(lengths, weights.T, strict=True)):
         favouring = [style for style, favourite in zip(styles, favourites, strict=True) if favourite == prompt]
@@ -82,6 +94,11 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
                 "histogram": weight.clamp(0, 1).histc(BINS, 0, 1).long().tolist(),
             }
         )
+    if quotes:
+        words = [own for one, size in members for own in _one_each(nearest_words(one.backbone, one.method), size)]
+        for at, (found, weight) in enumerate(zip(prompts, weights.T, strict=True)):
+            varies = weight.max() > weight.min()
+            found |= {"examples": examples.of(at) if varies else [], "nearest_words": words[at]}
     hardly_varies = float(weights.std(0, correction=0).max()) < MIN_SPREAD
     analysis = {"rows": len(labels), "accuracy": together, "hardly_varies": hardly_varies, "prompts": prompts}
     if names := [member.name for member in pack.manifest.members]:
@@ -89,6 +106,26 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
         analysis["prompts"] = [prompt | {"pack": name} for prompt, name in zip(prompts, owners, strict=True)]
         analysis["packs"] = _shares(names, torch.stack([own.sum(1) for own in weights.split(sizes, 1)], 1))
     return analysis
+
+
+class _Examples:
+    """Keeps for each prompt the different texts that gave it most weight."""
+
+    def __init__(self) -> None:
+        self._best: dict[int, dict[Texts, float]] = defaultdict(dict)
+
+    def add(self, weights: Tensor, texts: Sequence[Texts]) -> None:
+        for prompt, own in enumerate(weights.T.tolist()):
+            rows = self._best[prompt] | dict(zip(texts, own, strict=True))
+            self._best[prompt] = dict(nlargest(EXAMPLES, rows.items(), key=itemgetter(1)))
+
+    def of(self, prompt: int) -> list[dict[str, Any]]:
+        return [{"texts": list(texts), "weight": weight} for texts, weight in self._best[prompt].items()]
+
+
+def _one_each(values: Sequence[Any], branches: int) -> Sequence[Any]:
+    """Return facts about a method's prompts if there is one for each of its branches, and otherwise none."""
+    return values if len(values) == branches else [None] * branches
 
 
 def _shares(names: list[str], weights: Tensor) -> list[dict[str, Any]]:

@@ -133,6 +133,22 @@ def by_length(runs: pd.DataFrame) -> Figure:
     return figure
 
 
+def tasks_by_prompt(analyses: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """Each task's mean gate weight for each prompt, as a grid."""
+    weights = [[prompt["weight_mean"] for prompt in analysis["prompts"]] for analysis in analyses.values()]
+    prompts = range(len(weights[0]))
+    figure = Figure(figsize=(3 + 0.6 * len(prompts), 1.3 + 0.45 * len(weights)), layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, aspect="auto"), label="Mean gate weight")
+    for row, own in enumerate(weights):
+        for prompt, weight in enumerate(own):
+            axes.text(prompt, row, f"{weight:.2f}", ha="center", va="center", color="w" if weight > 0.6 else "k")
+    axes.set_xticks(prompts, [str(prompt + 1) for prompt in prompts])
+    axes.set_yticks(range(len(weights)), list(analyses), parse_math=False)
+    axes.set_xlabel("Prompt")
+    return figure
+
+
 def gate_weights(analyses: Mapping[str, Mapping[str, Any]]) -> Figure:
     """For each analysis, under its title, how each prompt's weight is distributed over rows."""
     figure, panels = _panels(list(analyses), height=3.3)
@@ -141,7 +157,8 @@ def gate_weights(analyses: Mapping[str, Mapping[str, Any]]) -> Figure:
             counts = prompt["histogram"]
             edges = [edge / len(counts) for edge in range(len(counts) + 1)]
             about = prompt["pack"].replace("$", r"\$") if "pack" in prompt else f"length {prompt['length']}"
-            axes.stairs(counts, edges, fill=True, alpha=0.55, label=f"prompt {number}, {about}")
+            label = f"prompt {number}, {about}" if "pack" in prompt or prompt["length"] else f"prompt {number}"
+            axes.stairs(counts, edges, fill=True, alpha=0.55, label=label)
         # A gate that hardly varies would be one thin line on an axis from 0 to 1.
         used = [place for prompt in analysis["prompts"] for place, count in enumerate(prompt["histogram"]) if count]
         axes.set(xlabel="Gate weight", xlim=(max(0, edges[min(used)] - 0.05), min(1, edges[max(used) + 1] + 0.05)))

@@ -56,7 +56,7 @@ def write_report(
     to_wandb: bool = False,
 ) -> Report:
     """The arguments are the flags of `mvp report`."""
-    records = [record for source in sources for record in read_records(source)]
+    records = [task for source in sources for record in read_records(source) for task in record.parts]
     if not records:
         raise MVPError(f"There is no finished run in {', '.join(map(str, sources))}.")
     if keep:

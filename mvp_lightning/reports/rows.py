@@ -7,7 +7,6 @@ from typing import Any
 from mvp_lightning.data.splits import VALIDATION, benchmark_split, splits_of
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.columns import task_inputs, trained_targets
-from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows, row_texts
 from mvp_lightning.files.table import Table
 from mvp_lightning.kinds import Texts
@@ -38,11 +37,14 @@ def file_rows(
 ) -> Rows:
     """By default the columns that the pack was trained on. The file need not have labels."""
     named = [*(label or ()), manifest.label_field]
-    inputs = task_inputs(table, Inputs(manifest.fields), text, text_pair, labels=named)
+    inputs = task_inputs(table, manifest.inputs, text, text_pair, labels=named)
+    unlabelled = ((texts, None) for line, cells in table if any(texts := row_texts(table, inputs, line, cells)))
+    if not manifest.task_class.single_label:
+        return unlabelled
     try:
         columns = trained_targets(table, inputs.kind, manifest.label_field, manifest.labels, inputs, label)
     except MVPError:
         if label:
             raise
-        return ((texts, None) for line, cells in table if any(texts := row_texts(table, inputs, line, cells)))
+        return unlabelled
     return ((texts, target) for _, texts, target in TargetRows(table, inputs, columns, manifest.labels))

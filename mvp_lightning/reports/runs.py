@@ -30,8 +30,8 @@ def lower_is_better(metric: str) -> bool:
 
 
 def scale(metric: str) -> int:
-    """Shares and correlations are shown times 100, as GLUE's are. An error keeps its unit."""
-    return 1 if lower_is_better(metric) else 100
+    """Shares and correlations are shown times 100, as GLUE's are. An error, or a user's metric, keeps its unit."""
+    return 1 if lower_is_better(metric) or metric not in METRICS else 100
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Spread:
 
     @property
     def style(self) -> str:
-        return ".4g" if lower_is_better(self.metric) else ".1f"
+        return ".4g" if scale(self.metric) == 1 else ".1f"
 
     def __str__(self) -> str:
         return f"{self.mean:{self.style}}" + ("" if self.deviation is None else f" ± {self.deviation:{self.style}}")

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError, first_line
+from mvp_lightning.evaluation.calibration import calibrated_outputs
+from mvp_lightning.tasks.task_model import TaskModel
 
 
 class Answers(NamedTuple):
@@ -21,10 +23,18 @@ class Answers(NamedTuple):
     wanted: Tensor
 
 
+def kept_arrays(model: TaskModel, scored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return a split's `Answers`, its `gate` weights, and a classifier's `probabilities` as its pack gives them."""
+    kept = {name: scored[name] for name in (*Answers._fields, "gate")}
+    if model.task.has_scores:
+        kept["probabilities"] = model.task.probabilities(
+            calibrated_outputs(model, scored["outputs"], scored["deepest"])
+        )
+    return kept
+
+
 def write_answers(path: Path, splits: Mapping[str, Mapping[str, Tensor]]) -> None:
-    arrays: dict[str, Any] = {
-        f"{split}/{name}": rows[name].numpy() for split, rows in splits.items() for name in Answers._fields
-    }
+    arrays: dict[str, Any] = {f"{split}/{name}": own[name].numpy() for split, own in splits.items() for name in own}
     with atomic.staged(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
 

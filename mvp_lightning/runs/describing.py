@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from mvp_lightning import configs
 from mvp_lightning.config.identity import Identity, result_settings
+from mvp_lightning.config.joint import JointRequest, joint_key
+from mvp_lightning.config.layers import TASKS
 from mvp_lightning.config.options import Settings
 from mvp_lightning.config.reading import unmet_needs
 from mvp_lightning.config.resolve import draft_method
-from mvp_lightning.config.spec import RunSpec
+from mvp_lightning.config.spec import Request, RunSpec
 from mvp_lightning.runs.provenance import digest
 from mvp_lightning.runs.references import across_seeds
 
@@ -37,8 +39,12 @@ class Naming(NamedTuple):
     tags: list[str]
 
 
-def hyperparameters(spec: RunSpec, identity: Identity) -> Settings:
+def hyperparameters(spec: Request, identity: Identity) -> Settings:
     """Return the settings that bear on a run's results, by the names of their flags. Those that are unset stay out."""
+    if isinstance(spec, JointRequest):
+        tasks = {name: hyperparameters(task, identity) for name, task in spec.listed.items()}
+        own = {joint_key(name, key): value for name in tasks for key, value in tasks[name].items() if key != TASKS}
+        return own | {TASKS: spec.data.tasks}
     method = draft_method(spec.method)
     unused = [*_NEVER_SHOWN, *unmet_needs(spec)]
     if not method.trains:
@@ -62,7 +68,7 @@ def hyperparameters(spec: RunSpec, identity: Identity) -> Settings:
 
 def naming(spec: RunSpec, identity: Identity) -> Naming:
     """Name a run as in `sst2-lora-cpu-lr=0.001-seed0`. Overrides that are too long to show give a digest."""
-    overrides = configs.flatten({key: value for key, value in identity.overrides.items() if key != "name"})
+    overrides = configs.flatten({key: value for key, value in identity.overrides.items() if key not in ("name", TASKS)})
     words = [identity.benchmark, spec.run.name, _last_part(identity.method), identity.budget]
     if spec.data.train is not None and not spec.run.name:
         words.insert(1, "+".join(spec.data.label_columns))
@@ -78,7 +84,8 @@ def naming(spec: RunSpec, identity: Identity) -> Naming:
         group += f"-{digest(hidden)[:6]}"
     job_type = "tune" if spec.run.tuning else "train" if draft_method(spec.method).trains else "evaluate"
     backbone = Path(across_seeds(spec.model.backbone)).name
-    tags = [identity.benchmark, _last_part(identity.method), identity.budget, spec.data.task, backbone]
+    kinds = dict.fromkeys(task.data.task for task in spec.parts)
+    tags = [identity.benchmark, _last_part(identity.method), identity.budget, *kinds, backbone]
     return Naming(f"{group}-seed{identity.seed}", group, job_type, [tag[:MAX_TAG] for tag in tags if tag])
 
 

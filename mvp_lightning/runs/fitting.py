@@ -9,7 +9,6 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError, out_of_memory
 from mvp_lightning.packs.backbones import BackboneCache
+from mvp_lightning.runs.joint_run import make_run
 from mvp_lightning.runs.opening import identity_of, opening_lines
 from mvp_lightning.runs.outputs import row_facts, train_and_write
 from mvp_lightning.runs.planning import Plan, plan_runs
@@ -55,7 +55,7 @@ def fit(*configs: Config, flags: Sequence[str] = (), kept: BackboneCache | None 
     """Train, score and write a run directory: one, or one for each label column."""
     with _quiet_lightning(), _seed_restored(), out_of_memory(_MEMORY_CURE):
         finished = [_fit(plan, kept) for plan in plan_runs(Stack(*configs, flags=flags))]
-    return list(filter(None, finished))
+    return [pack for packs in finished for pack in packs]
 
 
 def dry_run(stack: Stack) -> list[str]:
@@ -68,7 +68,7 @@ def dry_run(stack: Stack) -> list[str]:
             run = _loaded_on_this_cpu(plan)
             log.info("%s", opening_lines(run))
             trainer = plan.request.trainer | {"max_epochs": run.spec.trainer["max_epochs"]}
-            texts.append(config_text(replace(run.spec, trainer=trainer)))
+            texts.append(config_text(run.spec.with_trainer(trainer)))
     return texts
 
 
@@ -83,16 +83,17 @@ def score(stack: Stack, command: str) -> dict[str, dict[str, float]]:
     """Score a checkpoint's best weights: `validate` on the selection rows, and `test` on the reported splits."""
     with _quiet_lightning(), redirect_stdout(sys.stderr), out_of_memory(_MEMORY_CURE):
         plan = plan_runs(stack)[0]
-        run = Run(plan.request, plan.run_dir)
+        run = make_run(plan.request, plan.run_dir)
         if run.module.method.trains and not (plan.ckpt_path or plan.request.model.init_from):
             raise MVPError(f"`mvp {command}` scores trained weights. Name their checkpoint with --ckpt_path.")
         run.load(plan.ckpt_path)
         if command == "test":
-            splits, lack = list(run.data.reported), "This run reports no split. Name one with --data.splits."
+            splits = list(dict.fromkeys(split for part in run.parts for split in part.data.reported))
+            lack = "This run reports no split. Name one with --data.splits."
         else:
-            splits = [SELECTION] if run.data.selection else []
+            splits = [SELECTION] if any(part.data.selection for part in run.parts) else []
             lack = "This run has no selection rows. `mvp test` scores its held-out rows."
-        if not splits and run.data.options.folds:
+        if not splits and run.request.data.folds:
             raise MVPError("This run was trained on all its rows. Score another file with `mvp evaluate`.")
         if not splits:
             raise MVPError(lack)
@@ -100,19 +101,21 @@ def score(stack: Stack, command: str) -> dict[str, dict[str, float]]:
         return run.scores(splits)
 
 
-def _fit(plan: Plan, backbones: BackboneCache | None) -> Finished | None:
+def _fit(plan: Plan, backbones: BackboneCache | None) -> list[Finished]:
     seed_everything(plan.request.run.seed_everything, workers=True, verbose=False)
-    run, run_dir = Run(plan.request, plan.run_dir, backbones=backbones), plan.run_dir
+    run, run_dir = make_run(plan.request, plan.run_dir, backbones), plan.run_dir
     writes, is_dev_run = run.trainer.is_global_zero, plan.request.trainer.get("fast_dev_run")
     if not writes:
         logging.getLogger("mvp_lightning").setLevel(logging.ERROR)
     if writes and not (plan.is_finished or is_dev_run):
         run_dir.require_free(plan.ckpt_path, plan.inputs)
     run.load(plan.ckpt_path)
+    packs = [Finished(part.run_dir.pack, part.plugins) for part in run.parts]
     if plan.is_finished:
-        _require_same_rows(run)
+        for part in run.parts:
+            _require_same_rows(part)
         log.info("The run in %s has finished already.", run_dir.path)
-        return Finished(run_dir.pack, run.plugins)
+        return packs
     if run.saved_passes not in (None, passes := run.trainer.accumulate_grad_batches):
         raise MVPError(
             f"The checkpoint took {run.saved_passes} forward passes a step and this run would take {passes}. "
@@ -122,7 +125,7 @@ def _fit(plan: Plan, backbones: BackboneCache | None) -> Finished | None:
     if is_dev_run:
         run.train_and_score()
         log.warning("The fast_dev_run passed. It is no run, so nothing was written.")
-        return None
+        return []
     identity = identity_of(run, plan.earlier)
     try:
         with run_dir.claimed(plan.ckpt_path) if writes else nullcontext():
@@ -134,7 +137,7 @@ def _fit(plan: Plan, backbones: BackboneCache | None) -> Finished | None:
         sys.exit(128 + signal.SIGTERM if writes else 0)  # Launchers kill all ranks as soon as one fails.
     if writes:
         print(summary(run, results))
-    return Finished(run_dir.pack, run.plugins)
+    return packs
 
 
 def _require_same_rows(run: Run) -> None:
@@ -150,7 +153,7 @@ def _require_same_rows(run: Run) -> None:
 
 def _loaded_on_this_cpu(plan: Plan) -> Run:
     """Load a run without its devices, which a login node lacks."""
-    run = Run(replace(plan.request, trainer=plan.request.trainer | _ON_THIS_CPU), plan.run_dir)
+    run = make_run(plan.request.with_trainer(plan.request.trainer | _ON_THIS_CPU), plan.run_dir)
     run.load(plan.ckpt_path)
     return run
 

@@ -89,10 +89,10 @@ def assess(
     return results
 
 
-def record_learned(module: MVPModule, data: MVPDataModule, run_dir: RunDir) -> None:
-    """Record beside the run's pack which texts it has learned, and which were held out of its file."""
-    train, _, reported = data.splits
-    own = Learned(np.unique(train.hashes)) if module.method.trains else Learned()
+def record_learned(module: MVPModule, data: MVPDataModule, run_dir: RunDir, tasks: Sequence[MVPDataModule]) -> None:
+    """Record beside a pack which texts it has learned, from all of the run's `tasks`, and which its file held out."""
+    trained, reported = np.concatenate([task.splits.train.hashes for task in tasks]), data.splits.reported
+    own = Learned(np.unique(trained)) if module.method.trains else Learned()
     if data.options.train is not None and data.options.validation is None and reported:
         own = own._replace(held_out=np.unique(reported[VALIDATION].hashes))
     write_record(run_dir.path, module.learned, own, run_dir.pack)

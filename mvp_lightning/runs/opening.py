@@ -1,16 +1,19 @@
 """What a run says of itself before it trains: its identity, and a few lines for the user."""
 
-import math
-
 from mvp_lightning import __version__
-from mvp_lightning.config.identity import Identity, identify, keys_as_auto, result_settings
+from mvp_lightning.config.identity import Identity, identify, joint_identity, keys_as_auto, result_settings
 from mvp_lightning.runs import provenance
+from mvp_lightning.runs.joint_run import JointRun
 from mvp_lightning.runs.run import Run
 
 
 def identity_of(run: Run, earlier: Identity | None = None) -> Identity:
     """Return the identity of a loaded run. `earlier` is that of the run that it continues."""
     spec = run.spec
+    if isinstance(run, JointRun):
+        tasks = {part.request.name: part for part in run.parts}
+        own = {name: identity_of(part, earlier.tasks[name] if earlier else None) for name, part in tasks.items()}
+        return joint_identity(run.request, own).model_copy(update={"data": provenance.data_digest(run.spec)})
     assert run.module.built
     if earlier:
         auto, builds_on = [key for key in earlier.auto if key not in run.request.auto_keys], earlier.builds_on
@@ -28,32 +31,39 @@ def identity_of(run: Run, earlier: Identity | None = None) -> Identity:
 
 def opening_lines(run: Run) -> str:
     """Describe a loaded run: its method, backbone, rows, steps, rates and trained weights."""
-    spec, data, model = run.spec, run.data, run.module.model
+    spec, model, trains = run.spec, run.module.model, run.module.method.trains
     options = ", ".join(
         f"{name} {value}" for name, value in spec.method.items() if name in _MAIN_OPTIONS and value != []
     )
     name = spec.method["name"] if "." in spec.method["name"] else spec.recipe
-    held_out = {"selection": data.selection, **data.reported}
-    rows = [f"{len(data.train):,} to train on", *(f"{len(rows):,} {split}" for split, rows in held_out.items() if rows)]
     share = model.trainable_weights / model.backbone.size
     lines = {
         "method": f"{name} ({options})" if options else str(name),
         "backbone": spec.model.backbone,
-        "rows": f"{spec.data.dialect or spec.data.name}, {spec.data.task}: {', '.join(rows)}",
-        "steps": _steps(run) if model.method.trains else "none",
-        "rates": _rates(run) if model.method.trains else "none",
+        "rows": f"\n{'':10}".join(map(_rows, run.parts)),
+        "steps": _steps(run) if trains else "none",
+        "rates": _rates(run) if trains else "none",
         "weights": f"{model.trainable_weights:,} trained ({share:.3%} of the backbone)",
     }
     return "\n".join(f"{title:>8}  {text}" for title, text in lines.items())
 
 
-_MAIN_OPTIONS = ("lengths", "length", "rank", "width", "entry", "exits")
+_MAIN_OPTIONS = ("lengths", "length", "rank", "edits", "width", "entry", "exits")
+
+
+def _rows(run: Run) -> str:
+    data, options = run.data, run.spec.data
+    held_out = {"selection": data.selection, **data.reported}
+    rows = [f"{len(data.train):,} to train on", *(f"{len(rows):,} {split}" for split, rows in held_out.items() if rows)]
+    if options.tasks:
+        return f"{run.request.name}, {options.task}: {', '.join(rows)}; {run.steps_per_epoch:,} steps an epoch"
+    return f"{options.dialect or options.name}, {options.task}: {', '.join(rows)}"
 
 
 def _steps(run: Run) -> str:
     spec = run.spec
     epochs, limit = spec.trainer["max_epochs"], spec.trainer.get("max_steps", -1)
-    each = math.ceil(len(run.data.train) / spec.data.batch_size)
+    each = run.steps_per_epoch
     limits = ([each * epochs] if epochs not in (None, -1) else []) + ([limit] if limit >= 0 else [])
     steps = min(limits)
     text = f"{steps:,} in batches of {spec.data.batch_size} ({steps / each:.3g} x {each:,} an epoch)"

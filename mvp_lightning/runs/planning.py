@@ -33,7 +33,8 @@ class Plan(NamedTuple):
     @property
     def inputs(self) -> list[str]:
         """The user's files that the run reads."""
-        return [source for source in (self.request.data.train, self.request.data.validation) if isinstance(source, str)]
+        sources = [source for task in self.request.parts for source in (task.data.train, task.data.validation)]
+        return [source for source in sources if isinstance(source, str)]
 
 
 def plan_runs(stack: Stack) -> list[Plan]:

@@ -13,11 +13,13 @@ from typing import Any
 
 import xxhash
 
+from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.spec import Request
 from mvp_lightning.data.own_file import IN_MEMORY, InMemory
 from mvp_lightning.data.sources import stamps
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import modules_needed
+from mvp_lightning.model.descriptions import split_name
 from mvp_lightning.packs.places import find_packs, from_argument
 
 _OURS = ("mvp_lightning", "torch", "lightning")
@@ -30,6 +32,9 @@ def digest(content: Any) -> str:
 
 def data_digest(request: Request) -> str | None:
     """Return a digest of the contents of the files that the run reads, or `None` for rows in memory."""
+    if isinstance(request, JointRequest):
+        digests = [data_digest(task) for task in request.tasks]
+        return digest(digests) if all(digests) else None
     sources = (request.data.train, request.data.validation)
     is_in_memory = any(isinstance(source, InMemory) or source == IN_MEMORY for source in sources)
     return None if is_in_memory else digest(stamps(request.data))
@@ -48,6 +53,8 @@ def plugin_digests(request: Request) -> dict[str, str]:
     """Return a digest of the source of each user's module that the settings name, and of those that it imports."""
     classes = [path for path in _class_paths(request.settings()) if path.partition(".")[0] not in _OURS]
     waiting = [*modules_needed(request.method), *(path.rpartition(".")[0] for path in classes), request.run.plugin]
+    metrics = [split_name(name)[0] for task in request.parts for name in task.data.metrics]
+    waiting += [module for module in metrics if module.partition(".")[0] not in ("", "torchmetrics")]
     named, digests = set(waiting), dict[str, str]()
     while waiting:
         module = waiting.pop()

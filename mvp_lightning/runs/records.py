@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mvp_lightning.config.identity import Identity, identify, result_settings
+from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.options import Settings
 from mvp_lightning.config.reading import read_data, stored_request
 from mvp_lightning.config.rows import DEFAULT_COLUMNS
@@ -53,6 +54,17 @@ class Record:
         """The settings that decide its results, by dotted key, and still `auto` where they were."""
         return result_settings(self.request, self.identity.auto)
 
+    @property
+    def parts(self) -> list["Record"]:
+        """The record of each task. A finished run on one task is its own."""
+        if not isinstance(self.request, JointRequest):
+            return [self]
+        results, identities = self.results["tasks"], self.identity.tasks
+        return [
+            Record(task.settings(), results[name], self.finished_at, identities[name], self.path and self.path / name)
+            for name, task in self.request.listed.items()
+        ]
+
 
 def read_record(
     settings: Mapping[str, Any],
@@ -94,9 +106,15 @@ def read_run(run: RunDir) -> Record | None:
 
 
 def finished_runs(root: Path) -> list[Record]:
-    """Return the finished runs at any depth under a folder, the oldest first."""
-    records = (read_run(RunDir(path.parent)) for path in root.rglob("metrics.json"))
-    return sorted(filter(None, records), key=lambda record: record.finished_at)
+    """Return the finished runs at any depth under a folder, the oldest first. A run on several tasks is one."""
+    records = filter(None, (read_run(RunDir(path.parent)) for path in root.rglob("metrics.json")))
+    whole = [record for record in records if record.path == root or not _is_task(record)]
+    return sorted(whole, key=lambda record: record.finished_at)
+
+
+def _is_task(record: Record) -> bool:
+    """Whether a record is that of one task's folder in a run on several."""
+    return isinstance(record.settings["data"].get("tasks"), list)
 
 
 def data_options(config: str | Path) -> DataOptions:

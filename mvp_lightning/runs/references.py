@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mvp_lightning.config.identity import result_settings
+from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.options import ModelOptions, RunOptions, Settings
 from mvp_lightning.config.reading import method_of_start
 from mvp_lightning.config.spec import Request
@@ -53,6 +54,9 @@ def built_on(request: Request, runs: Sequence[Candidate]) -> tuple[Request, list
 
     An artifact's alias gives way to its present version, so that the run records what it was built on.
     """
+    if isinstance(request, JointRequest):
+        tasks = [built_on(task, runs) for task in request.tasks]
+        return request.with_tasks([task for task, _ in tasks]), [path for _, own in tasks for path in own]
     model, values, paths = request.model, dict[str, Any](), []
     if model.on_standard_run and (standard := next(_standard_runs(request, runs), None)):
         backbone = str(standard.path.resolve())
@@ -69,6 +73,8 @@ def built_on(request: Request, runs: Sequence[Candidate]) -> tuple[Request, list
 
 def on_finished_runs(request: Request, root: Path) -> Request:
     """Follow a request's references to the finished runs under `root`."""
+    if isinstance(request, JointRequest):
+        return request.with_tasks([on_finished_runs(task, root) for task in request.tasks])
     if request.model.on_standard_run or references(request.model):
         request, _ = built_on(request, candidates(finished_runs(root)))
     elif artifacts_among(request.model.packs):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from mvp_lightning import __version__
 from mvp_lightning.config.identity import Identity, differences, identify
-from mvp_lightning.config.layers import CLASS_KEYS, GATE_NAME, dotted
+from mvp_lightning.config.joint import JointRequest
+from mvp_lightning.config.layers import CLASS_KEYS, GATE_NAME, TASKS, dotted
 from mvp_lightning.config.options import Settings
 from mvp_lightning.config.parser import parse_lightning
-from mvp_lightning.config.reading import conditions_of, read_requests, stored_request
+from mvp_lightning.config.reading import conditions_of, read_data, read_requests, read_tasks, stored_request
 from mvp_lightning.config.recipes import recipe_of_pack
 from mvp_lightning.config.spec import Request
 from mvp_lightning.config.stacking import Stack, Stacked
@@ -56,6 +57,10 @@ def continued(stored: StoredRun, stack: Stack, column: Request | None = None) ->
         The request, and a phrase for each result setting that it changes.
     """
     before = stored.request
+    if isinstance(before, JointRequest):
+        tasks = [continued(*task) for task in _tasks(before, stored.identity, stack)]
+        phrases = [phrase for _, own in tasks for phrase in own]
+        return before.with_tasks([request for request, _ in tasks]), phrases
     stacked = stack.stacked(conditions_of(before.data, before.model, stack), before.method)
     _require_named_modules(before, stacked)
     _require_same_method(before, stacked)
@@ -67,6 +72,7 @@ def continued(stored: StoredRun, stack: Stack, column: Request | None = None) ->
     trainer = {name: value for name, value in before.trainer.items() if "class_path" not in json.dumps(value)}
     settings = dotted(replace(before, trainer=trainer).settings() | {"plugin": None}) | plain
     merged = Stack(settings, *stacked.class_configs, flags=stacked.class_flags)
+    merged.joint_conditions = stack.joint_conditions
     request, *others = read_requests(merged, lambda run, model: None)
     if others:
         raise MVPError("Several label columns make several runs. Continue them all with --ckpt_path last.")
@@ -85,6 +91,8 @@ def unstated_changes(stored: StoredRun, stack: Stack, column: Request | None = N
     A flag may have been left out, or a pack or a plugin changed. Defaults are compared only within one release.
     """
     before, identity = stored
+    if isinstance(before, JointRequest):
+        return [phrase for task in _tasks(before, identity, stack) for phrase in unstated_changes(*task)]
     if not (stack.unconditional.get("data.name") or stack.unconditional.get("data.train")):
         return []
     request = references.on_finished_runs(
@@ -101,9 +109,22 @@ def unstated_changes(stored: StoredRun, stack: Stack, column: Request | None = N
     return phrases + [f"module '{module}' has changed since" for module in edited]
 
 
+def _tasks(before: JointRequest, identity: Identity, stack: Stack) -> list[tuple[StoredRun, Stack, Request | None]]:
+    """Return the arguments of `continued` for each task of a run on several."""
+    stored = [StoredRun(task, identity.tasks[task.name]) for task in before.tasks]
+    if stack.unconditional.get(TASKS) is None:
+        return [(task, stack.of_task({}), None) for task in stored]
+    asked = read_tasks(stack, lambda run, model: before.method if model.init_from else None)
+    if (names := [request.name for _, request in asked]) != before.data.tasks:
+        phrase = _phrase(TASKS, before.data.tasks, names)
+        raise MVPError(f"That run has other settings: its {phrase}. Choose a new --run_dir.")
+    return [(task, *own) for task, own in zip(stored, asked, strict=True)]
+
+
 def _require_named_modules(before: Request, stacked: Stacked) -> None:
     method = {"name": stacked.class_name, "gate": {"name": str(stacked.values.get(GATE_NAME, ""))}}
     named = {"model": {"method": method}, **parse_lightning({}, stacked.class_configs, stacked.class_flags)}
+    named["data"] = {"metrics": read_data(stacked.values).metrics}
     if unnamed := modules_named(before.settings()) - modules_named(named):
         raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add the run's --config.")
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,10 @@ from mvp_lightning.training.callbacks.last_checkpoint import LastCheckpoint
 from mvp_lightning.training.callbacks.progress_log import ProgressLog
 from mvp_lightning.training.callbacks.scored_rows import ScoredRows
 from mvp_lightning.training.checkpoints import read_checkpoint
+from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.from_config import modules_of, trainer_arguments
 from mvp_lightning.training.interrupts import interruptible
+from mvp_lightning.training.module import MVPModule
 
 
 class Run:
@@ -37,7 +39,7 @@ class Run:
         backbones: BackboneCache | None = None,
     ) -> None:
         self.request, self.run_dir = request, run_dir
-        self.module, self.data = modules_of(request)
+        self.module, self.data = self.make_modules()
         self.module.backbones = {} if backbones is None else backbones
         self.module.speedups.keeps_cache = bool(request.data.folds)
         self.best_epoch, self.scored = BestEpoch(), ScoredRows()
@@ -56,6 +58,31 @@ class Run:
         if request.data.folds and self.trainer.world_size > 1:
             raise MVPError("Folds are trained on one device. Pass --trainer.devices 1.")
 
+    def make_modules(self) -> tuple[MVPModule, MVPDataModule]:
+        return modules_of(self.request)
+
+    def add_callback(self, callback: Callback) -> None:
+        self.trainer.callbacks.insert(0, callback)  # type: ignore[attr-defined]
+
+    @property
+    def parts(self) -> Sequence["Run"]:
+        """The run of each task, which has its rows and gets its pack."""
+        return [self]
+
+    def each_part(self) -> Iterator["Run"]:
+        """Yield `parts` after training, each while the trainer's `datamodule` is its own."""
+        yield self
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.data.train) / self.data.options.batch_size)
+
+    @property
+    def selection(self) -> dict[str, float]:
+        """The epoch that was kept and its scores on the selection rows, if there are any."""
+        best = self.best_epoch.best
+        return {"epoch": best["epoch"], **best["scores"]} if best else {}
+
     @property
     def spec(self) -> RunSpec:
         """The settings with no `auto` left. They are there after `load`."""
@@ -70,15 +97,15 @@ class Run:
         """Make the model, or restore it from a checkpoint, and tokenise the rows."""
         saved = self._restore(read_checkpoint(ckpt_path)) if ckpt_path else {}
         self.module.prepare(self.data)
-        rows = self.data.train
-        digests = {"rows": rows.digest, "tokens": rows.token_digest}
+        rows = [part.data.train for part in self.parts]
+        digests = {"rows": " ".join(own.digest for own in rows), "tokens": " ".join(own.token_digest for own in rows)}
         if any(saved.get(name, digest) != digest for name, digest in digests.items()):
             raise MVPError(
                 "The checkpoint was trained on other rows. Check MVP_DATA_DIR, --data.folder or --data.train, "
                 "or to train on these rows, choose a new --run_dir."
             )
-        interval, steps = self.request.trainer.get("val_check_interval"), len(rows) / self.data.options.batch_size
-        if isinstance(interval, int) and interval > math.ceil(steps) * self.trainer.accumulate_grad_batches:
+        interval = self.request.trainer.get("val_check_interval")
+        if isinstance(interval, int) and interval > self.steps_per_epoch * self.trainer.accumulate_grad_batches:
             raise MVPError(f"--trainer.val_check_interval {interval} is longer than an epoch.")
         self.saved_passes = saved.get("passes")
         """The forward passes that a step took in the checkpoint's run."""
@@ -90,7 +117,7 @@ class Run:
                 if self.module.method.trains:
                     self.trainer.fit(self.module, self.data, ckpt_path=ckpt_path, weights_only=True)
                 self.best_epoch.restore(self.module)
-                if self.data.reported:
+                if any(part.data.reported for part in self.parts):
                     self.trainer.test(self.module, self.data, verbose=False)
         finally:
             self.module.speedups.stop()  # A backbone that other runs share must not stay rounded.
@@ -111,5 +138,6 @@ class Run:
         self.module.on_load_checkpoint(checkpoint)
         self.module.load_state_dict(checkpoint["state_dict"])
         self.best_epoch.best = checkpoint.get("best", {})
-        self.module.learned = inherited_by(self.run_dir.path) or self.module.learned  # The packs may be gone.
+        for part in self.parts:
+            part.module.learned = inherited_by(part.run_dir.path) or part.module.learned  # The packs may be gone.
         return checkpoint[KEY]

@@ -115,6 +115,13 @@ class RunDir:
         finally:
             lock.release()
 
+    def start_task(self, request: Request, identity: Identity) -> None:
+        """Make this the folder of one task of a run that is claimed. An earlier attempt's results go."""
+        self.reserve()
+        self.metrics.unlink(missing_ok=True)
+        self._clear_leftovers()
+        self.write_settings(request, identity)
+
     def write_settings(self, request: Request, identity: Identity) -> None:
         atomic.write_json(self.identity, identity.model_dump())
         atomic.write_text(self.config, config_text(request))

@@ -16,6 +16,9 @@ FEW_ROWS = 500
 
 
 def summary(run: Run, results: dict[str, Any]) -> str:
+    if "tasks" in results:
+        tasks = {part.request.name: part for part in run.parts}
+        return "\n\n".join(f"{name}:{summary(part, results['tasks'][name])}" for name, part in tasks.items())
     train, parameters, folder = results["train"], results["parameters"], run.run_dir
     share = parameters["trainable"] / parameters["backbone"]
     lines = {

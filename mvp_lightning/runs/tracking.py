@@ -46,7 +46,7 @@ def start_tracker(run_dir: RunDir, spec: RunSpec, identity: Identity) -> "Tracke
     """Start a W&B run if wandb's settings and ours call for one, and say why or why not. Only rank 0 calls this."""
     with ExitStack() as cleanup:
         cleanup.enter_context(session())
-        state = wandb_state(spec.run.wandb, is_own_file=spec.data.train is not None)
+        state = wandb_state(spec.run.wandb, is_own_file=any(task.data.train is not None for task in spec.parts))
         log.info("%s", state)
         if not state.mode:
             return None
@@ -67,7 +67,7 @@ class Tracker(WandbLogger):
         super().__init__(experiment=run)
         self._run, self._spec, self._identity = run, spec, identity
         self._session, self._has_failed = session, False
-        for name in () if run.offline else artifacts_among(spec.model.packs):
+        for name in () if run.offline else artifacts_among([pack for task in spec.parts for pack in task.model.packs]):
             try:
                 run.use_artifact(name)
             except Exception as error:  # A run that is resumed outlives the artifacts that it started from.
@@ -97,24 +97,28 @@ class Tracker(WandbLogger):
                     logged[f"{split}/gate_weights_{prompt}"] = wandb.Histogram(weights)
             self._run.log(logged)
 
-    def publish(self, results: Mapping[str, Any], samples: Sequence[Cells], pack: Path) -> None:
-        """Log the final scores, any generated samples, and the pack as a new version of its task's artifact."""
-        import wandb
-
-        spec, identity = self._spec, self._identity
+    def publish(self, results: Mapping[str, Any]) -> None:
+        """Log the final scores, and the record that `mvp report` reads."""
         with self._guarded():
             # As text, since the server keeps neither the order of keys nor the difference between 0 and 0.0.
-            record = {"settings": spec.settings(), "results": results, "identity": identity.model_dump()}
+            record = {"settings": self._spec.settings(), "results": results, "identity": self._identity.model_dump()}
             self._run.summary.update({"results": dict(results), WANDB_RECORD: json.dumps(record)})
             # A sweep ranks trials by these keys, which should describe the epoch that was kept.
-            splits = {"selection": results["selection"], **results["metrics"]}
-            scores = {f"{split}/{name}": score for split, own in splits.items() for name, score in own.items()}
-            self._run.summary.update(scores)
+            self._run.summary.update(_scores(results))
+
+    def log_pack(self, spec: RunSpec, identity: Identity, results: Mapping[str, Any], pack: Path) -> None:
+        """Log one task's pack as a new version of that task's artifact."""
+        import wandb
+
+        with self._guarded():
             facts = {"method": identity.method, "budget": identity.budget, "seed": identity.seed}
             facts |= {"backbone": spec.model.backbone, "trained_weights": results["parameters"]["trainable"]}
-            artifact = wandb.Artifact(artifact_of(spec, identity), type="model", metadata=scores | facts)
+            artifact = wandb.Artifact(artifact_of(spec, identity), type="model", metadata=_scores(results) | facts)
             artifact.add_dir(str(pack))
             self._run.log_artifact(artifact)
+
+    def log_samples(self, samples: Sequence[Cells]) -> None:
+        with self._guarded():
             if samples:
                 self._run.log({"samples": _table(samples)})
 
@@ -174,6 +178,11 @@ def _start_run(run_dir: RunDir, spec: RunSpec, identity: Identity, mode: Any) ->
     )
     run.define_metric("*", step_metric="trainer/global_step")
     return run
+
+
+def _scores(results: Mapping[str, Any]) -> dict[str, float]:
+    splits = {"selection": results["selection"], **results["metrics"]}
+    return {f"{split}/{name}": score for split, own in splits.items() for name, score in own.items()}
 
 
 def _table(rows: Sequence[Cells]) -> Any:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import datasets
 
+from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.resolve import Facts, draft_method, epochs, resolve
 from mvp_lightning.config.spec import Request
 from mvp_lightning.data.splits import divided, whole_splits
@@ -50,6 +51,9 @@ def _training(trial: Trial, rows: int | None) -> str:
 
 
 def _training_rows(request: Request) -> int | None:
+    if isinstance(request, JointRequest):
+        sizes = [_training_rows(task) for task in request.tasks]
+        return sum(filter(None, sizes)) if all(sizes) else None
     try:
         with _offline():
             whole = whole_splits(request.data)

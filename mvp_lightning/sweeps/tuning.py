@@ -34,4 +34,4 @@ def _contest(request: Request, asked: Settings) -> str:
         method = [request.method["name"], request.method["read_only"]]
     else:
         method = [[key, value] for key, value in sorted(asked.items()) if key.startswith("model.method.")]
-    return json.dumps([method, *map(asked.get, _CONDITIONS)])
+    return json.dumps([method, request.data.tasks, *map(asked.get, _CONDITIONS)])

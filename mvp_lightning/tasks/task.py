@@ -12,10 +12,11 @@ from mvp_lightning.backbone import ragged
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example
 from mvp_lightning.errors import MVPError
-from mvp_lightning.kinds import Prediction, TaskKind
+from mvp_lightning.kinds import Prediction, TaskKind, is_metric_class
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
 from mvp_lightning.tasks import metrics
+from mvp_lightning.tasks.metric_classes import make_metric, metric_name
 from mvp_lightning.tokens import Tokens
 
 HEAD_STD = 0.02
@@ -51,7 +52,10 @@ class Task(torch.nn.Module, TaskKind):
     ) -> None:
         super().__init__()
         self.labels, self.label_words = list(labels), list(label_words) if label_words else None
-        self.metric_names = list(metrics or self.usual_metrics)
+        self.asked_metrics = list(metrics or self.usual_metrics)
+        """With the paths of any classes. Only a run computes those, so that a pack needs no import."""
+        self.metric_names = [name for name in self.asked_metrics if not is_metric_class(name)]
+        self.metric_names = self.metric_names or list(self.usual_metrics)
         self.temperature = 1.0
         self.thresholds: list[float] | None = None
         """With several labels a row, the score at which each is given."""
@@ -150,6 +154,13 @@ class Task(torch.nn.Module, TaskKind):
     def metrics(self) -> torchmetrics.MetricCollection:
         made = {name: self.known_metrics[name].make(len(self.labels)) for name in self.metric_names}
         return metrics.Fp32Metrics(made)
+
+    def class_metrics(self) -> torchmetrics.MetricCollection:
+        """The metrics that were named by their class. They take probabilities, or in regression, values."""
+        paths = filter(is_metric_class, self.asked_metrics)
+        return metrics.Fp32Metrics(
+            {metric_name(path): make_metric(path, type(self), len(self.labels)) for path in paths}
+        )
 
     def scores(self, metrics: torchmetrics.MetricCollection) -> dict[str, float]:
         """In order: the first chooses the best epoch. A correlation that is not defined counts as 0."""

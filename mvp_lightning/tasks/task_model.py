@@ -141,6 +141,14 @@ class TaskModel(nn.Module):
         """Return a function from a value for each of `sequences_of(batch)` to their mean for each row."""
         return Ragged([len(example.sequences) for example in batch], self.backbone.device).mean
 
+    def each_branch(self, output: Output, batch: Sequence[Example]) -> list[Tensor]:
+        """Return the outputs that each branch would give alone, for a task that `pools_windows`."""
+        outputs = []
+        for member, own in zip(self.members, output.branches.members or [output.branches], strict=True):
+            alone = torch.eye(own.log_weights.shape[1], device=own.log_weights.device).log()
+            outputs += [member.task(self.backbone, own, weights.expand_as(own.log_weights), batch) for weights in alone]
+        return outputs
+
     def at_full_depth(self, output: Output) -> Answers:
         gates = output.branches.log_weights.exp().tolist()
         layers = [self.backbone.depth] * len(gates) if self.exits else None

@@ -40,8 +40,8 @@ class ModuleArguments:
             named = {METHOD: {**method, "gate": describe_gate(method["gate"])}}
         else:
             named = {METHOD: method}
-        self._config = named | {f"model.{name}": value for name, value in options.items()}
-        stacked = Stack(self._config).stacked()
+        self.config = named | {f"model.{name}": value for name, value in options.items()}
+        stacked = Stack(self.config).stacked()
         self.options = parse_options(ModelOptions, stacked.values)
         self.method = describe(self.instance) if self.instance else read_method(stacked)
         """With `options`, the settings before anything is known of the rows."""
@@ -59,7 +59,7 @@ class ModuleArguments:
             changes: Model options that were changed since, as `Tuner` does.
             trained: The settings of the module's model, if it has one. Other rows must agree with them.
         """
-        configs = [*rows, self._config | {f"model.{name}": value for name, value in changes.items()}]
+        configs = [*rows, self.config | {f"model.{name}": value for name, value in changes.items()}]
         if trained:
             configs.append({"data": _agreed(Stack(*rows), trained.data)})
         find_start = (lambda run, model: None) if trained else method_of_start

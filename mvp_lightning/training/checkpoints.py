@@ -16,6 +16,7 @@ from mvp_lightning.atomic import staged
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.formats.checkpoints import KEY, upgrade_checkpoint
 from mvp_lightning.model.catalog import modules_needed
+from mvp_lightning.model.descriptions import split_name
 
 STATES = ("state_dict", "current_model_state")
 """Where a checkpoint may hold the module's weights. The second is `WeightAveraging`'s."""
@@ -52,7 +53,10 @@ def for_lightning(source: Any, given: Mapping[str, Any]) -> Any:
     is_upgraded = upgrade_checkpoint(checkpoint)
     saved = checkpoint.get("hyper_parameters", {})
     used = {"method": {"name": ""}} | {key: value for key, value in saved.items() if key not in given}
-    if absent := modules_named({"model": used, **used}) - sys.modules.keys():
+    if (
+        absent := modules_named({"model": used, **used, "data": checkpoint[KEY]["settings"]["data"]})
+        - sys.modules.keys()
+    ):
         raise MVPError(f"The checkpoint needs the module '{min(absent)}'. If you trust it, import it first.")
     return _serialised(checkpoint) if is_upgraded else source
 
@@ -63,7 +67,14 @@ def modules_named(settings: Mapping[str, Any]) -> set[str]:
     theirs = {
         path.rpartition(".")[0] for path in paths if not path.startswith(("torch.optim.", "lightning.pytorch.cli."))
     }
-    return modules_needed(settings["model"]["method"]) | theirs - {""}
+    return modules_needed(settings["model"]["method"]) | _metric_modules(settings.get("data", {})) | theirs - {""}
+
+
+def _metric_modules(data: Mapping[str, Any]) -> set[str]:
+    """Return the users' modules that `data.metrics` names, of one task or of several."""
+    tasks = [own["data"] for own in data["tasks"].values()] if isinstance(data.get("tasks"), Mapping) else [data]
+    modules = {split_name(name)[0] for task in tasks for name in task.get("metrics", ())}
+    return {module for module in modules if module.partition(".")[0] not in ("", "torchmetrics")}
 
 
 def _require_file(path: Path) -> None:

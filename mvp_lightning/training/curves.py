@@ -35,10 +35,12 @@ class Curves:
     def __init__(self) -> None:
         self.seconds = 0.0
         """Without validation."""
+        self.histograms = "gate"
+        """What the names of the gate's histograms begin with."""
         self._since = 0.0
 
     def start(self, task: Task, device: torch.device) -> None:
-        self._task, self._device, self._has_point, self._is_due = task, device, False, False
+        self._task, self._device, self._has_point, self.is_due = task, device, False, False
         self._start_window()
         self.skip_time()
 
@@ -52,14 +54,14 @@ class Curves:
     def before_step(self, trainer: Trainer, batch_idx: int) -> dict[str, float]:
         """The point that is due. A fit's first step has one too, so that callbacks find the curve that they watch."""
         every, step = trainer.log_every_n_steps, trainer.global_step + 1  # type: ignore[attr-defined]
-        self._is_due = bool(every) and ends_step(trainer, batch_idx) and step % every == 0
-        return self._point(trainer, step) if self._is_due or (every and not self._has_point) else {}
+        self.is_due = bool(every) and ends_step(trainer, batch_idx) and step % every == 0
+        return self._point(trainer, step) if self.is_due or (every and not self._has_point) else {}
 
     def after_step(self) -> dict[str, float]:
         """The speed, once the step of a point is done."""
         self.seconds += time.perf_counter() - self._since
         self.skip_time()
-        return self._speed() if self._is_due else {}
+        return self._speed() if self.is_due else {}
 
     def rest_of_epoch(self, trainer: Trainer) -> dict[str, float]:
         return self._point(trainer, trainer.global_step) | self._speed() if self._rows else {}
@@ -80,7 +82,7 @@ class Curves:
             point[f"gate/mean_{prompt}"] = mean + 1 / len(gate)
             point[f"gate/std_{prompt}"] = max(square - mean**2, 0) ** 0.5
         if len(gate) > 1:
-            _log_histograms(trainer, np.rint(gate[:, 2:] * self._rows).astype(int), step - 1)
+            _log_histograms(trainer, self.histograms, np.rint(gate[:, 2:] * self._rows).astype(int), step - 1)
         groups = trainer.optimizers[0].param_groups
         progress = step / trainer.estimated_stepping_batches
         return point | {"lr": float(groups[0]["lr"]), "head_lr": float(groups[-1]["lr"]), "progress": progress}
@@ -113,12 +115,12 @@ class Curves:
         self._gate = 0.0
 
 
-def _log_histograms(trainer: Trainer, counts: np.ndarray, step: int) -> None:
+def _log_histograms(trainer: Trainer, prefix: str, counts: np.ndarray, step: int) -> None:
     """Log each prompt's gate weights, `(prompts, bins)`, to any W&B logger. `self.log` takes only numbers."""
     for logger in trainer.loggers:
         if isinstance(logger, WandbLogger) and trainer.is_global_zero:
             from wandb import Histogram
 
             edges = np.linspace(0, 1, GATE_BINS + 1)
-            histograms = {f"gate/weights_{k}": Histogram(np_histogram=(own, edges)) for k, own in enumerate(counts)}
+            histograms = {f"{prefix}/weights_{k}": Histogram(np_histogram=(own, edges)) for k, own in enumerate(counts)}
             logger.log_metrics(histograms, step)  # type: ignore[arg-type]

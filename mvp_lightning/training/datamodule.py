@@ -63,6 +63,8 @@ class MVPDataModule(LightningDataModule):
             dotted({"data": given}),
         ]
         self._given = read_data(Stack(*self._configs).stacked().values)
+        if self._given.tasks is not None:
+            raise MVPError("Several tasks need a MultiTaskDataModule and a MultiTaskModule.")
         if self._given.train is None and not self._given.name and not self._given.label_names:
             raise MVPError("No rows are named. Pass a benchmark's name, a file, a DataFrame or a Dataset.")
         self._trainers_own: dict[str, Any] = {}
@@ -95,7 +97,7 @@ class MVPDataModule(LightningDataModule):
         module.seed = self.trainer.strategy.broadcast(module.seed)  # The ranks must shuffle alike.
         module.prepare(self)
         if stage == "fit" and not self.selection:
-            self._set_on_trainer("limit_val_batches", 0)  # Or Lightning warns of an empty loader.
+            self.set_on_trainer("limit_val_batches", 0)  # Or Lightning warns of an empty loader.
 
     def teardown(self, stage: str) -> None:
         """The trainer may go on to other rows."""
@@ -130,7 +132,7 @@ class MVPDataModule(LightningDataModule):
             own = self._trainers_own.get("accumulate_grad_batches", self.trainer.accumulate_grad_batches)
             if loader.passes > 1 and own not in (1, loader.passes):
                 raise MVPError("Set micro_batch_size or the Trainer's accumulate_grad_batches, not both.")
-            self._set_on_trainer("accumulate_grad_batches", max(own, loader.passes))
+            self.set_on_trainer("accumulate_grad_batches", max(own, loader.passes))
         return loader
 
     def val_dataloader(self) -> list[Loader]:
@@ -154,7 +156,7 @@ class MVPDataModule(LightningDataModule):
         """Read them from `hparams`, which is where `Tuner.scale_batch_size` puts its result."""
         return {name: self.hparams[name] for name in _BATCH_SIZES}
 
-    def _set_on_trainer(self, name: str, value: Any) -> None:
+    def set_on_trainer(self, name: str, value: Any) -> None:
         self._trainers_own.setdefault(name, getattr(self.trainer, name))
         setattr(self.trainer, name, value)
 

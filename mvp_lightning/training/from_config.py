@@ -9,6 +9,7 @@ from lightning import Trainer
 from mvp_lightning.backbone.precision import best_precision
 from mvp_lightning.config import parser
 from mvp_lightning.config.checks import check_request
+from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.layers import Config
 from mvp_lightning.config.options import values_of
 from mvp_lightning.config.reading import read_requests
@@ -18,9 +19,13 @@ from mvp_lightning.config.stacking import Stack
 from mvp_lightning.errors import MVPError
 from mvp_lightning.training.datamodule import MVPDataModule
 from mvp_lightning.training.module import MVPModule
+from mvp_lightning.training.multi_task import MultiTaskModule
+from mvp_lightning.training.multi_task_data import MultiTaskDataModule
 
 
 class Experiment(NamedTuple):
+    """With `data.tasks`, the first two are a `MultiTaskModule` and a `MultiTaskDataModule`."""
+
     model: MVPModule
     data: MVPDataModule
     trainer: Trainer
@@ -38,7 +43,9 @@ def from_config(*configs: Config, **trainer: Any) -> Experiment:
     request, *others = read_requests(Stack(seed, *configs))
     if others:
         raise MVPError("A module learns one label column. Make one for each, or use mvp_lightning.fit.")
-    return Experiment(*modules_of(request), Trainer(**trainer_arguments(request, **trainer)))
+    make: Any = joint_modules_of if isinstance(request, JointRequest) else modules_of
+    model, data = make(request)
+    return Experiment(model, data, Trainer(**trainer_arguments(request, **trainer)))
 
 
 def modules_of(request: Request) -> tuple[MVPModule, MVPDataModule]:
@@ -53,6 +60,17 @@ def modules_of(request: Request) -> tuple[MVPModule, MVPDataModule]:
     )
     module.seed, module.request = request.run.seed_everything, request
     return module, MVPDataModule(**values_of(request.data))
+
+
+def joint_modules_of(request: JointRequest) -> tuple[MultiTaskModule, MultiTaskDataModule]:
+    """Make the module and the data module of a run on several tasks. Nothing is loaded yet."""
+    check_request(request)
+    lightning: dict[str, Any] = {"optimizer": request.optimizer, "lr_scheduler": request.lr_scheduler}
+    module = MultiTaskModule(cache=values_of(request.cache), **lightning, **request.settings()["model"])
+    module.seed, data = request.run.seed_everything, MultiTaskDataModule(**request.settings()["data"])
+    module.adopt(request)
+    data.adopt(request)
+    return module, data
 
 
 def trainer_arguments(request: Request, **given: Any) -> dict[str, Any]:

@@ -30,6 +30,8 @@ class Batch:
         later: Sequence[tuple[Rows, Indices]] = (),
     ) -> None:
         self.split = split
+        self.task = ""
+        """In a run on several tasks, the name of the one that the rows belong to."""
         self.indices = share.rows
         """Each row's place in its split. A rank left without rows has none, and one example that counts for nothing."""
         self.examples = rows.take(share.rows if len(share.rows) else np.zeros(1, np.int64))
@@ -102,9 +104,11 @@ class TrainingLoader(Loader):
         """`Tuner.scale_batch_size` stops at its length."""
 
     def steps(self, rows: Rows) -> list[Indices]:
+        return BATCHINGS[self.batching](rows.lengths, self.batch_size, self.seed(), self.epoch())
+
+    def epoch(self) -> int:
         loop: Any = self.trainer and self.trainer.fit_loop
-        epoch = loop.epoch_progress.current.processed if loop and not loop.trainer.overfit_batches else 0
-        return BATCHINGS[self.batching](rows.lengths, self.batch_size, self.seed(), epoch)
+        return loop.epoch_progress.current.processed if loop and not loop.trainer.overfit_batches else 0
 
     def done(self) -> int:
         is_training = self.trainer and self.trainer.training

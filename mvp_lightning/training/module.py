@@ -284,6 +284,9 @@ class MVPModule(LightningModule):
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self._log_step(self.curves.after_step())
+        self.calibrate_after_last_step()
+
+    def calibrate_after_last_step(self) -> None:
         if self.trainer.is_last_batch or self.trainer.should_stop or self.global_step == self.trainer.max_steps:
             self._calibrate()
 
@@ -301,7 +304,7 @@ class MVPModule(LightningModule):
     def on_validation_epoch_start(self) -> None:
         task, testing = self.model.task, self.trainer.testing
         stops = bool(self.model.exits) and testing
-        self._scores: dict[str, Scores] = defaultdict(lambda: Scores(task, stops, testing).to(self.device))
+        self._scores: dict[str, Scores] = defaultdict(lambda: Scores(task, stops, testing, True).to(self.device))
 
     def on_validation_epoch_end(self) -> None:
         results = {split: scores.compute() for split, scores in vars(self).pop("_scores").items()}
@@ -406,6 +409,8 @@ class MVPModule(LightningModule):
 
     def _restore(self, metadata: Mapping[str, Any]) -> None:
         """Make the model that a checkpoint describes, or check that the one already made is that model."""
+        if "tasks" in metadata:
+            raise MVPError("This is a checkpoint of a run on several tasks. Load it with MultiTaskModule.")
         stored = stored_request(metadata["settings"])
         self.seed, self.curves.seconds = stored.run.seed_everything, metadata["seconds"]
         self._is_untrained = metadata["is_untrained"]

@@ -23,13 +23,17 @@ _GATE, _PROMPTS = "model.method.gate.", "model.method.bank.offsets"
 
 
 def optimizer_and_schedule(
-    module: LightningModule, options: ModelOptions, optimizer: Factory, lr_scheduler: Factory
+    module: LightningModule,
+    options: ModelOptions,
+    optimizer: Factory,
+    lr_scheduler: Factory,
+    groups: list[dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
     trainer = module.trainer
     # Under loss scaling, a fused optimiser leaves the gradients scaled, so they could not be clipped.
     usual = partial(torch.optim.AdamW, weight_decay=0, fused=trainer.precision != "16-mixed")
     is_usual = optimizer is None or describe_factory(optimizer) == describe_factory(torch.optim.AdamW)
-    made = _made(usual if is_usual else optimizer, _groups(module, options))
+    made = _made(usual if is_usual else optimizer, groups or parameter_groups(module, options))
     if lr_scheduler:
         scheduler = _made(lr_scheduler, made)
         watched = {"monitor": getattr(scheduler, "monitor", f"{SELECTION}/loss")}
@@ -67,7 +71,7 @@ def describe_factory(factory: Factory) -> dict[str, Any] | None:
     return {"class_path": f"{cls.__module__}.{cls.__qualname__}", "init_args": options}
 
 
-def _groups(module: LightningModule, options: ModelOptions) -> list[dict[str, Any]]:
+def parameter_groups(module: LightningModule, options: ModelOptions) -> list[dict[str, Any]]:
     """The method's matrices, its vectors, any scaled prompts, and the rest, such as head and gate.
 
     Checkpoints rely on this order.

@@ -8,19 +8,27 @@ from torchmetrics import SumMetric
 
 from mvp_lightning.evaluation.intervals import expected_warnings
 from mvp_lightning.kinds import METRICS
+from mvp_lightning.tasks.metric_classes import metric_name
+from mvp_lightning.tasks.metrics import Fp32Metrics
 from mvp_lightning.tasks.task import Task
 from mvp_lightning.training.loaders import Batch
 
 
 class Scores(nn.Module):
-    """A kind that generates has metrics only where it `decodes`, and elsewhere only a loss."""
+    """A kind that generates has metrics only where it `decodes`, and elsewhere only a loss.
 
-    def __init__(self, task: Task, has_layers: bool = False, decodes: bool = False) -> None:
+    Metrics that were named by their class are for a whole split, not for the few rows of a training curve's point.
+    """
+
+    def __init__(self, task: Task, has_layers: bool = False, decodes: bool = False, is_split: bool = False) -> None:
         super().__init__()
         self._task = (task,)  # Not a part of this module.
         with expected_warnings():
             self.metrics = task.metrics()
+            self.added = task.class_metrics() if is_split else Fp32Metrics({})
         self.loss, self.rows, self.layers = (SumMetric(nan_strategy="disable") for _ in range(3))
+        for metric in (*self.metrics.values(), *self.added.values(), self.loss, self.rows, self.layers):
+            metric.compute_with_cache = False  # A rank with no new rows would answer alone, and the others wait for it.
         self._has_layers = has_layers
         self._has_metrics, self._has_loss = (decodes, not decodes) if task.generates else (True, True)
 
@@ -38,14 +46,20 @@ class Scores(nn.Module):
             return {}
         found, wanted = task.compared(outputs, batch.examples)
         self.metrics.update(found, wanted)
+        for metric in self.added.values():
+            metric.update(task.probabilities(outputs) if task.has_scores else found, wanted)
         return {"found": found, "wanted": wanted}
 
     def compute(self) -> dict[str, float]:
         """All ranks call this together."""
         with expected_warnings():
             rows = int(self.rows.compute())
+            [task] = self._task
+            scores = task.scores(self.metrics) if self._has_metrics else {}
+            scores |= {name: float(metric.compute().nan_to_num()) for name, metric in self.added.items()}
             return {
-                **(self._task[0].scores(self.metrics) if self._has_metrics else {}),
+                **{name: scores[name] for name in map(metric_name, task.asked_metrics) if name in scores},
+                **scores,
                 **({"loss": float(self.loss.compute()) / max(rows, 1)} if self._has_loss else {}),
                 **({"layers": float(self.layers.compute()) / max(rows, 1)} if self._has_layers else {}),
                 "rows": rows,

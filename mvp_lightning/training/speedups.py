@@ -9,6 +9,7 @@ from mvp_lightning.backbone.int8 import linear_layers, to_int8
 from mvp_lightning.backbone.precision import DTYPES, lower_frozen_weights
 from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.tasks.task_model import TaskModel
+from mvp_lightning.tasks.task_models import TaskModels
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.text_cache import TextCache
 
@@ -27,7 +28,9 @@ class Speedups:
         if precision.endswith("mixed"):
             self._restore.callback(lower_frozen_weights(backbone.network, DTYPES[precision]))
 
-    def start(self, model: TaskModel, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str) -> None:
+    def start(
+        self, model: TaskModel | TaskModels, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str
+    ) -> None:
         self.end_training()
         _keep_freed_memory()
         backbone = model.backbone

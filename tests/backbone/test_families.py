@@ -1,5 +1,7 @@
 """Every family goes through the same checks."""
 
+import copy
+
 import pytest
 import torch
 from transformers import AutoConfig
@@ -68,6 +70,21 @@ def test_with_no_prompt_our_pass_is_the_stock_models(family, tuned, monkeypatch)
     torch.testing.assert_close(torch.cat([branches.summary, branches.answer], 1), anchored, atol=5e-5, rtol=0)
     method.reads = "tokens"
     torch.testing.assert_close(method(backbone, rows).tokens[:, 0], torch.cat(theirs), atol=5e-5, rtol=0)
+
+
+@torch.no_grad()
+def test_the_encoder_can_be_called_as_the_stock_model_with_attention_maps(family):
+    folder, stock = family
+    stock = copy.deepcopy(stock)
+    stock.set_attn_implementation("eager")
+    ids = torch.randint(5, 50, (2, 12), generator=torch.Generator().manual_seed(0))
+    mask, encoder = torch.arange(12) < torch.tensor([[12], [7]]), BackboneSource(str(folder)).load()[0].encoder
+    asked = {"input_ids": ids, "attention_mask": mask.long()}
+    ours, theirs = (model(**asked, output_attentions=True) for model in (encoder, stock))
+    for output in (ours, encoder(**asked)):
+        torch.testing.assert_close(output.last_hidden_state[mask], theirs.last_hidden_state[mask], atol=5e-5, rtol=0)
+    maps = [torch.stack(output.attentions).movedim((1, 3), (0, 1))[mask] for output in (ours, theirs)]
+    torch.testing.assert_close(*maps, atol=1e-5, rtol=0)
 
 
 @torch.no_grad()

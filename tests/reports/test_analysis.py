@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from mvp_lightning import MVPError, Predictor
+from mvp_lightning.model.prompts import one_word_rows
 from mvp_lightning.reports.gates import words_and_flesch
+from mvp_lightning.reports.nearest_words import nearest_words
 from mvp_lightning.reports.rows import split_rows
 from tests.tiny import reviews, write_split
 
@@ -79,6 +81,34 @@ def test_a_run_with_no_reported_split_is_analysed_on_a_named_one(fit, mvp, tmp_p
     assert "The gate on 37 rows" in mvp("analyze", "--pack", run, "--split=validation", "--out", tmp_path)
 
 
-def test_only_a_task_with_one_label_a_row_is_analysed(mvp):
-    with pytest.raises(MVPError, match=r"one label a row.*is for regression"):
-        mvp("analyze", "--pack", ROOT / "tests/released/format_2/finished/stsb")
+def test_any_kind_but_generation_is_analysed(mvp, kind_runs, tmp_path):
+    for name, run in kind_runs.items():
+        assert "Accuracy" not in mvp("analyze", "--pack", run, "--out", tmp_path / name)
+        found = json.loads((tmp_path / name / "analysis.json").read_text())
+        assert sum(prompt["rows"] for prompt in found["prompts"]) == found["rows"] > 10
+    with pytest.raises(MVPError, match="not for generation"):
+        mvp("analyze", "--pack", ROOT / "tests/released/format_3_more/finished/generation")
+
+
+def test_a_gate_of_ones_own_gets_examples_that_only_the_owner_can_read(fit, mvp, tmp_path):
+    run = fit("sst2", "--model.method=tests.probes.FourHeads")
+    mvp("analyze", "--pack", run, "--plugin=tests.probes", "--out", tmp_path)
+    texts = sorted({texts for texts, _ in split_rows(run / "config.yaml")})
+    gates = [row["gate"] for row in Predictor.load(run, plugins=["tests.probes"]).predict(texts)]
+    prompts = json.loads((tmp_path / "analysis.json").read_text())["prompts"]
+    assert len(prompts) == 4
+    for at, prompt in enumerate(prompts):
+        best = sorted(zip(gates, texts, strict=True), key=lambda row: -row[0][at])[:3]
+        assert [tuple(example["texts"]) for example in prompt["examples"]] == [text for _, text in best]
+    assert sys.platform == "win32" or not (tmp_path / "analysis.md").stat().st_mode & 0o077
+
+
+def test_a_prompt_at_the_input_has_the_words_that_it_was_made_of(fit, mvp, pack, tmp_path):
+    run = fit("sst2", "method/sparse", "--model.method.lengths=[2,1]")
+    model = Predictor.load(run).pack().model
+    words = ["great", "film", "awful"]
+    tokens = [model.backbone.tokenizer.encode(f" {word}", add_special_tokens=False)[0] for word in words]
+    model.method.bank.offsets.data[0] = model.backbone.embed(one_word_rows(model.backbone, tokens))[0][1::2] + 0.01
+    assert nearest_words(model.backbone, model.method) == [words[:2], words[2:]]
+    assert "word nearest" in mvp("analyze", "--pack", run, "--out", tmp_path)
+    assert "word nearest" not in mvp("analyze", "--pack", pack, "--out", tmp_path)
