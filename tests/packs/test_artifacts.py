@@ -39,6 +39,13 @@ def test_a_command_takes_an_artifact_and_sends_nothing_but_the_lineage(server, p
     assert not (tmp_path / "cache/artifacts").exists()
 
 
+def test_analysis_and_merging_take_artifacts_too(server, pack, mvp, tmp_path):
+    assert "The gate on 4 rows" in mvp("analyze", "--pack", LATEST, "--benchmark=sst2", "--rows=4")
+    mvp("merge", "--pack", f"theirs={FIRST}", "--pack", pack, "--out=merged")
+    assert [member.name for member in Predictor.load("merged").pack().manifest.members] == ["theirs", "reviews"]
+    assert [version for _, version in server.used] == ["v0", "v0"]
+
+
 def test_an_alias_is_followed_and_the_callers_run_records_it(server, pack, pair_pack):
     assert Predictor.load(LATEST).predict([TEXT]) == Predictor.load(pack).predict([TEXT])
     assert not server.used
