@@ -4,5 +4,5 @@ data:
   name: demo
   folder: demo
   labels: [billing, delivery, account, product]
-  template: "{text} This is about my <mask>."
-  label_words: [bill, delivery, account, product]
+  auto_template: "{text} This is about my <mask>."
+  auto_label_words: [bill, delivery, account, product]

@@ -17,6 +17,7 @@ import pandas as pd
 from lightning.pytorch.utilities.seed import isolate_rng
 from numpy.typing import NDArray
 
+from mvp_lightning.config.layers import around
 from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.texts import SLOTS, is_missing
@@ -96,7 +97,7 @@ class MVPClassifier(ClassifierMixin, BaseEstimator):
             _own_environment(),
         ):
             place = {"run_dir": self.run_dir or scratch}
-            [run] = fitting.fit("custom", _plain(layer), _plain(self.settings or {}), place, kept=_TRAINING)
+            [run] = fitting.fit("custom", *around(_plain(layer), _plain(self.settings or {})), place, kept=_TRAINING)
             files = (path for path in run.pack.rglob("*") if path.is_file())
             self._pack = {path.relative_to(run.pack).as_posix(): path.read_bytes() for path in files}
             verdict = json.loads(RunDir(run.pack.parent).metrics.read_bytes()).get("verdict")

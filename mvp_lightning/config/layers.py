@@ -30,6 +30,8 @@ CLASS_KEYS = (
 """The settings that take classes. LightningCLI's parser merges a later value of these into an earlier one."""
 Config = str | os.PathLike[str] | Mapping[str, Any]
 """A shipped config's name, a path, JSON, or settings under nested or dotted keys."""
+SWITCHES = ("--dry_run", "--print_config")
+"""The flags of `mvp fit` that are no settings."""
 _GROUPS = ("model", "data", "cache", "trainer")
 _OPTIMIZER_RATE = ("optimizer.lr", "optimizer.init_args.lr")
 """LightningCLI's spellings of `model.lr`."""
@@ -70,13 +72,17 @@ def read_config(config: Config, within: Sequence[Config] = ()) -> list[Layer]:
     content, path = _content(config)
     if path and path in shipped_methods().values() and is_recipe(path.stem):
         return [[Block({RECIPE: path.stem}, is_shipped=any(map(_is_shipped, within)))]]
-    settings = dotted(content) | dotted(upgrade_config(content.get(CASE, {})))
+    if not isinstance(case := content.get(CASE) or {}, Mapping):
+        raise MVPError(f"In a config, `{CASE}` holds settings and their values, not {case!r}.")
+    settings = dotted(content) | dotted(upgrade_config(case))
     settings = {key: value for key, value in settings.items() if key not in (CASE, "format")}
 
     layers: list[Layer] = []
     own: Layer = []
-    if "extends" in settings:
-        *layers, own = read_config(settings.pop("extends"), [*within, config])
+    if (parent := settings.pop("extends", None)) is not None:
+        if not isinstance(parent, str | os.PathLike | Mapping):
+            raise MVPError(f"`extends` names one config, not {parent!r}. To stack several, pass each as --config.")
+        *layers, own = read_config(parent, [*within, config])
     if str(settings.get(NAME)) in shipped_methods() and not is_recipe(settings[NAME]):
         settings[RECIPE] = settings.pop(NAME)
     for key, folder in {"benchmark": "", RECIPE: "method/", "budget": "budget/"}.items():
@@ -97,12 +103,24 @@ def read_command_line(args: Sequence[str]) -> CommandLine:
             is_file = text.endswith((".yaml", ".json"))
             line.settings.update(dotted({key: configs.read_yaml(configs.find(text)) if is_file else _yaml(key, text)}))
         elif key in (METHOD, GATE):
-            line.settings.update(dotted({key: _yaml(key, text)}))
+            if (value := _yaml(key, text)) is None:
+                raise MVPError(f"--{key} needs a name, not {text!r}. For the default, leave it out.")
+            line.settings.update(dotted({key: value}))
+        elif key == "optimizer" and text.startswith("{"):
+            settings = dotted({key: _yaml(key, text)})
+            line.class_flags.append(f"--{key}={json.dumps(settings.pop(key))}")
+            line.settings.update(settings)
         elif key.startswith(CLASS_KEYS) and key not in _OPTIMIZER_RATE:
             line.class_flags.append(f"--{key}={text}")
         else:
             line.settings.update(dotted({key: FlagText(text)}))
     return line
+
+
+def around(arguments: Settings, settings: Mapping[str, Any]) -> list[Config]:
+    """Stack a function's arguments over the configs that its `settings` name, and under its other `settings`."""
+    named = {key: value for key, value in settings.items() if key in ("extends", "benchmark", "budget")}
+    return [named, arguments, {key: value for key, value in settings.items() if key not in named}]
 
 
 def blocks_of(settings: Mapping[str, Any], is_shipped: bool) -> Layer:
@@ -123,8 +141,11 @@ def dotted(settings: Mapping[str, Any]) -> Settings:
             found |= dotted({f"{key}.{name}": setting for name, setting in value.items()})
         elif key == METHOD or key.startswith(f"{METHOD}."):
             key = key.replace(".init_args", "").removesuffix(".class_path")
-            found |= dotted({key: value}) if key == GATE and isinstance(value, Mapping) else {_named(key): value}
-        elif key == "optimizer" and isinstance(value, Mapping) and "lr" in (value.get("init_args") or {}):
+            if key == GATE and isinstance(value, Mapping):
+                found |= dotted({key: value})
+            elif value is not None or _named(key) != GATE_NAME:
+                found[_named(key)] = value
+        elif key == "optimizer" and _has_rate(value):
             arguments = dict(value["init_args"])
             found |= {"model.lr": arguments.pop("lr"), key: {**value, "init_args": arguments}}
         elif key in ("data.train", "data.validation") and not isinstance(value, str | int):
@@ -150,6 +171,11 @@ def is_recipe(name: Any) -> bool:
 @cache
 def _recipes() -> set[str]:
     return {name for name, path in shipped_methods().items() if NAME in dotted(configs.read_yaml(path))}
+
+
+def _has_rate(optimizer: Any) -> bool:
+    arguments = optimizer.get("init_args") if isinstance(optimizer, Mapping) else None
+    return isinstance(arguments, Mapping) and "lr" in arguments
 
 
 def _named(key: str) -> str:
@@ -192,6 +218,8 @@ def _flags(args: Sequence[str]) -> Iterator[tuple[str, str]]:
         flag, equals, text = word.partition("=")
         if not word.startswith("-"):
             raise MVPError(f"'{word:.60}' follows no flag. A list is written '[first,second]', or '[only]'.")
+        if flag in SWITCHES:
+            raise MVPError(f"{flag} is for `mvp fit` alone, and takes no value.")
         if not equals and words and not words[0].startswith("--"):
             text = words.pop(0)
         elif not equals and not flag.endswith(".help"):

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from argparse import Action
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields
@@ -23,8 +23,9 @@ from mvp_lightning.config.layers import CLASS_KEYS, GATE, GATE_NAME, METHOD, Fla
 from mvp_lightning.config.options import CacheOptions, ModelOptions, RunOptions, Settings
 from mvp_lightning.configs import AUTO, Auto
 from mvp_lightning.data.options import DataOptions
+from mvp_lightning.data.splits import SELECTION
 from mvp_lightning.errors import MVPError, nearest
-from mvp_lightning.model.catalog import gate_class, method_class
+from mvp_lightning.model.catalog import METHODS, gate_class, method_class
 
 Options = TypeVar("Options")
 GROUPS: dict[str, Any] = {"": RunOptions, "model.": ModelOptions, "data.": DataOptions, "cache.": CacheOptions}
@@ -67,8 +68,15 @@ def parse_lightning(
         key: value for key, value in values.items() if key.startswith("trainer.") and not key.startswith(CLASS_KEYS)
     }
     flags = [f"--{key}={value}" for key, value in plain.items() if isinstance(value, FlagText)]
-    configs = [*class_configs, {key: value for key, value in plain.items() if not isinstance(value, FlagText)}]
-    return json.loads(_parse_lightning(json.dumps(configs, default=str), (*class_flags, *flags)))
+    config = {key: value for key, value in plain.items() if not isinstance(value, FlagText)}
+    # Only as flags do the options of a class, such as `optimizer.momentum`, find the class that was named before.
+    of_configs = [
+        f"--{key}={own[key] if isinstance(own[key], str) else json.dumps(own[key], default=_jsonable)}"
+        for own in class_configs
+        for key in sorted(own, key=lambda key: (key not in CLASS_KEYS, not key.endswith(".class_path")))
+    ]
+    flags = [*_with_our_defaults([*of_configs, *class_flags]), *flags]
+    return json.loads(_parse_lightning(json.dumps(config, default=str), tuple(flags)))
 
 
 def without_defaults(trainer: Mapping[str, Any]) -> Settings:
@@ -81,7 +89,12 @@ def without_defaults(trainer: Mapping[str, Any]) -> Settings:
 def trainer_arguments(trainer: Mapping[str, Any]) -> Settings:
     """Return every argument of `Trainer`, with a user's callbacks, loggers and plugins as objects."""
     parser = _trainer_parser()
-    return dict(parser.instantiate(parser.parse_object({"trainer": deepcopy(dict(trainer))})).trainer.items())
+    try:
+        return dict(parser.instantiate(parser.parse_object({"trainer": deepcopy(dict(trainer))})).trainer.items())
+    except MVPError:
+        raise
+    except ValueError as error:
+        raise MVPError(f"Cannot make a class that the --trainer flags name: {_causes(str(error))}.") from error
 
 
 def method_options(name: str, gate: str = "attention") -> list[Action]:
@@ -100,10 +113,22 @@ def require_known(keys: Iterable[str], of_method: Sequence[str], method: str) ->
             continue
         suggestion = nearest(key, [*known, "config", "dry_run", "optimizer", "lr_scheduler", METHOD, GATE])
         cure = f"Did you mean --{suggestion}?" if suggestion else f"{_HELP_CURE}."
-        if key.startswith(f"{METHOD}.") and not (suggestion or "").startswith(f"{METHOD}."):
+        if key in ("model", "data", "cache", "trainer"):
+            raise MVPError(f"`{key}` holds settings and their values. {_HELP_CURE}.")
+        if not key.startswith(f"{METHOD}."):
+            raise MVPError(f"There is no flag --{key}. {cure}")
+        if key.startswith(f"{GATE}.") and GATE_NAME in of_method:
+            is_near = suggestion in of_method and suggestion != GATE_NAME
+            raise MVPError(f"This run's gate has no flag --{key}. {cure if is_near else f'{_HELP_CURE}.'}")
+        is_mistyped = suggestion in of_method and (str(suggestion).startswith(key) or not _has_owner(key))
+        if not is_mistyped:
             cure = f"Name the method that has it with --{METHOD}. {_HELP_CURE}."
-        owner = f"The method '{method}' has" if key.startswith(f"{METHOD}.") else "There is"
-        raise MVPError(f"{owner} no flag --{key}. {cure}")
+        raise MVPError(f"The method '{method}' has no flag --{key.removesuffix('.name')}. {cure}")
+
+
+def _has_owner(key: str) -> bool:
+    """Whether some shipped method has this option."""
+    return any(option.dest == key for name in METHODS for option in method_options(name))
 
 
 @cache
@@ -112,14 +137,18 @@ def _types(cls: Any) -> dict[str, TypeAdapter]:
 
 
 def _typed(key: str, adapter: TypeAdapter, value: Any) -> Any:
-    """A flag's text is read as YAML if that fits the option's type, and otherwise as text."""
+    """A flag's text is read as YAML if that fits the option's type, or else as a list of words, or else as text."""
     readings = _readings(value) if isinstance(value, FlagText) else [value]
     errors = []
     for reading in readings:
         try:
-            return adapter.validate_python(_plain(reading))
+            typed = adapter.validate_python(_plain(reading))
         except ValidationError as error:
             errors.append(error)
+            continue
+        if isinstance(reading, bool) and not isinstance(typed, bool):
+            raise MVPError(f"--{key} takes a number, not {json.dumps(reading)}.")
+        return typed
     raise MVPError(_complaint(key, readings[0], errors[0]))
 
 
@@ -128,7 +157,9 @@ def _readings(text: FlagText) -> list[Any]:
         return [None]
     with suppress(yaml.YAMLError):
         if not isinstance(value := yaml.safe_load(text), str | None):
-            return [value, str(text)]
+            return (
+                [value, yaml.load(text, yaml.BaseLoader), str(text)] if isinstance(value, list) else [value, str(text)]
+            )
     return [str(text)]
 
 
@@ -165,9 +196,34 @@ class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if isinstance(inner := ex and ex.__cause__, MVPError):  # A value inside a config is reported twice.
             raise inner
-        one_line = re.sub(r"\s+", " ", message.split("Subtype errors")[0]).strip()
-        is_list = re.search(r"Expected a <class '(list|.*Sequence)'>", message)
-        raise MVPError(f"{one_line.rstrip('.')}. {_LIST_CURE if is_list else _HELP_CURE}.") from ex
+        key = re.match(r'Parser key "(.+?)":', message)
+        causes = _causes(message.removeprefix(key[0]) if key else message)
+        is_list = re.search(r"Expected a <class '(list|.*Sequence)'>", causes)
+        raise MVPError(f"{f'--{key[1]}: ' if key else ''}{causes}. {_LIST_CURE if is_list else _HELP_CURE}.") from ex
+
+
+def _causes(message: str) -> str:
+    """Shorten jsonargparse's message, which lists every type that an option allows and why each was ruled out."""
+    listed = re.findall(
+        r"^\s*- (?!Expected a (?:<class|path)|Does not validate|Import path .* ReduceLR)(.+)", message, re.M
+    )
+    causes = listed or [re.sub(r"\s+", " ", message)]
+    return "; ".join(dict.fromkeys(cause.replace(_HELP_CURE, "").strip(". ") for cause in causes))
+
+
+def _with_our_defaults(flags: list[str]) -> Iterator[str]:
+    """Add the optimiser whose options are set without its name, and the metric that `ReduceLROnPlateau` watches."""
+    optimizer = "null"
+    for flag in flags:
+        key, _, value = flag.removeprefix("--").partition("=")
+        if key in ("optimizer", "optimizer.class_path"):
+            optimizer = value
+        elif key.startswith("optimizer.") and optimizer == "null":
+            optimizer = ADAMW
+            yield f"--optimizer={ADAMW}"
+        yield flag
+        if key == "lr_scheduler" and re.search(r"(?<!scheduler\.)ReduceLROnPlateau", value) and "monitor" not in value:
+            yield f"--lr_scheduler.monitor={SELECTION}/loss"
 
 
 def _parse(parser: _Parser, configs: Sequence[Mapping[str, Any]], flags: Sequence[str]) -> Settings:
@@ -186,12 +242,14 @@ def _jsonable(value: Any) -> Any:
 
 
 @cache
-def _parse_lightning(configs: str, flags: tuple[str, ...]) -> str:
+def _parse_lightning(config: str, flags: tuple[str, ...]) -> str:
     """It takes and returns JSON, so that a sweep's hundreds of trials share a few slow parses."""
-    parsed = _parse(_lightning_parser(), json.loads(configs), flags)
+    parsed = _parse(_lightning_parser(), [json.loads(config)], flags)
     optimizer = parsed.get("optimizer")
     if optimizer and optimizer["class_path"] == ADAMW:
-        if "weight_decay" not in configs + " ".join(flags):  # torch's default is 0.01, and ours is none.
+        if "weight_decay" not in " ".join(
+            flag for flag in flags if flag.startswith("--optimizer")
+        ):  # torch's default is 0.01, and ours is none.
             optimizer["init_args"]["weight_decay"] = 0.0
         usual = _parse(_lightning_parser(), [], [f"--optimizer={ADAMW}", "--optimizer.weight_decay=0"])["optimizer"]
         optimizer = None if optimizer == usual else optimizer

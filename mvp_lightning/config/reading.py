@@ -153,6 +153,7 @@ def unmet_needs(request: Request) -> dict[str, str]:
         "model.name_norm": (fits_head, "--model.fit_head"),
         "model.warmup": (not request.lr_scheduler, "the default scheduler"),
         "data.task_sampling": (request.data.tasks, "--data.tasks"),
+        "data.splits": (request.data.train is None or request.data.splits in ([], ["validation"]), "a benchmark"),
     }
     return {key: need for key, (is_met, need) in needs.items() if not is_met}
 
@@ -169,5 +170,5 @@ def _require_effect(request: Request, flags: list[str], is_task: bool) -> None:
         "data.task_sampling": is_task or request.data.task_sampling == DataOptions.task_sampling,
     }
     for flag, need in unmet_needs(request).items():
-        if flag in flags and not is_allowed[flag]:
+        if flag in flags and not is_allowed.get(flag):
             raise MVPError(f"--{flag} would have no effect, since it needs {need}. Leave it out.")

@@ -22,13 +22,15 @@ from mvp_lightning.config.layers import (
     is_recipe,
     read_command_line,
     read_config,
+    shipped_methods,
 )
 from mvp_lightning.config.options import Settings
 from mvp_lightning.configs import AUTO
 from mvp_lightning.data.options import SOURCES
-from mvp_lightning.errors import MVPError
+from mvp_lightning.errors import MVPError, nearest
 from mvp_lightning.kinds import KINDS
 from mvp_lightning.model.catalog import METHODS, gate_class, method_class
+from mvp_lightning.model.descriptions import split_name
 
 CONDITIONS = (*KINDS, "per_token", "pairs", "no_family", "init_from", "tasks")
 """The facts about a run that may stand under `when` in a config."""
@@ -153,7 +155,8 @@ class Stack:
         role = _role(layer)
         for at, earlier in enumerate(self._layers):
             names_recipe = any(is_recipe(block.settings.get(RECIPE, block.settings.get(NAME))) for block in layer)
-            if _is_shipped(earlier) and (_role(earlier) == role or (_role(earlier) == "preset" and names_recipe)):
+            replaces_preset = _role(earlier) == "preset" and names_recipe and role != "custom"
+            if _is_shipped(earlier) and (_role(earlier) == role or replaces_preset):
                 self._layers[at] = []
             elif role == "benchmark" == _role(earlier):
                 self._layers[at] = [block.only(lambda key: key not in _BENCHMARK) for block in earlier]
@@ -172,10 +175,10 @@ class Stack:
 
 
 def _choices(layers: list[Layer], start: Mapping[str, Any] | None) -> list[_Choice]:
-    """Return the methods that the layers name, in order, after the default."""
+    """Return the methods that the layers name, in order, after the default and the one that `custom` suggests."""
     default = recipes.recipe_of_pack(start) if start else recipes.DEFAULT_RECIPE
     choices = [_Choice(-1, default, recipes.class_name(default), False)]
-    for at, layer in enumerate(layers):
+    for at, layer in sorted(enumerate(layers), key=lambda pair: _role(pair[1]) != "custom"):
         beside = None
         for block in layer:
             name = block.settings.get(RECIPE, block.settings.get(NAME))
@@ -192,6 +195,10 @@ def _choices(layers: list[Layer], start: Mapping[str, Any] | None) -> list[_Choi
 
 def _inherited_recipe(name: str, earlier: list[_Choice]) -> str | None:
     """A user's class takes the last recipe named for one of its ancestors, or else that of its nearest ancestor."""
+    if not split_name(name)[0] and name not in METHODS:
+        guess = f" Did you mean '{near}'?" if (near := nearest(name, shipped_methods())) else ""
+        names = ", ".join(shipped_methods())
+        raise MVPError(f"Unknown method '{name}'.{guess} Use one of {names}, or your own class as module.Class.")
     cls = method_class(name)
     for choice in reversed(earlier):
         if choice.recipe and issubclass(cls, METHODS[recipes.class_name(choice.recipe)]):

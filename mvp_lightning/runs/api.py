@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mvp_lightning.config.layers import around
 from mvp_lightning.files.texts import unpacked
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.runs import fitting
@@ -45,10 +46,10 @@ def fit(
         **{"data.text": unpacked(text), "data.text_pair": unpacked(text_pair), "data.label": unpacked(label)},
         **{"data.labels": unpacked(labels), "name": name, "model.backbone": backbone, "run_dir": run_dir},
     }
-    # With more devices, Lightning would run the caller's whole script once for each.
-    layer = {"trainer.devices": 1, **{key: value for key, value in given.items() if value is not None}}
+    arguments = {key: value for key, value in given.items() if value is not None}
     with _notices_shown():
-        runs = fitting.fit("custom", layer, settings or {})
+        # With more devices, Lightning would run the caller's whole script once for each.
+        runs = fitting.fit("custom", {"trainer.devices": 1}, *around(arguments, settings or {}))
     plugins = [module for run in runs for module in run.plugins]
     return Predictor.load(*(run.pack for run in runs), plugins=plugins)
 

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 import yaml
 
+import mvp_lightning
 from mvp_lightning import MVP, MVPError, MVPModule, SST2DataModule, Steered, configs, from_config
-from tests.tiny import ROWS, reviews
+from tests.tiny import QUIET, ROWS, reviews
 
 FILES = {
     "single": lambda text, mood: {"sentence": text, "label": ["bad", "good"][mood]},
@@ -41,6 +42,9 @@ SETTINGS = {
     "-c sst2 --model.method.deep true": {"prompt_scale": 1},
     "-c sst2 --optimizer SGD --optimizer.lr 0.5": {"lr": 0.5, "optimizer.class_path": "torch.optim.SGD"},
     "-c sst2 --optimizer AdamW --optimizer.eps 1e-6": {"optimizer.init_args.weight_decay": 0, "prompt_scale": 10},
+    "-c sst2 --data.labels [0,1] --data.label_words [No,Yes]": {"labels": ["0", "1"], "label_words": ["No", "Yes"]},
+    "-c sst2 --lr_scheduler ReduceLROnPlateau": {"lr_scheduler.init_args.monitor": "selection/loss"},
+    "-c sst2 --lr_scheduler ReduceLROnPlateau --lr_scheduler.monitor a": {"lr_scheduler.init_args.monitor": "a"},
     "-c sst2 --data.selection_rows null": {"selection_rows": None},
     "-c sst2 --data.train_rows 40": {"selection_rows": 4},
     "--model.lr 1e-4 --model.method.lengths [3,1] -c sst2 -c method/fast": {"lr": 1e-4, "lengths": [3, 1]},
@@ -72,6 +76,17 @@ SAME = [
     ("-c samsum -c mnli_aave -c sst2", "-c sst2"),
     ("-c sst2 -c budget/cpu -c budget/paper", "-c sst2 -c budget/paper"),
     ("-c sst2 --optimizer AdamW", "-c sst2"),
+    ("-c sst2 --optimizer.weight_decay 0.1", "-c sst2 --optimizer AdamW --optimizer.weight_decay 0.1"),
+    ("-c sst2 --optimizer '{class_path: SGD, init_args: {lr: 0.1}}'", "-c sst2 --optimizer SGD --model.lr 0.1"),
+    (
+        """-c sst2 -c '{"lr_scheduler.step_size": 2, "lr_scheduler": "StepLR"}'""",
+        "-c sst2 --lr_scheduler StepLR --lr_scheduler.step_size 2",
+    ),
+    ("""-c sst2 -c '{"extends": null, "case": null, "model.method.gate": null}'""", "-c sst2"),
+    *(
+        (f"-c method/{name} -c {custom} --data.train pairs", f"-c {custom} -c method/{name} --data.train pairs")
+        for name, custom in [("lora", "custom_e5"), ("fast", "custom"), ("single_50", "custom")]
+    ),
     ("-c custom --data.train pairs --model.lr 2e-3", "-c custom --data.train pairs"),
     ("-c custom_e5 -c custom --data.train single", "-c custom --data.train single"),
 ]
@@ -91,6 +106,20 @@ REFUSED = {
     "-c sst2 --trainer.default_root_dir x": "Set --run_dir",
     "-c sst2 --model.lr": "needs a value",
     """-c sst2 -c '{"when": {"sunny": {}}}'""": "no condition",
+    "-c custom --data.train pairs --model.method.gamma 0": "Name the method that has it",
+    "-c sst2 -c method/lora --model.method.gate average": "'lora' has no flag --model.method.gate. Name the method",
+    "-c sst2 --model.method.gate average --model.method.gate.width 4": "gate has no flag",
+    "-c custom --data.train single --data.splits [test]": "no effect",
+    "-c sst2 --model.method fats": "Did you mean 'fast'?",
+    "-c sst2 --model.method ''": "needs a name",
+    "-c sst2 --model.method.gate null": "needs a name",
+    "-c sst2 --seed_everything true": "takes a number",
+    "-c sst2 --lr_scheduler StepLR": "--lr_scheduler: the following arguments are required: step_size. `mvp",
+    "-c sst2 --trainer.callbacks '[{class_path: EarlyStopping, init_args: {monitor: a, mode: up}}]'": "`mode` can be",
+    "-c sst2 --print_config=yes": "takes no value",
+    """-c sst2 -c '{"extends": ["method/fast"]}'""": "names one config",
+    """-c sst2 -c '{"case": 3}'""": "holds settings",
+    """-c sst2 -c '{"model": "lora"}'""": "holds settings",
     "--model.lr 1": "No rows are named",
 }
 
@@ -161,6 +190,24 @@ def test_a_dry_run_prints_the_config_that_the_run_saves_and_writes_nothing(mvp, 
     lines = ["method  fast (lengths [1, 1]", "40 to train on", "steps  5 in batches of 8", "0.001 for the head"]
     assert [line for line in lines if line not in caplog.text] == []
     assert printed == (fit("sst2", "method/fast") / "config.yaml").read_text()
+
+
+def test_the_printed_config_of_a_resumed_run_is_its_own(mvp, pack):
+    printed = mvp("fit", "--ckpt_path", pack.parent / "checkpoints/last.ckpt", "--print_config")
+    assert yaml.safe_load(printed)["model"] == configs.read_yaml(pack.parent / "config.yaml")["model"]
+
+
+def test_a_copy_of_the_demos_config_takes_another_method(dry_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(configs.find("demo").parents[1])
+    copy = shutil.copy(configs.find("demo"), tmp_path)
+    assert dry_run(f"-c {copy} -c method/steered") == dry_run("-c demo -c method/steered")
+
+
+def test_the_arguments_of_fit_override_a_config_that_its_settings_extend(files, backbone_dir, tmp_path):
+    settings = {"extends": "custom_e5", "trainer.max_steps": 1, **QUIET}
+    mvp_lightning.fit(files["single"], backbone=backbone_dir, run_dir=tmp_path, settings=settings)
+    saved = by_short_key(configs.read_yaml(tmp_path / "config.yaml"))
+    assert (saved["backbone"], saved["entry"]) == (str(backbone_dir), 0.84)
 
 
 def test_a_runs_config_takes_another_method_whole(dry_run, fit):

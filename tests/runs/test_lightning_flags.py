@@ -30,8 +30,8 @@ def test_the_optimizer_and_the_scheduler_are_used_saved_and_resumed(fit, mvp, tm
 
 
 def test_a_scheduler_can_watch_a_curve(fit):
-    plateau = ["--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.monitor=selection/loss"]
-    run = fit("sst2", *SGD, *plateau, "--lr_scheduler.patience=0", "--lr_scheduler.threshold=1")
+    plateau = ["--lr_scheduler=ReduceLROnPlateau", "--lr_scheduler.patience=0", "--lr_scheduler.threshold=1"]
+    run = fit("sst2", *SGD, *plateau)
     assert torch.load(run / "checkpoints/last.ckpt")["optimizer_states"][0]["param_groups"][0]["lr"] < 0.05
 
 
