@@ -12,6 +12,7 @@ from mvp_lightning import __version__, atomic
 from mvp_lightning.config.identity import Identity
 from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.data.splits import SELECTION
+from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.samples import Samples
 from mvp_lightning.packs.learned import write_record
 from mvp_lightning.runs.answers import kept_arrays, write_answers
@@ -53,7 +54,7 @@ def train_and_write(run: Run, identity: Identity, ckpt_path: Path | None = None)
         folds = [score_fold(run, fold) for fold in range(spec.data.folds or 0)]
         results: dict[str, Any] = {}
         if trainer.is_global_zero:
-            tasks = {part.request.name: _write_task(part, run, embeddings[part], folds) for part in run.each_part()}
+            tasks = _write_tasks(run, embeddings, folds)
             results = _write_whole(run, tasks) if isinstance(run, JointRun) else tasks[run.request.name]
             if tracker:
                 tracker.publish(results)
@@ -80,6 +81,21 @@ def row_facts(run: Run) -> dict[str, dict[str, Any]]:
     """Describe each split that the run reads, as `metrics.json` does under `splits`."""
     splits = {"train": run.data.train, SELECTION: run.data.selection, **run.data.reported}
     return {name: split_facts([rows]) for name, rows in splits.items() if rows}
+
+
+def _write_tasks(run: Run, embeddings: dict[Run, TextEmbeddings], folds: list[HeldOut]) -> dict[str, dict[str, Any]]:
+    """Write each task, and return their results by name. If one fails, the others still get their packs."""
+    tasks, failures = {}, {}
+    for part in run.each_part():
+        try:
+            tasks[part.request.name] = _write_task(part, run, embeddings[part], folds)
+        except MVPError as error:
+            if part is run:
+                raise
+            failures[part.request.name] = error
+    for name, failure in failures.items():
+        raise MVPError(f"In the task '{name}': {failure} Tasks with a pack: {', '.join(tasks) or 'none'}.") from failure
+    return tasks
 
 
 def _write_task(run: Run, whole: Run, embeddings: TextEmbeddings, folds: list[HeldOut]) -> dict[str, Any]:

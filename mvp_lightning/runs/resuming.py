@@ -124,7 +124,7 @@ def _tasks(before: JointRequest, identity: Identity, stack: Stack) -> list[tuple
 def _require_named_modules(before: Request, stacked: Stacked) -> None:
     method = {"name": stacked.class_name, "gate": {"name": str(stacked.values.get(GATE_NAME, ""))}}
     named = {"model": {"method": method}, **parse_lightning({}, stacked.class_configs, stacked.class_flags)}
-    named["data"] = {"metrics": read_data(stacked.values).metrics}
+    named["data"] = {"metrics": read_data({"data.metrics": stacked.values.get("data.metrics", [])}).metrics}
     if unnamed := modules_named(before.settings()) - modules_named(named):
         raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add the run's --config.")
 

@@ -38,7 +38,7 @@ def check_metric_classes(asked: list[str], kind: type[TaskKind], labels: int) ->
         try:
             with warnings.catch_warnings(action="ignore"):
                 metric = make_metric(path, kind, labels)
-                metric.sync_on_compute = metric._to_sync = False
+                metric.distributed_available_fn = lambda: False
                 metric.update(*_made_up_rows(kind, labels))
                 float(metric.compute())
         except MVPError:

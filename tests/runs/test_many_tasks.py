@@ -124,8 +124,10 @@ def test_a_resumed_run_ends_as_the_unbroken_one(fit, mvp, joint, tmp_path, step)
         fit(*FLAGS, "--checkpoint_steps=1", callback("Crash", step=step), run_dir=tmp_path)
     if step == 5:
         mvp("fit", "--ckpt_path", tmp_path / "checkpoints/last.ckpt")
-    else:
+    elif step == 12:
         fit(*FLAGS, "--ckpt_path=last", run_dir=tmp_path)
+    else:
+        mvp("fit", "--config", joint / "config.yaml", "--ckpt_path=last", "--run_dir", tmp_path)
     assert results(tmp_path / "sst2")["train"]["resumed_from_step"] == step
     assert_same(tmp_path, joint)
 
@@ -175,6 +177,15 @@ def test_files_are_tasks_and_none_is_trained_on_what_another_scores(mvp, backbon
         assert not trained & set(task.splits.reported["validation"].hashes)
         assert results(run / name)["train"]["rows"] == len(task.train)
     assert results(run)["train"]["rows"] + sum(own["rows"] for own in results(run)["metrics"].values()) < 200
+
+
+def test_a_task_that_collapses_does_not_cost_the_others_their_packs(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("mvp_lightning.runs.held_out.collapsed_label", lambda model, rows: "bad")
+    path = write_reviews(tmp_path / "own.csv", 60, 0, label=["bad", "good"])
+    with pytest.raises(MVPError, match=r"task 'own'.*collapsed.*with a pack: rte"):
+        fit("method/steered", f"--data.tasks=['{path}',rte]", run_dir=(run := tmp_path / "run"))
+    assert Predictor.load(run).tasks == ["rte"]
+    assert not (run / "metrics.json").exists()
 
 
 def test_a_pair_task_decides_the_recipe_of_all(mvp, tmp_path):
