@@ -24,6 +24,11 @@ PROMPT_SCALE = 10.0
 """Prompts at the input have the size of normalised embeddings, about ten times that of newly drawn weights."""
 
 
+def _has_no_start(data: DataOptions) -> bool:
+    """Unlike a lambda, this can be pickled with a module, as ddp_spawn does."""
+    return False
+
+
 @dataclass(frozen=True)
 class Facts:
     """What only the backbone, the rows and a starting pack can tell. The defaults are those of the usual run."""
@@ -38,7 +43,7 @@ class Facts:
     plain_chat_template: str | None = None
     """The tokens that end a source, for a decoder that has no chat template and is given no other template."""
     training_rows: int | None = None
-    start_has_labels: Callable[[DataOptions], bool] = lambda data: False
+    start_has_labels: Callable[[DataOptions], bool] = _has_no_start
     """Whether the head of the pack that the run starts from has a row for each label."""
 
 

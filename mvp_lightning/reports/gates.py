@@ -49,7 +49,8 @@ def analyse(predictor: Predictor, rows: Rows, task: str | None = None, quotes: b
     """Measure what each prompt is given. With `quotes`, each also has its `examples` and any `nearest_words`."""
     pack = predictor.pack(task)
     model, examples = pack.model, _Examples()
-    gates, guesses, labels, styles, has_one_pass = [], [], [], [], True
+    gates, guesses, labels, has_one_pass = [], [], [], True
+    styles: list[tuple[int, float | None]] = []
     for result in at_full_depth(predictor, rows, task):
         mixed, branches = cast(Output, result.output)
         if branches.log_weights.shape[1] < 2:

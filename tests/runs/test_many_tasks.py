@@ -2,6 +2,7 @@ import copy
 import csv
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -225,7 +226,7 @@ def test_under_a_stock_trainer(backbone_dir, data_dir, tmp_path):
     trainer.fit(model, data := MultiTaskDataModule(**rows))
     [scores] = trainer.test(model, data, verbose=False)
     trainer.save_checkpoint(tmp_path / "model.ckpt")
-    loaded = MultiTaskModule.load_from_checkpoint(tmp_path / "model.ckpt")
+    loaded = pickle.loads(pickle.dumps(MultiTaskModule.load_from_checkpoint(tmp_path / "model.ckpt")))
     assert loaded.tasks["mnli"].method.bank.offsets is loaded.tasks["frame"].method.bank.offsets
     assert L.Trainer(**PLAIN).test(loaded, MultiTaskDataModule(**rows), verbose=False) == [scores]
     assert not any("backbone" in name for name in torch.load(tmp_path / "model.ckpt")["state_dict"])
