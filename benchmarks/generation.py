@@ -23,7 +23,7 @@ def contenders(backbone: str, folder: Path, rows: int, batch_size: int, tokens: 
         module.prepare(data)
         module.save_pack(folder / recipe, recipe)
     split, predictor = data.splits.reported["validation"].sample(rows, 0), Predictor.load(*sorted(folder.iterdir()))
-    texts, ours = [split.read(row)[0] for row in split.table], predictor.loaded.backbone
+    texts, ours = [split.read(row)[0] for row in split.table], predictor.loaded.backbones[0].backbone
     stock = ours.family.generator.from_pretrained(backbone, dtype=torch.float32, use_kernels=False).to(DEVICE)
     stock.generation_config = ours.network.generation_config
     stock.generation_config.suppress_tokens = stock.generation_config.eos_token_id

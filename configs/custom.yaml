@@ -1,7 +1,7 @@
 # Your own file: mvp fit --config custom --data.train FILE. docs/your-data.md gives the measurements behind these.
 model:
   method: fast
-  backbone: sentence-transformers/all-mpnet-base-v2
+  backbone: auto # all-mpnet-base-v2 for English, and otherwise a multilingual encoder.
   fit_head: true
   head_variance: 3
   name_norm: 5

@@ -22,7 +22,7 @@ from mvp_lightning.errors import MVPError, require_extra
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.texts import SLOTS, is_missing
 from mvp_lightning.packs.backbones import BackboneCache
-from mvp_lightning.packs.loading import LoadedBackbone
+from mvp_lightning.packs.loading import LoadedPacks
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.runs import fitting
 from mvp_lightning.runs.held_out import KEEP_COLLAPSED
@@ -154,7 +154,7 @@ class MVPClassifier(ClassifierMixin, BaseEstimator):
                 for name, content in self._pack.items():
                     (path := Path(scratch, name)).parent.mkdir(exist_ok=True)
                     path.write_bytes(content)
-                _PREDICTORS[self] = Predictor(LoadedBackbone([scratch], plugins=self._plugins, kept=_PREDICTION))
+                _PREDICTORS[self] = Predictor(LoadedPacks([scratch], plugins=self._plugins, kept=_PREDICTION))
         return _PREDICTORS[self]
 
     def __sklearn_tags__(self) -> Tags:

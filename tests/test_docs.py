@@ -116,7 +116,7 @@ def test_the_example_backbone_trains_and_is_the_stock_model(fit, backbone_dir, t
     stock = AutoModel.from_config(AutoConfig.for_model("albert", vocab_size=2000, **shape)).eval()
     stock.save_pretrained("albert"), AutoTokenizer.from_pretrained(backbone_dir).save_pretrained("albert")
     run = fit("sst2", "method/fast", "--plugin=my_backbone", "--model.backbone=albert")
-    ours = Predictor.load(run, plugins=["my_backbone"]).loaded.backbone.mean_states([Tokens([0, 7, 9, 2])])
+    ours = Predictor.load(run, plugins=["my_backbone"]).loaded.backbones[0].backbone.mean_states([Tokens([0, 7, 9, 2])])
     torch.testing.assert_close(ours, stock(torch.tensor([[0, 7, 9, 2]])).last_hidden_state.mean(1))
     del FAMILIES["albert"]
     with pytest.raises(MVPError, match=r"'albert' has none.*--plugin"):

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from mvp_lightning import __version__, configs
+from mvp_lightning.config.backbones import choose_backbone
 from mvp_lightning.config.joint import JointRequest, joint_key
 from mvp_lightning.config.layers import METHOD, NAME, RECIPE, TASKS
 from mvp_lightning.config.options import Settings, values_of
@@ -177,7 +178,8 @@ def _stacked(paths: tuple[Path, ...], recipe: str | None, conditions: frozenset[
     if recipe:
         defaults |= configs.flatten({METHOD: describe(METHODS[stacked.class_name]())})
     [(data, _)] = describe_rows(read_data(stacked.values), {})
-    return _of_results(defaults | stacked.values | {"data": values_of(data)})
+    chosen = choose_backbone(stacked.values, data, None).settings
+    return _of_results(defaults | stacked.values | chosen | {"data": values_of(data)})
 
 
 def _is_shipped_benchmark(request: Request) -> bool:

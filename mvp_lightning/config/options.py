@@ -49,7 +49,8 @@ class ModelOptions:
     """The backbone and the optimiser."""
 
     backbone: str = "FacebookAI/roberta-base"
-    """A hub name, a folder, or the run directory of a `full` run."""
+    """A hub name, a folder, or the run directory of a `full` run. auto: a sentence encoder for the language of your
+    file. Unless one is named, a run that builds on a pack takes that pack's."""
     lr: NonNegative = 2e-3
     """The method's peak learning rate."""
     head_lr: NonNegative | None = None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mvp_lightning.config import parser
+from mvp_lightning.config.backbones import Base, Choice, choose_backbone, is_open, read_base
 from mvp_lightning.config.joint import JointRequest, is_joint, named, task_configs, task_settings
 from mvp_lightning.config.layers import GATE, GATE_NAME, METHOD, FlagText, dotted
 from mvp_lightning.config.options import CacheOptions, ModelOptions, RunOptions, Settings, values_of
@@ -17,18 +18,16 @@ from mvp_lightning.data.options import DataOptions
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS, import_plugins
 from mvp_lightning.packs.backbones import lacks_family
-from mvp_lightning.packs.places import find_packs
 
-FindStart = Callable[[RunOptions, ModelOptions], Mapping[str, Any] | None]
-"""Returns the method, as its name and options, of the pack that a run starts from."""
-
-
-def method_of_start(run: RunOptions, model: ModelOptions) -> Settings | None:
-    """Read the method of the pack that `model.init_from` names."""
-    return next(iter(find_packs([model.init_from]).values())).manifest.method if model.init_from else None
+FindStart = Callable[[RunOptions, ModelOptions], Base | None]
+"""Describes the first of the packs that a run builds on."""
 
 
-def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_trainer: bool = True) -> list[Request]:
+def start_on_disk(run: RunOptions, model: ModelOptions) -> Base | None:
+    return read_base(model)
+
+
+def read_requests(stack: Stack, find_start: FindStart = start_on_disk, with_trainer: bool = True) -> list[Request]:
     """Return one request, or one for each label column of a user's file.
 
     The rows are described first, since a recipe may depend on their kind of task.
@@ -37,14 +36,15 @@ def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_tr
     parser.require_known([key for key in first.values if not key.startswith(METHOD)], [], first.class_name)
     run, model = parser.parse_options(RunOptions, first.values), parser.parse_options(ModelOptions, first.values)
     import_plugins(filter(None, [run.plugin]))
-    given, start = read_data(first.values), find_start(run, model)
+    given = read_data(first.values)
     if given.tasks is not None:
         return [JointRequest.of([task for _, task in read_tasks(stack, find_start, with_trainer)], run.name)]
+    base = find_start(run, model) if model.init_from or is_open(first.values) else None
     described, requests = describe_rows(given, stack.benchmark), []
     for data, file_rows in described:
-        stacked = stack.stacked(conditions_of(data, model, stack), start)
+        stacked, choice = _on_backbone(stack, data, model, base)
         found = {name: value for name, value in values_of(data).items() if value != getattr(given, name)}
-        values = stacked.values | {f"data.{name}": value for name, value in found.items()}
+        values = stacked.values | choice.settings | {f"data.{name}": value for name, value in found.items()}
         if len(described) > 1:
             values["name"] = "_".join(filter(None, [run.name, data.label_columns[0]]))
         lightning: Settings = {"optimizer": None, "lr_scheduler": None, "trainer": {}}
@@ -53,12 +53,22 @@ def read_requests(stack: Stack, find_start: FindStart = method_of_start, with_tr
         request = _request(stacked.recipe, read_method(stacked), values, lightning)
         flags = [key for key, value in values.items() if isinstance(value, FlagText)]
         _require_effect(request, flags, bool(stack.joint_conditions))
-        requests.append(replace(request, file_rows=file_rows))
+        requests.append(replace(request, file_rows=file_rows, backbone_reason=choice.reason))
     return requests
 
 
+def _on_backbone(stack: Stack, data: DataOptions, model: ModelOptions, base: Base | None) -> tuple[Stacked, Choice]:
+    """Choose the backbone, and stack the settings for it. With `on_standard_run`, that run is found later."""
+    start = base.method if base and model.init_from else None
+    stacked = stack.stacked(conditions_of(data, model, stack), start)
+    choice = choose_backbone(stacked.values, data, None if model.on_standard_run else base)
+    if base and choice.settings and stack.uses("no_family") and lacks_family(base.backbone):
+        stacked = stack.stacked(conditions_of(data, model) | {"no_family"}, start)
+    return stacked, choice
+
+
 def read_tasks(
-    stack: Stack, find_start: FindStart = method_of_start, with_trainer: bool = True
+    stack: Stack, find_start: FindStart = start_on_disk, with_trainer: bool = True
 ) -> list[tuple[Stack, Request]]:
     """Return the stack and the request of each of `data.tasks`. A file with several label columns is several tasks."""
     given = read_data(stack.unconditional)
@@ -78,6 +88,10 @@ def read_tasks(
         own.joint_conditions = conditions
     found = [(own, request) for own in stacks for request in read_requests(own, find_start, with_trainer)]
     tasks = named([request for _, request in found])
+    chosen = next((task for task in tasks if task.backbone_reason), None)
+    if chosen and all(is_open(own.unconditional) for own in stacks):  # One task's language or pack decides for all.
+        tasks = [task.with_values({"model.backbone": chosen.model.backbone}) for task in tasks]
+        tasks[0] = replace(tasks[0], backbone_reason=f"for {chosen.name}: {chosen.backbone_reason}")
     if all(task.trainer.get("max_epochs") == AUTO for task in tasks):  # The largest task sets an epoch's length.
         fewest = min(epochs(task) or 0 for task in tasks)
         tasks = [replace(task, trainer=task.trainer | {"max_epochs": fewest}) for task in tasks]

@@ -33,6 +33,8 @@ class Request:
     """The arguments of `Trainer` that are ours to set, or differ from Lightning's defaults."""
     file_rows: int | None = field(default=None, compare=False)
     """How many labelled rows `data.train` has."""
+    backbone_reason: str = field(default="", compare=False)
+    """Why the run has this backbone, where that is neither the usual one nor the user's."""
 
     @property
     def name(self) -> str:

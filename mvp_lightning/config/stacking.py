@@ -120,8 +120,13 @@ class Stack:
     def needs_family(self) -> bool:
         """Whether some setting stands under `no_family`, and the backbone is the user's. Ours all have a family."""
         blocks = [block for layer in self._layers for block in layer]
-        is_users = [not block.is_shipped for block in blocks if "model.backbone" in block.settings]
-        return any(is_users[-1:]) and any(block.condition == "no_family" for block in blocks)
+        naming = [block for block in blocks if "model.backbone" in block.settings][-1:]
+        is_users = any(not (block.is_shipped or _is_auto(block.settings["model.backbone"])) for block in naming)
+        return is_users and self.uses("no_family")
+
+    def uses(self, condition: str) -> bool:
+        """Whether some config has settings under that condition of `when`."""
+        return any(block.condition == condition for layer in self._layers for block in layer)
 
     def stacked(self, conditions: Collection[str] = (), start: Mapping[str, Any] | None = None) -> Stacked:
         """Put the method's recipe under the configs, and leave out what belongs to a method that was replaced.

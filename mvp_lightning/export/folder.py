@@ -4,23 +4,28 @@ import shutil
 from pathlib import Path
 
 from mvp_lightning.atomic import folder_names
+from mvp_lightning.errors import MVPError
 from mvp_lightning.packs.backbones import BackboneSource
-from mvp_lightning.packs.loading import LoadedBackbone
+from mvp_lightning.packs.loading import LoadedPacks
 from mvp_lightning.packs.manifest import CARD, MANIFEST, OWN_BACKBONE, WEIGHTS, write_manifest
 from mvp_lightning.packs.places import EXPORTED_DIALECT, EXPORTED_PACKS
 
 _WEIGHT_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
 
 
-def write(loaded: LoadedBackbone, out: Path) -> None:
+def write(loaded: LoadedPacks, out: Path) -> None:
+    shared, *others = loaded.backbones
+    if others:
+        apart = next(name for name, pack in loaded.packs.items() if not shared.carries(pack))
+        raise MVPError(f"An export holds one backbone, and the pack '{apart}' needs its own. Export it apart.")
     folders = dict(zip(loaded.packs, folder_names(loaded.packs), strict=True))
     if tuned := [name for name, pack in loaded.packs.items() if pack.is_own_backbone]:
         backbone = f"../{folders[tuned[0]]}"
     else:
         backbone = "../../backbone"
-        _copy_backbone(loaded.source, out / "backbone")
-    if loaded.dialect:
-        loaded.dialect.copy_to(out / EXPORTED_DIALECT)
+        _copy_backbone(shared.source, out / "backbone")
+    if shared.dialect:
+        shared.dialect.copy_to(out / EXPORTED_DIALECT)
     for name, pack in loaded.packs.items():
         _copy_pack(pack.folder, target := out / EXPORTED_PACKS / folders[name])
         manifest = pack.manifest.model_copy(update={"name": name}, deep=True)

@@ -24,11 +24,11 @@ def export_packs(
     if format == "onnx":
         _check_onnx(packs)
     from mvp_lightning.export import folder, to_onnx
-    from mvp_lightning.packs.loading import LoadedBackbone
+    from mvp_lightning.packs.loading import LoadedPacks
 
     with staged(out) as draft:
         draft.mkdir()
-        loaded = LoadedBackbone(
+        loaded = LoadedPacks(
             [{name: pack.folder for name, pack in packs.items()}], backbone, plugins, "cpu", dialect=dialect
         )
         (to_onnx if format == "onnx" else folder).write(loaded, draft)

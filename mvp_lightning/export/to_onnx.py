@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from mvp_lightning.atomic import write_json
 from mvp_lightning.errors import MVPError
 from mvp_lightning.export.padded import PaddedModel
-from mvp_lightning.packs.loading import LoadedBackbone
+from mvp_lightning.packs.loading import LoadedPacks
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tokens import Tokens
 
@@ -22,7 +22,7 @@ _TRACED = ["The first row is the longer of the two.", "A second."]
 _CHECKED = ["Good.", "These rows differ from the traced ones in their number and in their lengths. " * 3, "It will do"]
 
 
-def write(loaded: LoadedBackbone, out: Path) -> None:
+def write(loaded: LoadedPacks, out: Path) -> None:
     [(name, pack)] = loaded.packs.items()
     model, example = PaddedModel(pack.model, pack.encoder.mask_id).eval(), padded_inputs(_rows(pack, _TRACED))
     outputs = [str(pack.model.task.onnx_output), "gate"]
@@ -42,8 +42,8 @@ def write(loaded: LoadedBackbone, out: Path) -> None:
             verbose=False,
         )
     _check(pack, out / MODEL)
-    loaded.backbone.tokenizer.backend_tokenizer.no_truncation()
-    loaded.backbone.tokenizer.save_pretrained(out)
+    pack.model.backbone.tokenizer.backend_tokenizer.no_truncation()
+    pack.model.backbone.tokenizer.save_pretrained(out)
     facts = pack.manifest.model_dump(include={"task", "fields", "template", "text_prefix", "max_length", "labels"})
     facts |= {"thresholds": pack.manifest.thresholds} if pack.manifest.thresholds else {}
     write_json(

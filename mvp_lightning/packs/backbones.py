@@ -129,6 +129,4 @@ def backbone_of(folder: Path, manifest: Manifest, moved_to: Model | None = None)
     stored = manifest.backbone
     if moved_to is not None and moved_to != "":
         return BackboneSource(moved_to, fingerprint=stored.fingerprint)
-    if stored.name.startswith("../"):
-        return BackboneSource((folder / stored.name).resolve(), fingerprint=stored.fingerprint)
-    return BackboneSource(stored.name, stored.revision, stored.fingerprint)
+    return BackboneSource(stored.place(folder), stored.revision, stored.fingerprint)

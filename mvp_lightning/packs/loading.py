@@ -1,7 +1,6 @@
-"""One backbone in memory, and the packs that may go on it."""
+"""Packs in memory, each on its backbone. A backbone is loaded once, for all the packs that can share it."""
 
 from collections.abc import Collection, Iterable, Mapping
-from itertools import combinations
 from pathlib import Path
 
 import torch
@@ -13,14 +12,64 @@ from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_froze
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import import_plugins
-from mvp_lightning.packs.backbones import BackboneCache, BackboneSource, Model, backbone_of
+from mvp_lightning.packs.backbones import BackboneCache, Model, backbone_of
 from mvp_lightning.packs.dialect import Dialect
+from mvp_lightning.packs.manifest import read_manifest
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.packs.places import Place, exported_dialect, find_packs, named_twice
 
 
 class LoadedBackbone:
-    """A backbone in memory, with the packs that are on it. `Predictor.load` describes the arguments."""
+    """One backbone in memory.
+
+    Args:
+        first: The pack that it is loaded for.
+        moved_to: Stands in for the backbone that the pack names.
+        kept: Where a backbone is shared with other predictors.
+    """
+
+    def __init__(self, first: Pack, moved_to: Model | None, kept: BackboneCache | None) -> None:
+        self.source = backbone_of(first.folder, first.manifest, first.folder if first.is_own_backbone else moved_to)
+        self.backbone, self.identity = self.source.load(None if first.alters_backbone else kept, first.generates)
+        self.dialect: Dialect | None = None
+        self.is_altered = first.alters_backbone
+        """Whether the first pack changes what it computes, so that no other can share it."""
+        self._views = {first.generates: (self.backbone, self.identity.fingerprint)}
+        """The backbone as the packs that generate take it, and as the others do, each with its fingerprint."""
+        if isinstance(self.backbone, LanguageModel):
+            self._views[False] = (encoder := self.backbone.as_encoder(), encoder.fingerprint())
+        if not first.is_own_backbone and not self._has_weights_of(first):
+            raise MVPError(
+                f"The pack {first.folder} was trained on other backbone weights, tokenizer or config than those in "
+                f"'{self.identity.name}'. Name the original with --backbone (in Python, backbone= also takes a loaded "
+                "model), or train the pack again."
+            )
+
+    def suits(self, pack: Pack) -> bool:
+        """Whether a further pack can go on this backbone."""
+        return not (self.is_altered or pack.alters_backbone) and self._has_weights_of(pack)
+
+    def attach(self, pack: Pack) -> None:
+        pack.attach(self._views[pack.generates][0])
+        pack.model.requires_grad_(False).to(self.backbone.device)
+
+    def carries(self, pack: Pack) -> bool:
+        return any(pack.model.backbone is view for view, _ in self._views.values())
+
+    def _has_weights_of(self, pack: Pack) -> bool:
+        if pack.generates not in self._views:
+            return False
+        if not pack.is_own_backbone:
+            return same_backbone(pack.manifest.backbone.fingerprint, self._views[pack.generates][1])
+        if not self.source.pack:
+            return False
+        digest = pack.manifest.weights_digest  # The earliest packs have none.
+        is_copy = bool(digest) and digest == read_manifest(self.source.pack).weights_digest
+        return is_copy or self.source.pack.resolve() == pack.folder.resolve()
+
+
+class LoadedPacks:
+    """Packs, and the backbones that they are on. `Predictor.load` describes the arguments."""
 
     def __init__(
         self,
@@ -35,132 +84,98 @@ class LoadedBackbone:
     ) -> None:
         self.device, self.plugins = find_device(device), [plugins] if isinstance(plugins, str) else plugins
         self.dtype = DTYPES[best_precision(self.device.type)] if mixed_precision else torch.float32
-        self.packs: dict[str, Pack] = {}
-        """Replaced, never changed, so that a prediction under way keeps its packs."""
-        packs = self._open(places)
-        _require_compatible(packs)
-        first = next((pack for pack in packs.values() if pack.is_own_backbone), next(iter(packs.values())))
-        self._names_dialect = dialect is not None
-        dialect = (
-            dialect
-            if self._names_dialect
-            else next(filter(None, (exported_dialect(pack.folder) for pack in packs.values())), None)
-        )
-        generates = any(pack.generates for pack in packs.values())
-        if generates and (int8 or dialect is not None):
-            raise MVPError(f"{'int8' if int8 else 'A dialect pack'} is not for generation. Leave it out.")
         if int8 and mixed_precision:
             raise MVPError("int8 cannot be combined with mixed_precision. Leave one out.")
         if int8:
             require_int8(self.device)
-        self.dialect = None if dialect is None else Dialect(dialect)
-        self._require_dialect(packs)
-        if self.dialect and not first.is_own_backbone:
-            self.dialect.require_backbone(first.manifest.backbone)
-        import_plugins(self.plugins)
-        self.source = backbone_of(first.folder, first.manifest, first.folder if first.is_own_backbone else backbone)
-        self.backbone, found = self.source.load(None if first.alters_backbone else kept, generates)
-        self._views = {generates: (self.backbone, found.fingerprint)}
-        """The backbone as the packs that generate take it, and as the others do, each with its fingerprint."""
-        if isinstance(self.backbone, LanguageModel):
-            self._views[False] = (encoder := self.backbone.as_encoder(), encoder.fingerprint())
-        self._altered_by = {name: pack for name, pack in packs.items() if pack.alters_backbone}
-        if not first.is_own_backbone and not same_backbone(self._needs(first), self._views[first.generates][1]):
-            raise MVPError(
-                f"The pack {first.folder} was trained on other backbone weights, tokenizer or config than those in "
-                f"'{found.name}'. Name the original with --backbone (in Python, backbone= also takes a loaded model), "
-                "or train the pack again."
-            )
-        own_layers = linear_layers(self.backbone) if int8 else []
-        self._attach(packs)
-        if self.dialect:
-            self.dialect.require_backbone(found)
-            self.dialect.attach(self.backbone)
-        lower_frozen_weights(self.backbone.network, self.dtype)  # First, so that the device gets no fp32 copy.
-        for module in (self.backbone, *(pack.model for pack in packs.values())):
-            module.to(self.device)
-        if own_layers:
-            to_int8(self.backbone, own_layers)
-        elif self.dtype == torch.float32 and onednn.is_faster(self.device):
-            onednn.use_in(self.backbone.network)
+        self._int8, self._kept = int8, kept
+        self._dialect = None if dialect is None else Dialect(dialect)
+        self.backbones: list[LoadedBackbone] = []
+        self.packs: dict[str, Pack] = {}
+        """Like `backbones`, it is replaced and never changed, so that a prediction under way keeps its packs."""
+        self.add(places, None if backbone == "" else backbone)
 
-    def add(self, places: Iterable[Place]) -> list[str]:
-        packs = self._open(places)
-        if altering := [name for name, pack in (self._altered_by | packs).items() if pack.alters_backbone]:
-            raise _alters(altering[0])
-        self._require_dialect(packs)
-        self._attach(packs)
+    def add(self, places: Iterable[Place], moved_to: Model | None = None) -> list[str]:
+        """Load all of these packs, or none, and return their names."""
+        packs, backbones = self._open(places), list(self.backbones)
+        import_plugins(self.plugins)
+        # A fine-tuned model serves the packs that were trained on it, and a whole model those of its encoder.
+        waiting = dict(sorted(packs.items(), key=lambda item: (not item[1].is_own_backbone, not item[1].generates)))
+        for loaded in backbones:
+            self._attach(_taken_by(loaded, waiting), loaded)
+        while waiting:
+            name = next(iter(waiting))
+            first = waiting.pop(name)
+            if moved_to is not None and backbones and not first.is_own_backbone:
+                raise MVPError(
+                    f"--backbone stands for one backbone, and the pack '{name}' needs another than the others do. "
+                    "Leave it out, and give a backbone that has moved its new name in its packs' pack.json."
+                )
+            backbones.append(loaded := LoadedBackbone(first, moved_to, self._kept))
+            self._start(loaded, {name: first} | _taken_by(loaded, waiting))
+        self.backbones, self.packs = backbones, self.packs | packs
         return list(packs)
 
-    def _require_dialect(self, packs: Mapping[str, Pack]) -> None:
-        """A dialect pack changes all the packs. Unless the caller named it, each must have been exported with it."""
-        for name, pack in packs.items():
-            folder = exported_dialect(pack.folder)
-            if folder and not Dialect(folder).is_same(self.dialect):
-                loaded = f"the dialect pack {self.dialect.folder}" if self.dialect else "none"
-                raise MVPError(
-                    f"The pack '{name}' was exported with the dialect pack {folder}, and the backbone has {loaded}. "
-                    "Load the export on its own."
-                )
-            if self.dialect and not (folder or self._names_dialect):
-                raise MVPError(
-                    f"The dialect pack {self.dialect.folder} of an export would also change the answers of '{name}'. "
-                    "Load them apart, or name it with --dialect to put it in front of all the packs."
-                )
+    def remove(self, gone: Pack) -> None:
+        """A stock backbone stays for later packs. One that was altered or fine-tuned goes with its last pack."""
+        self.packs = {name: pack for name, pack in self.packs.items() if pack is not gone}
+        self.backbones = [
+            loaded
+            for loaded in self.backbones
+            if not (loaded.is_altered or loaded.source.pack) or any(map(loaded.carries, self.packs.values()))
+        ]
 
     def _open(self, places: Iterable[Place]) -> dict[str, Pack]:
         found = find_packs(places)
         if taken := [name for name in found if name in self.packs]:
             raise named_twice(taken[0])
-        return {name: Pack(folder, self.plugins) for name, (folder, _) in found.items()}
-
-    def _attach(self, packs: Mapping[str, Pack]) -> None:
-        """Put the packs on the backbone: all of them, or none."""
-        for name, pack in packs.items():
-            if pack.generates not in self._views:
-                raise MVPError(
-                    f"The pack '{name}' generates, and the backbone was loaded for packs that do not. "
-                    "Name it with the others in `Predictor.load`."
-                )
-            if not same_backbone(self._needs(pack), self._views[pack.generates][1]):
-                tuned = [other for other, one in {**self.packs, **packs}.items() if one.is_own_backbone]
-                if tuned:
-                    raise _alters(name if pack.is_own_backbone else tuned[0])
-                raise MVPError(
-                    f"The pack '{name}' and those loaded were trained on different backbones "
-                    f"({pack.manifest.backbone.name} and {self.source.name}). Load them apart."
-                )
+        packs = {name: Pack(folder, self.plugins) for name, (folder, _) in found.items()}
+        if any(pack.generates for pack in packs.values()) and (self._int8 or self._dialect):
+            raise MVPError(f"{'int8' if self._int8 else 'A dialect pack'} is not for generation. Leave it out.")
         for pack in packs.values():
-            pack.attach(self._views[pack.generates][0])
-            pack.model.requires_grad_(False).to(self.backbone.device)
-        self.packs = {**self.packs, **packs}
+            if self._dialect and not pack.is_own_backbone:
+                self._dialect.require_backbone(pack.manifest.backbone)
+        return packs
 
-    def _needs(self, pack: Pack) -> str:
-        """Return the fingerprint of the weights that a pack runs on."""
-        if not pack.is_own_backbone:
-            return pack.manifest.backbone.fingerprint
-        if self.source.pack and self.source.pack.resolve() == pack.folder.resolve():
-            return self._views[pack.generates][1]
-        return BackboneSource(str(pack.folder)).load(None, pack.generates)[1].fingerprint
+    def _start(self, loaded: LoadedBackbone, packs: Mapping[str, Pack]) -> None:
+        """Put its first packs on a new backbone, and bring both to the device and the precision."""
+        backbone = loaded.backbone
+        exported = next(filter(None, (exported_dialect(pack.folder) for pack in packs.values())), None)
+        loaded.dialect = self._dialect or (Dialect(exported) if exported else None)
+        own_layers = linear_layers(backbone) if self._int8 else []
+        self._attach(packs, loaded)
+        if loaded.dialect:
+            loaded.dialect.require_backbone(loaded.identity)
+            loaded.dialect.attach(backbone)
+        lower_frozen_weights(backbone.network, self.dtype)  # First, so that the device gets no fp32 copy.
+        for module in (backbone, *(pack.model for pack in packs.values())):
+            module.to(self.device)
+        if own_layers:
+            to_int8(backbone, own_layers)
+        elif self.dtype == torch.float32 and onednn.is_faster(self.device):
+            onednn.use_in(backbone.network)
+
+    def _attach(self, packs: Mapping[str, Pack], loaded: LoadedBackbone) -> None:
+        """A dialect pack changes all of a backbone's packs. Unless the caller named it, each was exported with it."""
+        for name, pack in packs.items():
+            folder, dialect = exported_dialect(pack.folder), loaded.dialect
+            if folder and not Dialect(folder).is_same(dialect):
+                present = f"the dialect pack {dialect.folder}" if dialect else "none"
+                raise MVPError(
+                    f"The pack '{name}' was exported with the dialect pack {folder}, and the backbone has {present}. "
+                    "Load the export on its own."
+                )
+            if dialect and not (folder or self._dialect):
+                raise MVPError(
+                    f"The dialect pack {dialect.folder} of an export would also change the answers of '{name}'. "
+                    "Load them apart, or name it with --dialect to put it in front of all the packs."
+                )
+            loaded.attach(pack)
 
 
-def _require_compatible(packs: Mapping[str, Pack]) -> None:
-    """Refuse packs that cannot share a backbone, as far as that is known before one is loaded."""
-    if len(packs) > 1 and (altering := [name for name, pack in packs.items() if pack.alters_backbone]):
-        raise _alters(altering[0])
-    trained_on = {name: pack.manifest.backbone for name, pack in packs.items() if not pack.is_own_backbone}
-    # One model has two fingerprints: as a whole for the packs that generate, and as an encoder for the others.
-    alike = (pair for pair in combinations(trained_on, 2) if packs[pair[0]].generates == packs[pair[1]].generates)
-    if not all(same_backbone(trained_on[one].fingerprint, trained_on[other].fingerprint) for one, other in alike):
-        pairs = ", ".join(f"{name} on {backbone.name}" for name, backbone in trained_on.items())
-        raise MVPError(f"These packs were trained on different backbones ({pairs}). Load them apart.")
-
-
-def _alters(name: str) -> MVPError:
-    return MVPError(
-        f"The pack '{name}' alters its backbone, so it cannot share it. Load it on its own, "
-        "or, if it is of 'full', with packs that were trained on top of it."
-    )
+def _taken_by(loaded: LoadedBackbone, waiting: dict[str, Pack]) -> dict[str, Pack]:
+    """Take the packs that can go on a backbone out of `waiting`."""
+    return {name: waiting.pop(name) for name, pack in list(waiting.items()) if loaded.suits(pack)}
 
 
 def find_device(name: str | None) -> torch.device:

@@ -36,6 +36,10 @@ class BackboneId(BaseModel):
     revision: str | None
     fingerprint: str
 
+    def place(self, pack: Path) -> str:
+        """Return the hub name or the absolute path of the backbone of the pack in that folder."""
+        return str((pack / self.name).resolve()) if self.name.startswith("../") else self.name
+
 
 class Member(BaseModel):
     """One of the models that a pack mixes."""

@@ -1,8 +1,9 @@
-"""Prediction from one pack, or from many on one backbone."""
+"""Prediction from one pack, or from many."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice, repeat, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -13,7 +14,7 @@ from mvp_lightning.kinds import Prediction
 from mvp_lightning.packs.backbones import Model
 from mvp_lightning.packs.batches import Batches, BatchResult, Request
 from mvp_lightning.packs.cuts import Counts, counting_cuts
-from mvp_lightning.packs.loading import LoadedBackbone
+from mvp_lightning.packs.loading import LoadedPacks
 from mvp_lightning.packs.outputs import no_prediction
 from mvp_lightning.packs.pack import Pack, require_decoding
 from mvp_lightning.packs.picking import pick
@@ -27,7 +28,7 @@ _MISSING = object()
 class Predictor:
     """Labels rows. A row is a string, a pair of strings, or a mapping of the fields that the pack was trained on."""
 
-    def __init__(self, loaded: LoadedBackbone, max_disagreement: float | None = None) -> None:
+    def __init__(self, loaded: LoadedPacks, max_disagreement: float | None = None) -> None:
         self.loaded, self._changing = loaded, Lock()
         self.max_disagreement = max_disagreement
         """As `load` describes it. It may be changed at any time."""
@@ -44,7 +45,7 @@ class Predictor:
         int8: bool = False,
         dialect: str | Path | None = None,
     ) -> "Predictor":
-        """Load packs, and their backbone once.
+        """Load packs, and each of their backbones once.
 
         Args:
             packs: Pack folders, run directories, exports or hub names. A mapping gives them new names.
@@ -58,7 +59,7 @@ class Predictor:
             dialect: A dialect pack, to go in front of all the packs. Default: that of an export, if it has one.
         """
         _require_share(max_disagreement)
-        return cls(LoadedBackbone(packs, backbone, plugins, device, mixed_precision, int8, dialect), max_disagreement)
+        return cls(LoadedPacks(packs, backbone, plugins, device, mixed_precision, int8, dialect), max_disagreement)
 
     @property
     def tasks(self) -> list[str]:
@@ -80,15 +81,14 @@ class Predictor:
         return packs[task]
 
     def add(self, *packs: Place) -> list[str]:
-        """Put more packs on the loaded backbone, all or none, and return their names. Other threads may predict."""
+        """Load more packs, all or none, and return their names. Other threads may predict."""
         with self._changing:
             return self.loaded.add(packs)
 
     def remove(self, task: str) -> None:
         """Predictions that are under way still finish."""
         with self._changing:
-            gone = self.pack(task)
-            self.loaded.packs = {name: pack for name, pack in self.packs.items() if pack is not gone}
+            self.loaded.remove(self.pack(task))
 
     def predict(
         self,
@@ -199,9 +199,10 @@ class Predictor:
             raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
         max_disagreement = self.max_disagreement if stop_early else 0.0
         _require_share(max_disagreement)
-        remaining, cuts = iter(requests), Counts()
+        remaining, cuts, dtype = iter(requests), Counts(), self.loaded.dtype
         while chunk := list(islice(remaining, CHUNK_ROWS * max(len(self.packs), 1))):
-            for result in Batches(chunk, batch_size, self.loaded.dtype, max_disagreement, decoding):
+            batches = (Batches(own, batch_size, dtype, max_disagreement, decoding) for own in _by_backbone(chunk))
+            for result in chain.from_iterable(batches):
                 manifest = result.pack.manifest
                 limit = manifest.max_length * result.pack.encoder.windows
                 cuts.update((manifest.name, limit, example.cut) for example in result.examples)
@@ -215,6 +216,13 @@ def labelled_rows(inputs: Iterable[Any], labels: Iterable[Any]) -> Iterator[tupl
         if row is _MISSING or label is _MISSING:
             raise MVPError("There must be one label for each row.")
         yield row, label
+
+
+def _by_backbone(requests: Iterable[Request]) -> Iterable[list[Request]]:
+    groups = defaultdict(list)
+    for request in requests:
+        groups[request.pack.model.backbone].append(request)
+    return groups.values()
 
 
 def _require_share(max_disagreement: float | None) -> None:

@@ -36,10 +36,10 @@ def opening_lines(run: Run) -> str:
         f"{name} {value}" for name, value in spec.method.items() if name in _MAIN_OPTIONS and value != []
     )
     name = spec.method["name"] if "." in spec.method["name"] else spec.recipe
-    share = model.trainable_weights / model.backbone.size
+    share, reason = model.trainable_weights / model.backbone.size, run.request.backbone_reason
     lines = {
         "method": f"{name} ({options})" if options else str(name),
-        "backbone": spec.model.backbone,
+        "backbone": f"{spec.model.backbone} ({reason})" if reason else spec.model.backbone,
         "rows": f"\n{'':10}".join(map(_rows, run.parts)),
         "steps": _steps(run) if trains else "none",
         "rates": _rates(run) if trains else "none",

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mvp_lightning.atomic import folder_names
+from mvp_lightning.config.backbones import Base
 from mvp_lightning.config.checks import check_request, check_trainer
 from mvp_lightning.config.identity import Identity
-from mvp_lightning.config.options import ModelOptions, RunOptions, Settings
+from mvp_lightning.config.options import ModelOptions, RunOptions
 from mvp_lightning.config.parser import parse_options
 from mvp_lightning.config.reading import read_requests
 from mvp_lightning.config.spec import Request
@@ -68,8 +69,8 @@ def plan_runs(stack: Stack) -> list[Plan]:
 def new_requests(stack: Stack) -> list[Request]:
     """Read and check the requests of runs that start now."""
 
-    def find_start(run: RunOptions, model: ModelOptions) -> Settings | None:
-        is_named = model.init_from in references.references(model)
+    def find_start(run: RunOptions, model: ModelOptions) -> Base | None:
+        is_named = bool(references.references(model))
         return references.start_among(references.candidates(finished_runs(runs_root()) if is_named else []), run, model)
 
     requests = [references.on_finished_runs(request, runs_root()) for request in read_requests(stack, find_start)]

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mvp_lightning.config.backbones import Base, read_base
 from mvp_lightning.config.identity import result_settings
 from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.options import ModelOptions, RunOptions, Settings
-from mvp_lightning.config.reading import method_of_start
 from mvp_lightning.config.spec import Request
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS
@@ -41,12 +41,12 @@ def references(model: ModelOptions) -> list[str]:
     return [place for place in model.packs if place.startswith(PREFIX)]
 
 
-def start_among(runs: Sequence[Candidate], run: RunOptions, model: ModelOptions) -> Settings | None:
-    """Return the method of the pack that a run starts from, which may be one of `runs`."""
-    if model.init_from not in references(model):
-        return method_of_start(run, model)
-    found = _named(str(model.init_from), run, runs)
-    return found.request.method if found else None
+def start_among(runs: Sequence[Candidate], run: RunOptions, model: ModelOptions) -> Base | None:
+    """Describe the first of the packs that a run builds on, which may be that of one of `runs`."""
+    if not model.packs or model.packs[0] not in references(model):
+        return read_base(model)
+    found = _named(model.packs[0], run, runs)
+    return Base.of_request(found.request) if found else None
 
 
 def built_on(request: Request, runs: Sequence[Candidate]) -> tuple[Request, list[Path]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mvp_lightning import __version__
+from mvp_lightning.config.backbones import Base, is_open
 from mvp_lightning.config.identity import Identity, differences, identify
 from mvp_lightning.config.joint import JointRequest
 from mvp_lightning.config.layers import CLASS_KEYS, GATE_NAME, TASKS, dotted
@@ -95,11 +96,10 @@ def unstated_changes(stored: StoredRun, stack: Stack, column: Request | None = N
         return [phrase for task in _tasks(before, identity, stack) for phrase in unstated_changes(*task)]
     if not (stack.unconditional.get("data.name") or stack.unconditional.get("data.train")):
         return []
-    request = references.on_finished_runs(
-        column or read_requests(stack, lambda run, model: before.method if model.init_from else None)[0], runs_root()
-    )
+    asked = column or read_requests(stack, lambda run, model: Base.of_request(before) if model.packs else None)[0]
+    request = references.on_finished_runs(asked, runs_root())
     changed = differences(before, identity.auto, request) if identity.version == __version__ else {}
-    if "model.backbone" in stack.unconditional:
+    if not is_open(stack.unconditional):
         changed.pop("model.backbone", None)
     phrases = [_phrase(key, *values) for key, values in changed.items()]
     if identity.builds_on and not set(pack_digests(request.model.packs)) <= set(identity.builds_on):
@@ -114,7 +114,7 @@ def _tasks(before: JointRequest, identity: Identity, stack: Stack) -> list[tuple
     stored = [StoredRun(task, identity.tasks[task.name]) for task in before.tasks]
     if stack.unconditional.get(TASKS) is None:
         return [(task, stack.of_task({}), None) for task in stored]
-    asked = read_tasks(stack, lambda run, model: before.method if model.init_from else None)
+    asked = read_tasks(stack, lambda run, model: Base.of_request(before) if model.packs else None)
     if (names := [request.name for _, request in asked]) != before.data.tasks:
         phrase = _phrase(TASKS, before.data.tasks, names)
         raise MVPError(f"That run has other settings: its {phrase}. Choose a new --run_dir.")

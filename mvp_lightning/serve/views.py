@@ -15,13 +15,13 @@ from mvp_lightning.files.texts import SLOTS
 from mvp_lightning.kinds import Mark, Prediction, Texts
 
 if TYPE_CHECKING:
-    from mvp_lightning.packs.loading import LoadedBackbone
+    from mvp_lightning.packs.loading import LoadedPacks
     from mvp_lightning.packs.pack import Pack
 
 QUOTED_CHARACTERS = 40
 
 
-def server_view(loaded: "LoadedBackbone") -> dict[str, Any]:
+def server_view(loaded: "LoadedPacks") -> dict[str, Any]:
     """Describe the packs, with one form for those that take the same fields. A backbone's folder is not disclosed.
 
     `version` changes with the description, so the server can tell that an open page shows other packs than it has.
@@ -30,8 +30,9 @@ def server_view(loaded: "LoadedBackbone") -> dict[str, Any]:
     for name, pack in loaded.packs.items():
         fields = _fields(pack.inputs)
         forms.setdefault(repr(fields), {"fields": fields, "packs": []})["packs"].append(_pack_view(name, pack))
-    backbone = loaded.backbone.config.model_type if Path(loaded.source.name).is_absolute() else loaded.source.name
-    view = {"backbone": backbone, "depth": loaded.backbone.depth, "forms": list(forms.values())}
+    used = [one for one in loaded.backbones if any(map(one.carries, loaded.packs.values()))]
+    names = [one.backbone.config.model_type if Path(one.source.name).is_absolute() else one.source.name for one in used]
+    view = {"backbones": names, "forms": list(forms.values())}
     return view | {"version": xxhash.xxh3_64_hexdigest(json.dumps(view).encode())}
 
 
@@ -59,6 +60,7 @@ def _pack_view(name: str, pack: "Pack") -> dict[str, Any]:
         "labels": task.possible_answers(manifest.labels),
         "prompts": manifest.method.get("lengths", []),
         "staged": manifest.exits,
+        "depth": pack.model.backbone.depth,
     }
 
 

@@ -6,10 +6,11 @@ from copy import deepcopy
 from dataclasses import fields, replace
 from typing import Any, NotRequired, TypedDict, Unpack, get_type_hints
 
+from mvp_lightning.config.backbones import read_base
 from mvp_lightning.config.layers import METHOD, RECIPE, Config
 from mvp_lightning.config.options import ModelOptions, Settings, values_of
 from mvp_lightning.config.parser import parse_options
-from mvp_lightning.config.reading import method_of_start, read_method, read_requests
+from mvp_lightning.config.reading import read_method, read_requests, start_on_disk
 from mvp_lightning.config.recipes import recipe_of_class
 from mvp_lightning.config.resolve import draft_method
 from mvp_lightning.config.spec import Request, RunSpec
@@ -41,6 +42,12 @@ class ModuleArguments:
         else:
             named = {METHOD: method}
         self.config = named | {f"model.{name}": value for name, value in options.items()}
+        if options["backbone"] == AUTO:
+            raise MVPError("A module is made before its rows are known. Name a backbone, or use `from_config`.")
+        if options["backbone"] is None:
+            self.config["model.backbone"] = ModelOptions.backbone
+            if base := read_base(parse_options(ModelOptions, Stack(self.config).stacked().values)):
+                self.config["model.backbone"] = base.backbone
         stacked = Stack(self.config).stacked()
         self.options = parse_options(ModelOptions, stacked.values)
         self.method = describe(self.instance) if self.instance else read_method(stacked)
@@ -62,7 +69,7 @@ class ModuleArguments:
         configs = [*rows, self.config | {f"model.{name}": value for name, value in changes.items()}]
         if trained:
             configs.append({"data": _agreed(Stack(*rows), trained.data)})
-        find_start = (lambda run, model: None) if trained else method_of_start
+        find_start = (lambda run, model: None) if trained else start_on_disk
         request, *others = read_requests(Stack(*configs), find_start, with_trainer=False)
         if others:
             raise MVPError("A module learns one label column. Make one for each, or use mvp_lightning.fit.")

@@ -67,7 +67,8 @@ class MVPModule(LightningModule):
 
     Args:
         backbone: A hub name, a folder, the run directory of a `full` run, or a transformers model that is loaded
-            already. A model that came from no folder or hub name goes in a pair with its tokenizer.
+            already. A model that came from no folder or hub name goes in a pair with its tokenizer. Default: that of
+            the pack in `init_from` or `sources`, or else RoBERTa-base.
         method: A name such as "lora" or "fast", or a `Method`, of which a copy is trained. It brings its recipe.
         optimizer: Makes an optimiser from parameter groups, such as `partial(SGD, momentum=0.9)`. Default: AdamW.
         lr_scheduler: Makes a scheduler from the optimiser. It steps each epoch. Default: linear warm-up and decay.
@@ -79,7 +80,7 @@ class MVPModule(LightningModule):
 
     def __init__(
         self,
-        backbone: str | Path | Any = ModelOptions.backbone,
+        backbone: str | Path | Any = None,
         method: Method | str | dict[str, Any] = "mvp",
         *,
         optimizer: OptimizerFactory = None,
@@ -89,7 +90,7 @@ class MVPModule(LightningModule):
     ) -> None:
         super().__init__()
         require_known(self, options, ModelOptions, "model")
-        self._loaded = None if isinstance(backbone, str | PathLike) else BackboneSource(backbone)
+        self._loaded = None if isinstance(backbone, str | PathLike | None) else BackboneSource(backbone)
         """The user's loaded model, until the backbone is made from it. The settings hold only its name."""
         backbone = self._loaded.name if self._loaded else backbone
         self._arguments = ModuleArguments(method, {"backbone": backbone, **options})

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mvp_lightning.config.joint import SHARED, JointRequest
-from mvp_lightning.config.options import CacheOptions, ModelOptions, values_of
+from mvp_lightning.config.options import CacheOptions, values_of
 from mvp_lightning.config.reading import read_requests, stored_request
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.configs import AUTO
@@ -61,7 +61,7 @@ class MultiTaskModule(LightningModule):
 
     def __init__(
         self,
-        backbone: str | Path | Any = ModelOptions.backbone,
+        backbone: str | Path | Any = None,
         method: Method | str | dict[str, Any] = "mvp",
         *,
         optimizer: OptimizerFactory = None,

@@ -104,7 +104,7 @@ def _require_backbone(part: Part, backbone: BackboneId) -> None:
     if not same_backbone(own.fingerprint, backbone.fingerprint):
         raise MVPError(
             f"The pack {part.folder} was trained on '{own.name}', whose weights, tokenizer or config differ from "
-            f"'{backbone.name}'. Name its backbone with --model.backbone."
+            f"'{backbone.name}'. Leave out --model.backbone and custom_e5, or name the pack's backbone."
         )
 
 

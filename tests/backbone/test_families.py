@@ -201,6 +201,6 @@ def test_lora_adapts_the_layers_that_are_named(backbone_dir, tmp_path, kind, tar
 
 def test_a_pack_keeps_loras_targets(fit):
     run = fit("sst2", "method/lora", "--model.method.targets=[key,output.dense]", "--data.train_rows=8")
-    layer = Predictor.load(run).loaded.backbone.layers[0]
+    layer = Predictor.load(run).loaded.backbones[0].backbone.layers[0]
     assert layer.attention.self.key.lora_A and layer.output.dense.lora_A
     assert not hasattr(layer.attention.self.query, "lora_A")

@@ -1,4 +1,4 @@
-"""Many packs on one backbone."""
+"""Many packs at once."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mvp_lightning import MVPError, Predictor
 from mvp_lightning.packs import backbones
-from tests.tiny import TEXTS, largest_gap
+from tests.tiny import TEXTS, edit_pack, largest_gap
 
 VARIANTS = {
     "paper": ["--model.method.lengths=[5,2]"],
@@ -42,8 +42,8 @@ def together(runs):
 
 def first_layer_calls(predictor, *args):
     """The number of tokens in each."""
-    calls = []
-    with predictor.loaded.backbone.layers[0].register_forward_pre_hook(lambda _, args: calls.append(args[0].shape[1])):
+    calls, [loaded] = [], predictor.loaded.backbones
+    with loaded.backbone.layers[0].register_forward_pre_hook(lambda _, args: calls.append(args[0].shape[1])):
         predictor.predict(*args)
     return calls
 
@@ -77,14 +77,37 @@ def test_packs_come_and_go_while_others_predict(runs, alone, monkeypatch):
         predictor.remove("new")
 
 
-def test_a_refused_addition_changes_nothing(runs, alone, fit):
-    predictor, lora = Predictor.load(runs["fast"]), fit("sst2", "method/lora", *BRIEF)
-    for other, cause in ((runs["fast"], "Two packs are named 'fast'"), (lora, "'sst2' alters its backbone")):
+def test_a_refused_addition_changes_nothing(runs, alone, tmp_path):
+    predictor = Predictor.load(runs["fast"])
+    lost = shutil.copytree(runs["paper"] / "pack", tmp_path / "lost")
+    edit_pack(lost, backbone={"name": str(tmp_path / "gone"), "revision": None, "fingerprint": "0"})
+    for other, cause in ((runs["fast"], "Two packs are named 'fast'"), (lost, "there is no such folder")):
         with pytest.raises(MVPError, match=cause):
             predictor.add(runs["head"], other)
     assert predictor.predict(TEXTS) == alone["fast"]
-    with pytest.raises(MVPError, match="'sst2' alters its backbone"):
-        Predictor.load(lora).add(runs["head"])
+
+
+def test_packs_of_several_backbones_answer_together_and_each_backbone_loads_once(
+    runs, alone, fit, backbone_dir, mvp, tmp_path, monkeypatch
+):
+    other = fit("sst2", "method/fast", *BRIEF, "--model.backbone=tiny")
+    lora = fit("sst2", "method/lora", *BRIEF, "--model.lr=0.1")
+    expected = {"fast": alone["fast"], "lora": Predictor.load(lora).predict(TEXTS), "paper": alone["paper"]}
+    expected |= dict.fromkeys(["other", "later"], Predictor.load(other).predict(TEXTS))
+    loads, load = [], backbones.BackboneSource.load
+    monkeypatch.setattr(backbones.BackboneSource, "load", lambda *args: loads.append(1) or load(*args))
+    predictor = Predictor.load({"lora": lora}, runs["fast"], {"other": other}, runs["paper"])
+    predictor.add({"later": other})
+    assert len(loads) == 3  # LoRA alters its backbone, so it has a copy of its own.
+    rows = predictor.predict(TEXTS, batch_size=2)
+    assert largest_gap({name: [row[name] for row in rows] for name in expected}, expected) < 1e-5
+    predictor.remove("lora")
+    assert len(predictor.loaded.backbones) == 2
+
+    with pytest.raises(MVPError, match="--backbone stands for one backbone, and the pack 'sst2'"):
+        Predictor.load(runs["fast"], other, backbone=backbone_dir)
+    with pytest.raises(MVPError, match="An export holds one backbone, and the pack 'sst2'"):
+        mvp("export", "--pack", runs["fast"], "--pack", other, "--out", tmp_path / "export")
 
 
 def test_a_tuned_backbone_serves_its_own_rows_beside_a_dialects(fit, runs, mvp, tmp_path):
@@ -95,8 +118,7 @@ def test_a_tuned_backbone_serves_its_own_rows_beside_a_dialects(fit, runs, mvp, 
     expected = [{"sst2_aave": ours, "sst2": plain} for ours, plain in apart]
     assert largest_gap(both.predict(TEXTS), expected) < 1e-5
     assert len(first_layer_calls(both, TEXTS)) == 1
-    with pytest.raises(MVPError, match="'sst2' alters its backbone"):
-        Predictor.load(full, runs["fast"])
+    assert Predictor.load(full, runs["fast"]).predict(TEXTS, "fast") == Predictor.load(runs["fast"]).predict(TEXTS)
 
     mvp("export", "--pack", dialect, "--pack", full, "--out", tmp_path / "export")
     shutil.rmtree(full)

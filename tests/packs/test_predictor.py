@@ -47,13 +47,11 @@ def test_many_packs_answer_as_they_do_alone(pack, pair_pack, predictor):
     assert largest_gap(both.predict(rows[:2], task=["nli", "reviews"]), [every[0]["nli"], every[1]["reviews"]]) < 1e-5
 
 
-def test_packs_that_cannot_share_are_refused(pack, copy, fit):
+def test_a_pack_is_not_put_on_another_packs_backbone(pack, copy, backbone_dir):
     with pytest.raises(MVPError, match="Two packs are named 'reviews'"):
         Predictor.load(pack, copy)
-    with pytest.raises(MVPError, match="alters its backbone"):
-        Predictor.load(pack, fit("sst2", "method/bitfit"))
-    edit_pack(copy, name="other", backbone={"name": "x", "revision": None, "fingerprint": "0"})
-    with pytest.raises(MVPError, match="different backbones"):
+    edit_pack(copy, name="other", backbone={"name": str(backbone_dir), "revision": None, "fingerprint": "0"})
+    with pytest.raises(MVPError, match="trained on other backbone weights"):
         Predictor.load(pack, copy)
 
 

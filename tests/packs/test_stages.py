@@ -58,7 +58,7 @@ def test_a_text_goes_as_deep_as_its_most_doubtful_pack_in_full_batches(fit, stag
     other = fit("sst2", "method/staged", *LEARNING, "--data.train_rows=16", "--model.method.exits=[0.25,0.5,0.75]")
     predictor = spread_over_the_depths(Predictor.load({"a": staged, "b": other}))
     alone = {name: predictor.predict(TEXTS, name) for name in "ab"}
-    backbone, batches = predictor.loaded.backbone, {1: [], 2: []}
+    backbone, batches = predictor.loaded.backbones[0].backbone, {1: [], 2: []}
 
     def layer(index, states, attention, keep=None, run=backbone.layer):
         if (index in batches and keep is not None) or index == 1:

@@ -236,8 +236,8 @@ def test_packs_share_one_backbone_with_each_other_and_with_classifiers(on, fit, 
     alone = {name: Predictor.load(run).predict(TEXTS) for name, run in runs.items()}
     assert len(first_layers) == 1
     assert largest_gap(together.predict(TEXTS), [{name: alone[name][at] for name in runs} for at in range(3)]) < 1e-4
-    with pytest.raises(MVPError, match="Name it with the others"):
-        Predictor.load(runs["c"]).add(runs["a"])
+    (later := Predictor.load({"c": runs["c"]})).add({"a": runs["a"]})
+    assert later.predict(TEXTS, "a") == alone["a"]
 
 
 def test_a_run_starts_from_a_pack(on, summary_run):

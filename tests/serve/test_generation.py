@@ -57,7 +57,7 @@ def test_a_long_generation_holds_up_neither_a_classifier_nor_another_text(predic
             go.set()
             return [answer.json()["predictions"] for answer in (await long, *others)]
 
-    with predictor.loaded.backbone.layers[1].register_forward_hook(hold):
+    with predictor.loaded.backbones[0].backbone.layers[1].register_forward_hook(hold):
         long, short, labels = asyncio.run(scenario())
     assert held == [True] and long == short * 9
     assert (short, labels) == tuple(predictor.predict(TEXTS, task) for task in predictor.tasks)
@@ -75,7 +75,7 @@ def test_generation_stops_at_the_next_token_when_its_client_leaves(summary_run, 
 
     predictor, query = Predictor.load(summary_run), {"inputs": TEXTS[:1], **options}
     with (
-        predictor.loaded.backbone.layers[1].register_forward_hook(hold),
+        predictor.loaded.backbones[0].backbone.layers[1].register_forward_hook(hold),
         LiveServer(predictor) as server,
         server.client() as client,
     ):

@@ -156,9 +156,7 @@ def test_a_long_text_is_told_how_much_was_read(page, live):
 
 
 def test_each_pack_is_named_with_its_kind_and_has_its_own_fields(page, live):
-    expect(page.locator("#loaded")).to_have_text(
-        f"{len(live.predictor.tasks)} packs on one backbone of 4 layers: roberta"
-    )
+    expect(page.locator("#loaded")).to_have_text(f"{len(live.predictor.tasks)} packs on 1 backbone: roberta")
     for name, kind, fields in [
         ("reviews", "classification", ["Text"]),
         ("staged", "classification, staged", ["Text"]),

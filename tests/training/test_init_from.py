@@ -122,7 +122,7 @@ def test_rows_with_no_mask_and_another_backbone_are_refused(fit, tmp_path):
     start = fit("sst2", "method/steered", "--data.train_rows=8")
     with pytest.raises(MVPError, match="answer at the <mask>"):
         fit("sst2", "method/steered", f"--model.init_from={start}", "--data.template=null")
-    with pytest.raises(MVPError, match=r"Name its backbone with --model.backbone"):
+    with pytest.raises(MVPError, match=r"Leave out --model.backbone"):
         fit("sst2", "method/steered", f"--model.init_from={start}", "--model.backbone=tiny", run_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 

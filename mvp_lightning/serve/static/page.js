@@ -133,7 +133,7 @@ function gateFact(weights, lengths) {
   return fact("Gate", element("span.meter.gate", {}, parts), keys);
 }
 
-function card(pack, depth) {
+function card(pack) {
   const body = element("div.body", {});
   const kind = element("p.kind", {}, pack.kind, pack.staged && ", staged");
   const node = element("article.panel", {}, element("header", {}, element("h2", { dir: "auto" }, pack.name), kind), body);
@@ -148,7 +148,7 @@ function card(pack, depth) {
       view.unfamiliar && element("p.notice", {}, "This text is unlike those that the pack was trained on."),
       passage(view.passage, pack.labels),
       scoreList(view.scores),
-      element("dl", {}, layerFact(view.layers, depth), gateFact(view.gate, pack.prompts)),
+      element("dl", {}, layerFact(view.layers, pack.depth), gateFact(view.gate, pack.prompts)),
     );
     const mark = body.querySelector("mark");
     if (mark) mark.parentNode.scrollTop = mark.offsetTop - mark.parentNode.clientHeight / 2;
@@ -166,7 +166,7 @@ function lacking({ caption, lines }, value) {
   return filled === 0 && `Enter the ${caption.toLowerCase()}.`;
 }
 
-function section({ fields, packs }, at, { depth, version }) {
+function section({ fields, packs }, at, { version }) {
   const boxes = fields.map(({ lines }, place) => {
     const rows = fields.length === 1 || lines ? 6 : 2 + 2 * place;
     return element("textarea", { id: `field-${at}-${place}`, rows, dir: "auto", placeholder: lines ? "One on each line" : "" });
@@ -174,7 +174,7 @@ function section({ fields, packs }, at, { depth, version }) {
   const labelled = fields.flatMap(({ caption }, place) => [element("label", { htmlFor: boxes[place].id }, caption), boxes[place]]);
   const [status, problem] = [element("span.status", { role: "status" }), element("p.problem", { role: "alert" })];
   const form = element("form", {}, labelled, element("div.actions", {}, element("button", {}, "Predict"), status), problem);
-  const cards = packs.map((pack) => card(pack, depth));
+  const cards = packs.map(card);
   const results = element("div.cards", { ariaLive: "polite" }, cards.map(({ node }) => node));
   let pending, answered;
 
@@ -296,8 +296,8 @@ function build(server, sender) {
   const old = shown?.sections ?? [];
   const sections = server.forms.map((form, at) => section(form, at, server));
   const links = sections.flatMap((section) => section.cards.map((card) => link(section, card)));
-  const summary = `${counted(links.length, "pack")} on one backbone of ${counted(server.depth, "layer")}: `;
-  byId("loaded").replaceChildren(summary, element("b", {}, server.backbone));
+  const summary = `${counted(links.length, "pack")} on ${counted(server.backbones.length, "backbone")}: `;
+  byId("loaded").replaceChildren(summary, element("b", {}, server.backbones.join(", ")));
   byId("index").replaceChildren(...(sections.length > 1 ? links : []));
   byId("forms").replaceChildren(...sections.map(({ node }) => node));
   byId("guide").hidden = false;
