@@ -16,9 +16,15 @@ import numpy as np
 import pandas as pd
 from lightning.pytorch.utilities.seed import isolate_rng
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mvp_lightning.config.layers import around
-from mvp_lightning.errors import MVPError, require_extra
+from mvp_lightning.errors import MVPError
 from mvp_lightning.files.cells import folded
 from mvp_lightning.files.texts import SLOTS, is_missing
 from mvp_lightning.packs.backbones import BackboneCache
@@ -27,14 +33,6 @@ from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.runs import fitting
 from mvp_lightning.runs.held_out import KEEP_COLLAPSED
 from mvp_lightning.runs.run_dir import RunDir
-
-require_extra("sklearn", "sklearn")
-from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
-from sklearn.exceptions import ConvergenceWarning  # noqa: E402
-from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d  # noqa: E402
-from sklearn.utils.class_weight import compute_class_weight  # noqa: E402
-from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 _TRAINING: BackboneCache = {}
 _PREDICTION: BackboneCache = {}

@@ -173,6 +173,7 @@ class RegressionKind(TaskKind):
     empty_prediction: ClassVar = {"value": None}
     onnx_output = "values"
     usual_metrics = ("pearson", "spearman")
+    own_file_metrics = ("pearson", "spearman", "mae")
     other_metrics = ("mae",)
 
     @staticmethod

@@ -50,7 +50,7 @@ def test_the_lowest_requirements_are_the_lower_bounds():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
-    bounds = versions(project["dependencies"] + extras["serve"] + extras["sklearn"], ">=")
+    bounds = versions(project["dependencies"] + extras["serve"], ">=")
     assert versions((ROOT / "requirements-lowest.txt").read_text("utf-8").splitlines(), "==") == bounds
     usual = versions((ROOT / "requirements.txt").read_text("utf-8").splitlines(), "==")
     assert versions(extras["onnx"], ">=").items() <= usual.items()

@@ -22,6 +22,8 @@ from mvp_lightning.files.table import Table
 JSON_LINES = (".jsonl", ".ndjson")
 SHEET_ROWS, SHEET_CELL = 1_048_575, 32_767
 GROUP_ROWS = 8192
+_MEASURED_ROWS, _MAX_WIDTH = 200, 70
+"""A sheet's columns fit the cells of its first rows, up to so many characters."""
 _NOT_EXCEL = "Write .csv, .parquet or .jsonl."
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _ARROW = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), date: pa.date32(), datetime: pa.timestamp("us")}
@@ -138,6 +140,8 @@ def _array(field: pa.Field, values: list[Any]) -> pa.Array:
 def _workbook(path: Path, columns: list[str], rows: Values, _: Any) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Font
+    from openpyxl.utils import get_column_letter
 
     def cell(value: Any, row: int, column: str) -> Any:
         is_exact_number = isinstance(value, int | float) and abs(value) < 1e15
@@ -148,9 +152,17 @@ def _workbook(path: Path, columns: list[str], rows: Values, _: Any) -> None:
         return typed
 
     book = Workbook(write_only=True)
-    sheet = book.create_sheet()
+    sheet, first = book.create_sheet(), list(islice(rows, _MEASURED_ROWS))
+    sheet.freeze_panes = "A2"
+    for place, column in enumerate(columns):
+        longest = max(len(cell_text(value)) for value in (column, *(row[place] for row in first)))
+        sheet.column_dimensions[get_column_letter(place + 1)].width = min(max(longest + 3, 10), _MAX_WIDTH)
     try:
-        for count, row in enumerate(chain([columns], rows)):
+        header = [cell(column, 1, column) for column in columns]
+        for title in header:
+            title.font = Font(bold=True)
+        sheet.append(header)
+        for count, row in enumerate(chain(first, rows), 1):
             if count > SHEET_ROWS:
                 raise _too_many_rows()
             sheet.append([cell(value, count + 1, column) for value, column in zip(row, columns, strict=True)])

@@ -81,6 +81,8 @@ class Evaluation:
         hashes = [text_hash(texts) for _, texts in rows]
         self._learned_rows += sum(text in self._learned for text in hashes)
         self._scorecard.add(preds, targets, outputs, hashes, rows.__getitem__ if self.out else None)
+        entities = enumerate(model.task.entities(outputs, result.examples))
+        self._scorecard.add_entities(entities, rows.__getitem__ if self.out else None)
         self._samples.add([line for line, _ in rows], model.task.samples(outputs, result.examples))
         self._layers += sum(result.answers.layers or ())
         if any(self.thresholds):

@@ -16,6 +16,8 @@ Predictions = dict[str, dict[str, Any]]
 """One row's predictions, by the name of the pack."""
 PredictedRows = Iterator[tuple[dict[str, Any], Predictions]]
 """Each input row's cells, and the predictions for it."""
+SHEET_DIGITS = 4
+"""The decimal places of a score in a workbook."""
 _FACTS = {"layers": int, "unfamiliar": bool, "cut": bool, "unreadable": bool}
 
 
@@ -76,7 +78,10 @@ def _write_columns(
     def values(predictions: Predictions) -> Iterator[Any]:
         for name, prediction in predictions.items():
             for column, _, value in _cells(packs[name].manifest, prediction):
-                yield numbers[name].get(value, value) if column == "prediction" and numbers[name] else value
+                if column == "prediction":
+                    yield numbers[name].get(value, value) if numbers[name] else value
+                else:
+                    yield round(value, SHEET_DIGITS) if is_workbook and isinstance(value, float) else value
 
     rows = (cells | dict(zip(names, values(predictions), strict=True)) for cells, predictions in answers)
     types = column_types(table) | {name: kind for name, (_, kind) in zip(names, added, strict=True)}

@@ -1,11 +1,8 @@
 """A pack: a trained task without its backbone."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from mvp_lightning.atomic import staged
 from mvp_lightning.backbone.backbone import Backbone
@@ -108,6 +105,8 @@ def require_decoding(packs: Sequence[Pack], asked: Decoding) -> None:
 
 
 def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapping[str, Any]) -> None:
+    from mvp_lightning.packs.card import model_card  # Prediction needs none of its libraries.
+
     with staged(folder) as draft:
         draft.mkdir()
         state = model.trained_state()
@@ -121,24 +120,4 @@ def write_pack(folder: Path, manifest: Manifest, model: TaskModel, results: Mapp
             update=fitted | {"unfamiliar": bool(model.familiarity), "weights_digest": digest}
         )
         write_manifest(draft, manifest)
-        (draft / CARD).write_text(_model_card(manifest, model.trainable_weights, results), encoding="utf-8")
-
-
-def _model_card(manifest: Manifest, trained: int, results: Mapping[str, Any]) -> str:
-    """Whatever a user wrote goes inside the code block, one JSON value a line, where it cannot become markup."""
-    header = {"library_name": "mvp-lightning", "pipeline_tag": manifest.task_class.hub_tag}
-    if manifest.backbone.revision:
-        header["base_model"] = manifest.backbone.name
-    facts = {
-        **manifest.model_dump(include={"name", "task", "method", "fields", "template", "labels", "label_words"}),
-        "backbone": manifest.backbone.name,
-        **({"mixes": [member.name for member in manifest.members]} if manifest.members else {}),
-        "trained weights": trained,
-        **({"training rows": results["train"]["rows"]} if "train" in results else {}),
-        **{f"scores on {split}": scores for split, scores in results["metrics"].items()},
-    }
-    lines = "\n".join(f"    {name}: {json.dumps(value, ensure_ascii=False)}" for name, value in facts.items())
-    return (
-        f"---\n{yaml.safe_dump(header)}---\n\n# A task trained with mvp-lightning\n\n{lines}\n\n"
-        "Run it on a file:\n\n    mvp predict --pack THIS_FOLDER --input FILE\n"
-    )
+        (draft / CARD).write_text(model_card(manifest, model.trainable_weights, results), encoding="utf-8")

@@ -162,7 +162,7 @@ class Predictor:
 
         Rows with no text are left out. `min_confidence` and `min_precision` add the `coverage`, which is the share of
         the rows that get an answer, and the `precision` of those answers. `out` is a new folder for the intervals,
-        and for a classifier's scores by class, confusion matrix and mistakes. `decoding` is as in `predict`.
+        a classifier's or tagger's scores by label and mistakes, and a confusion matrix. `decoding` is as in `predict`.
         """
         from mvp_lightning.packs.evaluation import Evaluation  # Prediction needs no torchmetrics.
 

@@ -1,7 +1,7 @@
 """What a run on a user's file makes of its rows once it is trained: calibration, scores and a verdict."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +15,16 @@ from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.data.splits import VALIDATION, Split, unseen_rows
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.errors import MVPError
+from mvp_lightning.evaluation.baseline import MAX_TRAINING_ROWS, tfidf_predictions
 from mvp_lightning.evaluation.calibration import calibrate, calibrated_outputs
+from mvp_lightning.evaluation.intervals import share_interval
 from mvp_lightning.evaluation.scorecard import Scorecard
 from mvp_lightning.evaluation.verdict import against_majority, collapsed_label
 from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.learned import write_record
 from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.tasks.familiarity import Familiarity
+from mvp_lightning.tasks.task import Entity
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.callbacks.scored_rows import ScoredRows
 from mvp_lightning.training.callbacks.text_embeddings import TextEmbeddings
@@ -43,10 +46,15 @@ class HeldOut(NamedTuple):
     """The model's outputs and the targets, as `ScoredRows` keeps them."""
     unseen: Indices
     """One row of each text that was not trained on."""
+    entities: Mapping[int, list[Entity]]
+    trained: tuple[Split, Indices]
+    """The rows that the scoring model was trained on, and their labels."""
 
     @classmethod
     def of(cls, data: MVPDataModule, scored: ScoredRows) -> "HeldOut":
-        return cls(data.splits.reported[VALIDATION], data.reported[VALIDATION], scored.first, unseen_rows(data.splits))
+        split, rows = data.splits.reported[VALIDATION], data.reported[VALIDATION]
+        trained = (data.splits.train, data.train.labels)
+        return cls(split, rows, scored.first, unseen_rows(data.splits), scored.entities[VALIDATION], trained)
 
     def row(self, at: int) -> tuple[int, Texts]:
         return (cells := self.split.table[at])["line"], self.split.read(cells)[0]
@@ -119,7 +127,26 @@ def _calibrate_and_score(
     for part in parts:
         outputs = calibrated_outputs(model, part.scored["outputs"], part.scored["deepest"]) if task.has_scores else None
         scorecard.add(part.scored["found"], part.scored["wanted"], outputs, part.split.hashes.tolist(), part.row)
+        scorecard.add_entities(part.entities.items(), part.row)
     scorecard.write(folder, texts)
     if task.single_label:
         results |= against_majority(scorecard, int(np.bincount(trained).argmax()))
+        results["tfidf"] = _tfidf_scores(parts, scorecard.copies)
     return scorecard.scores(), results | scorecard.results()
+
+
+def _tfidf_scores(parts: Sequence[HeldOut], copies: float) -> dict[str, Any]:
+    """Score the baseline on each part, after training it on the rows of that part's model."""
+
+    def texts(split: Split) -> Iterator[str]:
+        return (" ".join(split.read(cells)[0]) for cells in split.table)
+
+    right = []
+    for part in parts:
+        split, labels = part.trained
+        drawn = np.sort(np.random.default_rng(0).permutation(len(labels))[:MAX_TRAINING_ROWS])
+        predictions = tfidf_predictions(list(texts(split.only(drawn))), labels[drawn], texts(part.split))
+        right.append(predictions == part.scored["wanted"].numpy())
+    accuracy = float(np.concatenate(right).mean())
+    interval = share_interval(accuracy, sum(map(len, right)) / copies)
+    return {"accuracy": accuracy, "interval": interval, "training_rows": len(drawn)}

@@ -9,6 +9,7 @@ from mvp_lightning.evaluation.samples import SAMPLES
 from mvp_lightning.evaluation.scorecard import CONFUSION, MISTAKES
 from mvp_lightning.evaluation.verdict import VERDICTS
 from mvp_lightning.evaluation.wording import class_table, score_line
+from mvp_lightning.packs.manifest import CARD
 from mvp_lightning.runs.run import Run
 from mvp_lightning.tasks.precision import answers_needed
 
@@ -47,7 +48,10 @@ def summary(run: Run, results: dict[str, Any]) -> str:
             lines["answered"] += f"\nto show a precision of 0.95 takes at least {answers_needed(0.95)} held-out rows"
     if majority := results.get("majority"):
         lines["majority"] = f"always answering {majority['label']!r} would score {majority['accuracy']:.2%}"
-        lines["confusion"], lines["mistakes"] = str(folder.path / CONFUSION), str(folder.path / MISTAKES)
+        lines["tf-idf"] = f"a linear classifier on runs of letters scores {results['tfidf']['accuracy']:.2%}"
+        lines["confusion"] = str(folder.path / CONFUSION)
+    if "classes" in results:
+        lines["mistakes"] = str(folder.path / MISTAKES)
     if verdict := results.get("verdict"):
         lines["verdict"] = VERDICTS[verdict]
     if (folder.path / SAMPLES).is_file():
@@ -55,6 +59,7 @@ def summary(run: Run, results: dict[str, Any]) -> str:
     if (cache := run.module.speedups.cache) and cache.disk.budget:
         lines["text cache"] = f"{cache.disk.folder} (`mvp cache` shows its size and clears it)"
     plugins = [word for module in sorted(run.plugins) for word in ("--plugin", module)]
+    lines["card"] = str(folder.pack / CARD)
     lines["run"], lines["pack"] = str(folder.path), str(folder.pack)
     if verdict not in ("no_better", "collapsed"):
         lines["next"] = shlex.join(["mvp", "predict", "--pack", str(folder.pack), *plugins, "--input", "FILE"])

@@ -235,7 +235,7 @@ class Search(Schedule):
 
 def _scheduler_config(file: SweepFile) -> dict[str, Any]:
     """The file's search, checked by the scheduler and with its defaults filled in."""
-    require_extra("search", "jsonref", "sklearn")
+    require_extra("search", "jsonref")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It is written for older versions of pydantic and jsonschema.
         from jsonschema import ValidationError as SchemaError

@@ -15,7 +15,7 @@ from mvp_lightning.kinds import Prediction, TaggingKind
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
 from mvp_lightning.tasks import metrics
-from mvp_lightning.tasks.task import MetricSpec, Task
+from mvp_lightning.tasks.task import Entity, MetricSpec, Task
 
 _IGNORED = -100
 
@@ -55,6 +55,19 @@ class Tagging(Task, TaggingKind):
         targets = [spans_of([self.labels[tag] for tag in example.target]) for example in batch]
         right_and_named, entities = entity_counts(preds, targets)
         return self.send(right_and_named), self.send(entities)
+
+    def entities(self, outputs: Tensor, batch: Sequence[Example]) -> list[list[Entity]]:
+        rows = []
+        for prediction, example in zip(self.decode(outputs, batch), batch, strict=True):
+            tags = [self.labels[tag] for tag in example.target]
+            true, given = (
+                {(first, after): kind for first, after, kind in spans_of(own)} for own in (tags, prediction["tags"])
+            )
+            spans = sorted(true | given)
+            rows.append(
+                [Entity(" ".join(prediction["words"][slice(*at)]), true.get(at), given.get(at)) for at in spans]
+            )
+        return rows
 
     def decode(self, outputs: Tensor, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
         best, predictions = outputs.exp().clamp(max=1).max(-1), []

@@ -38,6 +38,14 @@ class MetricSpec(NamedTuple):
     Default: the rows."""
 
 
+class Entity(NamedTuple):
+    """Some words that are an entity, or that a tagger took for one, with their true and predicted types."""
+
+    words: str
+    label: str | None
+    prediction: str | None
+
+
 class Task(torch.nn.Module, TaskKind):
     """A linear head, shared by the branches. With label words it reads the answer, and without them the summary."""
 
@@ -143,6 +151,10 @@ class Task(torch.nn.Module, TaskKind):
 
     def samples(self, outputs: Tensor, batch: Sequence[Example]) -> list[dict[str, str]]:
         """For a kind whose answers are best judged by reading them: each row's, beside its input and its target."""
+        return []
+
+    def entities(self, outputs: Tensor, batch: Sequence[Example]) -> list[list[Entity]]:
+        """For a tagger, each row's true and predicted entities, in the order of the text."""
         return []
 
     def targets(self, batch: Sequence[Example]) -> Tensor:

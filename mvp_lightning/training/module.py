@@ -203,7 +203,8 @@ class MVPModule(LightningModule):
             answers = self.model.answers(output)
             compared = self._scores[batch.split].update(answers.outputs, batch, answers.layers)
         kept = {"outputs": answers.outputs, "deepest": output.mixed, "gate": output.branches.log_weights.exp()}
-        samples = {"samples": self.model.task.samples(answers.outputs, batch.examples)}
+        samples: dict[str, Any] = {"samples": self.model.task.samples(answers.outputs, batch.examples)}
+        samples["entities"] = self.model.task.entities(answers.outputs, batch.examples)
         return compared | {name: rows[: len(batch)] for name, rows in (kept | samples).items()}
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Prediction]:

@@ -120,9 +120,7 @@ def test_folds_serve_other_kinds(own):
     rows = table(30).assign(label=lambda rows: (rows.label == "good") + rows.text.str.len() / 100)
     found = results(own(rows, "--data.folds=2", BRIEF)[0])
     assert found["metrics"]["validation"]["rows"] == len(rows)
-    assert (
-        found["intervals"]["metrics"].keys() == {"pearson", "spearman", "rmse"} & found["metrics"]["validation"].keys()
-    )
+    assert found["intervals"]["metrics"].keys() == {"pearson", "spearman", "mae"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Keeps what the model made of each row of the reported splits."""
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from mvp_lightning.evaluation.samples import Samples
+from mvp_lightning.tasks.task import Entity
 from mvp_lightning.training.loaders import Batch
 
 
@@ -22,6 +23,8 @@ class ScoredRows(Callback):
         self.splits: dict[str, dict[str, Tensor]] = {}
         self.samples: dict[str, Samples] = defaultdict(Samples)
         """For each split."""
+        self.entities: dict[str, dict[int, list[Entity]]] = defaultdict(dict)
+        """For each split, a tagger's entities by the row's place."""
 
     @property
     def first(self) -> dict[str, Tensor]:
@@ -30,21 +33,26 @@ class ScoredRows(Callback):
     def on_test_start(self, trainer: Trainer, module: Any) -> None:
         self._batches: dict[str, list[dict[str, Tensor]]] = defaultdict(list)
         self.samples.clear()
+        self.entities.clear()
 
     def on_test_batch_end(
         self, trainer: Trainer, module: Any, outputs: Any, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         batches = self._batches[batch.split]  # Before the test below, so that every rank knows every split.
         self.samples[batch.split].add(batch.indices.tolist(), outputs["samples"])
+        self.entities[batch.split].update(zip(batch.indices.tolist(), outputs["entities"], strict=False))
         if len(batch):
             names = ["found", "wanted", "gate", *["outputs", "deepest"] * module.model.task.has_scores]
             batches.append({"index": torch.tensor(batch.indices)} | {name: _kept(outputs[name]) for name in names})
 
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
-        gathered = [(vars(self).pop("_batches"), self.samples)] * trainer.world_size
+        gathered = [(vars(self).pop("_batches"), self.samples, self.entities)] * trainer.world_size
         if len(gathered) > 1:
             torch.distributed.all_gather_object(gathered, gathered[0])
-        ranks, samples = zip(*gathered, strict=True)
+        ranks, samples, entities = zip(*gathered, strict=True)
+        self.entities = defaultdict(
+            dict, {split: dict(ChainMap(*(own[split] for own in entities))) for split in ranks[0]}
+        )
         self.samples = defaultdict(Samples, {split: Samples(*(own[split] for own in samples)) for split in ranks[0]})
         self.splits = {split: _in_order([batch for rank in ranks for batch in rank[split]]) for split in ranks[0]}
 
