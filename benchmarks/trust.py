@@ -112,7 +112,7 @@ def _flagged(run_dir: Path, quarter: int, count: int | None) -> dict[str, Any]:
     fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[quarter::4]
     predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir, **ONE_STEP)
     pack, likeness, is_other = predictor.pack(), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
-    for _, requests, _, answers, _ in predictor.run(Request(pack, (text,), at) for at, text in enumerate(fresh.text)):
+    for _, requests, _, answers, *_ in predictor.run(Request(pack, (text,), at) for at, text in enumerate(fresh.text)):
         places = [request.key for request in requests]
         assert pack.model.familiarity
         assert answers.embeddings is not None

@@ -35,6 +35,9 @@ def predict(args: Sequence[str]) -> None:
     add_abstention_flags(parser)
     parser.add_argument("--pick", metavar="N", type=positive, help="Give only the N rows most worth labelling next.")
     parser.add_argument("--branches", action="store_true", help="Add each branch's own scores to the printed lines.")
+    parser.add_argument(
+        "--explain", action="store_true", help="Add the words that counted for and against each answer."
+    )
     add_decoding_flags(parser)
     options = parser.parse_args(args)
     packs, table = named_packs(options), open_input(options)
@@ -51,12 +54,17 @@ def predict(args: Sequence[str]) -> None:
     output = require_output(options.output, table, options.overwrite) if options.output else None
     inputs = pack_inputs(table, packs, options.text, options.text_pair)
     predictor, [columns, *_] = load_predictor(packs, options), inputs.values()
+    for pack in predictor.packs.values() if options.explain else ():
+        pack.require_evidence()
     picked = pick_rows(predictor, table, columns, options.pick, options.batch_size) if options.pick else None
     rows = table if picked is None else picked
-    asked = {name: getattr(options, name) for name in ("batch_size", "min_confidence", "min_precision", "branches")}
+    asked = {
+        name: getattr(options, name)
+        for name in ("batch_size", "min_confidence", "min_precision", "branches", "explain")
+    }
     answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
     if output:
-        write_predictions(output, table, packs, answers, flags_raised(predictor, table, inputs, rows))
+        write_predictions(output, table, packs, answers, flags_raised(predictor, table, inputs, rows), options.explain)
         log.info("Wrote %s rows to %s.", f"{len(rows):,}", options.output)
     else:
         for at, (_, predictions) in enumerate(answers):

@@ -1,12 +1,12 @@
 """A task's input fields, and the forms in which a row may come."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.readers import READERS, Reader
-from mvp_lightning.files.texts import SLOTS, is_missing, joined, unpacked
+from mvp_lightning.files.texts import SLOTS, is_missing, joined, passage, unpacked
 from mvp_lightning.kinds import DEFAULT_KIND, KINDS, Kind, TaskKind, Texts
 
 
@@ -60,6 +60,16 @@ class Inputs:
 
         A string is always text, except in a file's `packed` columns, where the kind may take it for a list.
         """
+        slots = self._slots(row, packed)
+        readers = self.reader.slot_readers or [joined] * len(slots)
+        return tuple(text for read, cells in zip(readers, slots, strict=True) for text in read(cells))
+
+    def as_given(self, row: Any) -> str:
+        """A row's first text with no character moved, which spans can point into. Its cells are joined by spaces."""
+        return passage(self._slots(row, ())[0])[0]
+
+    def _slots(self, row: Any, packed: Collection[str]) -> Sequence[list[Any]]:
+        """Return the cells of each of a row's texts."""
         if is_missing(row) or (isinstance(row, str) and not row.strip()):
             slots = [[""] for _ in self.fields]
         elif isinstance(row, Mapping):
@@ -73,8 +83,7 @@ class Inputs:
         if len(slots) != len(self.fields):
             wanted = self.reader.row_description or ("a string" if len(self.fields) == 1 else "a pair of strings")
             raise MVPError(f"This task takes {wanted} or the fields {', '.join(self.columns)}, not {row!r:.60}.")
-        readers = self.reader.slot_readers or [joined] * len(slots)
-        return tuple(text for read, cells in zip(readers, slots, strict=True) for text in read(cells))
+        return slots
 
     def has_text(self, texts: Texts) -> bool:
         return self.task.has_text(texts)

@@ -1,6 +1,6 @@
 """The frozen pass over a text, and what read-only prompts, the head and the exits keep of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -71,12 +71,20 @@ class TextPass:
     masks: dict[int, Tensor] = field(default_factory=dict)
     means: dict[int, Tensor] = field(default_factory=dict)
     """Each row's mask state, and its mean state, as it entered a layer."""
+    tokens: dict[int, Tensor] | None = None
+    """If they are kept for `token_shares`, the tokens' states behind `means`, and the final ones."""
 
     @classmethod
     def start(
-        cls, backbone: Backbone, batch: Sequence[Tokens], views: Sequence[TextView], layer: int, states: Tensor
+        cls,
+        backbone: Backbone,
+        batch: Sequence[Tokens],
+        views: Sequence[TextView],
+        layer: int,
+        states: Tensor,
+        keeps_tokens: bool = False,
     ) -> "TextPass":
-        texts = cls(backbone, batch, list(dict.fromkeys(views)), layer, states)
+        texts = cls(backbone, batch, list(dict.fromkeys(views)), layer, states, tokens={} if keeps_tokens else None)
         texts._note(texts._rows())
         return texts
 
@@ -97,6 +105,8 @@ class TextPass:
         if any(view.embeds for view in self.views):
             states = yield Step(last, states, Attention(rows), projections)
             first = states[first_at]
+            if self.tokens is not None:
+                self.tokens[backbone.depth] = states
         else:
             yield Step(last, states, KeysOnly(rows.positions), projections)
             # The first token's own key and value are in the context already.
@@ -113,6 +123,23 @@ class TextPass:
             )
             for view in self.views
         }
+
+    def token_shares(self, view: TextView) -> list[Tensor]:
+        """Divide what a head reads of each finished text among its tokens: `(tokens, features)`, which sum to it."""
+        assert self.tokens is not None
+        rows = self._rows()
+
+        def shares(layer: int) -> Iterator[Tensor]:
+            pooling = view.pooling if layer == self.backbone.depth else "mean"
+            for states in (self.tokens or {})[layer].float().split(rows.lengths.tolist()):
+                alone = Ragged([len(states)], states.device)
+                yield alone.pool(torch.eye(len(states), device=states.device), pooling).T * states
+
+        def length(own: Tensor) -> Tensor:
+            return own.sum(0).norm()
+
+        pairs = zip(shares(self.backbone.depth), shares(view.entry), strict=True)
+        return [final + entry * length(final) / length(entry) for final, entry in pairs]
 
     def exit_features(self, layer: int) -> Tensor:
         return torch.cat([self.means[layer], self.masks[layer]], 1)
@@ -156,6 +183,8 @@ class TextPass:
             self.masks[layer] = self.states[send(rows.starts + self.backbone.anchors(self.batch)[:, 1], rows.device)]
         if is_exit or any(view.embeds for view in entering):
             self.means[layer] = rows.mean(self.states)
+            if self.tokens is not None:
+                self.tokens[layer] = self.states
 
 
 def mean_states(features: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from mvp_lightning.decoding import Decoding
 from mvp_lightning.kinds import Prediction, Texts
 from mvp_lightning.model.scheduler import run_jobs
 from mvp_lightning.model.text_pass import TextPass, mean_states
+from mvp_lightning.packs.evidence import Evidence, token_weights, weighed_words
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tasks.exits import Exits, confidence, for_decoding
 from mvp_lightning.tasks.generation_model import GenerationModel
@@ -47,6 +48,8 @@ class BatchResult(NamedTuple):
     answers: Answers
     output: Output | None = None
     """The model's output at full depth, with its branches. Rows that stopped early have none."""
+    evidence: list[Evidence] | None = None
+    """For each row, if it was asked for."""
 
     def each_output(self) -> list[Tensor]:
         """Return the outputs of each branch alone."""
@@ -75,6 +78,7 @@ class Batches:
         dtype: The format of the matrix products.
         max_disagreement: For staged packs, as in `Predictor.load`.
         decoding: For packs that generate.
+        explain: Give each row's evidence. Every pack must be able to, and no row stops early.
     """
 
     def __init__(
@@ -84,13 +88,19 @@ class Batches:
         dtype: torch.dtype,
         max_disagreement: float | None,
         decoding: Decoding,
+        explain: bool = False,
     ) -> None:
+        self._explain = explain
         self._rows, self._size, self._dtype, self._decoding = _tokenised(requests), size, dtype, decoding
         self._packs = list(dict.fromkeys(request.pack for request in requests))
         thresholds = {pack: pack.model.exits.threshold(max_disagreement) for pack in self._packs if pack.model.exits}
         self._thresholds = {pack: threshold for pack, threshold in thresholds.items() if threshold < math.inf}
 
     def __iter__(self) -> Iterator[BatchResult]:
+        if self._explain:
+            for batch in _batches(self._rows, self._size):
+                yield from self._explained(batch)
+            return
         # Read-only packs without exits share their texts with staged ones, and take those texts to the top.
         in_stages = [pack for pack in self._packs if self._thresholds and _only_reads(pack)]
         generated, staged, whole = list[_Tokenised](), list[_Tokenised](), list[_Tokenised]()
@@ -118,6 +128,19 @@ class Batches:
                 output = pack.model.output(islice(branches, len(pack.model.members)), examples[pack])
                 results.append(_result(rows, pack.model.at_full_depth(output), output))
         return results
+
+    def _explained(self, batch: Sequence[_Tokenised]) -> Iterator[BatchResult]:
+        backbone = batch[0].request.pack.model.backbone
+        sequences = list({own.key: own for row in batch for own in row.example.sequences}.values())
+        views = [pack.method.plan().view for pack in _by_pack(batch)]
+        with inferring(backbone, self._dtype):
+            texts = TextPass.start(backbone, sequences, views, 0, backbone.embed(sequences)[0], keeps_tokens=True)
+        for result in self._at_full_depth(batch, texts):
+            assert result.output
+            with inferring(backbone, torch.float32):
+                weights = token_weights(result.pack.model, result.output, result.examples, texts)
+            rows = zip(result.requests, weights, strict=True)
+            yield result._replace(evidence=[weighed_words(row.pack.encoder, row.texts[0], own) for row, own in rows])
 
     def _generated(self, rows: Sequence[_Tokenised]) -> Iterator[BatchResult]:
         """Each pack has batches of its own, in which a beam counts as a row."""

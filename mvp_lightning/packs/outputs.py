@@ -1,7 +1,8 @@
 """Predictions as `mvp predict` writes them: beside the input's columns, as JSON or as cells."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,25 @@ Predictions = dict[str, dict[str, Any]]
 """One row's predictions, by the name of the pack."""
 PredictedRows = Iterator[tuple[dict[str, Any], Predictions]]
 """Each input row's cells, and the predictions for it."""
+WORDS_IN_A_CELL = 5
 SHEET_DIGITS = 4
 """The decimal places of a score in a workbook."""
 _FACTS = {"layers": int, "unfamiliar": bool, "cut": bool, "unreadable": bool}
 
 
-def no_prediction(manifest: Manifest) -> dict[str, Any]:
+def no_prediction(manifest: Manifest, explain: bool = False) -> dict[str, Any]:
     """Return the prediction for a row with no text."""
     facts = ({"layers": 0} if manifest.exits else {}) | ({"unfamiliar": None} if manifest.unfamiliar else {})
-    return deepcopy(manifest.task_class.empty_prediction) | {"gate": []} | facts
+    return deepcopy(manifest.task_class.empty_prediction) | {"gate": []} | facts | ({"evidence": []} if explain else {})
+
+
+def located(evidence: list[dict[str, Any]], given: str) -> list[dict[str, Any]]:
+    """Move the spans of evidence from the tidied text to the text as it was given, which has more white space."""
+    starts, end = {}, 0
+    for word in sorted(evidence, key=lambda word: word["start"]):
+        starts[word["start"]] = start = max(given.find(word["text"], max(end, word["start"])), end)
+        end = start + len(word["text"])
+    return [word | {"start": (start := starts[word["start"]]), "end": start + len(word["text"])} for word in evidence]
 
 
 def line(predictions: Predictions) -> dict[str, Any]:
@@ -32,14 +43,19 @@ def line(predictions: Predictions) -> dict[str, Any]:
 
 
 def write_predictions(
-    path: Path, table: Table, packs: Mapping[str, Found], answers: PredictedRows, flags: Mapping[str, Collection[str]]
+    path: Path,
+    table: Table,
+    packs: Mapping[str, Found],
+    answers: PredictedRows,
+    flags: Mapping[str, Collection[str]],
+    explain: bool = False,
 ) -> None:
     """`flags` has, for each pack, those such as `cut` that some row has. Every row then gets a value for them."""
 
     def marked(predictions: Predictions) -> Predictions:
         return {name: row | {flag: flag in row for flag in flags[name]} for name, row in predictions.items()}
 
-    blank = marked({name: no_prediction(pack.manifest) for name, pack in packs.items()})
+    blank = marked({name: no_prediction(pack.manifest, explain) for name, pack in packs.items()})
     rows = ((cells, marked(predictions)) for cells, predictions in answers)
     if path.suffix.lower() in JSON_LINES:
         _write_lines(path, table, blank, rows)
@@ -88,6 +104,14 @@ def _write_columns(
     write_rows(path, [*table.columns, *names], rows, types, private=table.is_private)
 
 
+def _listed(words: Iterable[dict[str, Any]]) -> str:
+    return "; ".join(f"{word['text']} ({word['weight']:+.2g})" for word in islice(words, WORDS_IN_A_CELL))
+
+
 def _cells(manifest: Manifest, found: dict[str, Any]) -> list[Cell]:
     facts: list[Cell] = [(key, kind, found[key]) for key, kind in _FACTS.items() if key in found]
+    if "evidence" in found:
+        words = found["evidence"]
+        facts.append(("words_for", str, _listed(word for word in words if word["weight"] > 0)))
+        facts.append(("words_against", str, _listed(word for word in reversed(words) if word["weight"] < 0)))
     return [*manifest.task_class.output_cells(found, manifest.labels), *facts]

@@ -10,7 +10,7 @@ from mvp_lightning.data.examples import Example, examples_of
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.kinds import Texts
-from mvp_lightning.model.catalog import build_method, modules_needed
+from mvp_lightning.model.catalog import METHODS, build_method, modules_needed
 from mvp_lightning.packs.build import build_model
 from mvp_lightning.packs.manifest import (
     CARD,
@@ -89,6 +89,28 @@ class Pack:
         except (RuntimeError, KeyError, TypeError) as error:
             raise damaged(self.folder, f"its weights do not fit what {MANIFEST} describes") from error
         del self.state
+
+    @property
+    def why_no_evidence(self) -> str | None:
+        """What keeps an attached pack from dividing its answer among a text's words, if anything does."""
+        manifest, method = self.manifest, self.method
+        if not manifest.task_class.pools_windows:
+            return f"is for {manifest.task}"
+        if len(manifest.fields) > 1:
+            return "reads pairs of texts"
+        if manifest.members:
+            return "mixes several packs"
+        is_plain = manifest.method["name"] in METHODS and not method.has_heads and method.reads == "summary"
+        if not (is_plain and method.frozen_text and method.plan().has_embedding):
+            return "has no single head on the frozen text's mean states"
+        return None
+
+    def require_evidence(self) -> None:
+        if reason := self.why_no_evidence:
+            raise MVPError(
+                f"The pack '{self.manifest.name}' cannot explain its answers, since it {reason}. Leave out explain: it "
+                "is for classifiers and regression on single texts, as `--config custom` trains them."
+            )
 
     def examples(self, rows: Sequence[Texts]) -> list[Example]:
         """Tokenise rows as the pack's training did."""

@@ -26,7 +26,7 @@ def pick(results: Iterable[BatchResult], count: int, dtype: torch.dtype) -> list
     A text that occurs twice is picked once, at its first place.
     """
     candidates: dict[Hashable, _Candidate] = {}
-    for pack, requests, examples, _, output in results:
+    for pack, requests, examples, _, output, *_ in results:
         assert output
         with inferring(pack.model.backbone, dtype):
             features = pack.model.task.features(pack.model.backbone, output.branches).mean(1).float().cpu()

@@ -15,7 +15,7 @@ from mvp_lightning.packs.backbones import Model
 from mvp_lightning.packs.batches import Batches, BatchResult, Request
 from mvp_lightning.packs.cuts import Counts, counting_cuts
 from mvp_lightning.packs.loading import LoadedPacks
-from mvp_lightning.packs.outputs import no_prediction
+from mvp_lightning.packs.outputs import located, no_prediction
 from mvp_lightning.packs.pack import Pack, require_decoding
 from mvp_lightning.packs.picking import pick
 from mvp_lightning.packs.places import Place
@@ -98,6 +98,7 @@ class Predictor:
         min_confidence: float = 0.0,
         min_precision: float = 0.0,
         branches: bool = False,
+        explain: bool = False,
         **decoding: Any,
     ) -> list[Prediction]:
         """Return one prediction a row, in order: its `label`, each label's `scores`, and each prompt's `gate` weight.
@@ -112,6 +113,9 @@ class Predictor:
         and one of which the backbone's tokenizer loses much has `unreadable`.
 
         `branches` adds what each branch would answer alone, in the order of `gate`. No row then stops early.
+
+        `explain` adds `evidence`: the text's words, each with its `text`, `start`, `end` and `weight`, from the most in
+        favour of the answer to the most against it. No row then stops early.
 
         A generation pack gives a `text`, and whether that `finished` within the limit. `decoding` may set its
         `max_new_tokens` and `num_beams`, or sample with a `temperature`, `top_p` and `seed`.
@@ -132,17 +136,21 @@ class Predictor:
         for pack in used:
             pack.manifest.require_abstention(min_precision)
             pack.manifest.require_branches(branches)
+            if explain:
+                pack.require_evidence()
         require_decoding(used, how)
         # All rows are read first, so that a bad one fails early.
         requests = [Request(pack, pack.inputs.texts(row), at) for at, (pack, row) in enumerate(asked)]
         answered: dict[int, Prediction] = {}
         usable = (request for request in requests if request.pack.inputs.has_text(request.texts))
-        for result in self.run(usable, batch_size, how, stop_early=not branches):
+        for result in self.run(usable, batch_size, how, not branches, explain):
             decoded = result.pack.model.predictions(result.answers, result.examples, min_confidence, min_precision)
             if branches:
                 decoded = [row | {"branches": own} for row, own in zip(decoded, result.each_branch(), strict=True)]
+            for request, prediction, words in zip(result.requests, decoded, result.evidence or (), strict=False):
+                prediction["evidence"] = located(words, result.pack.inputs.as_given(asked[request.key][1]))
             answered.update(zip((request.key for request in result.requests), decoded, strict=True))
-        predictions = (answered.get(at) or no_prediction(pack.manifest) for at, (pack, _) in enumerate(asked))
+        predictions = (answered.get(at) or no_prediction(pack.manifest, explain) for at, (pack, _) in enumerate(asked))
         if to_all:
             return [dict(zip(packs, islice(predictions, len(packs)), strict=True)) for _ in rows]
         return list(predictions)
@@ -186,6 +194,7 @@ class Predictor:
         batch_size: int = 32,
         decoding: Decoding = AS_TRAINED,
         stop_early: bool = True,
+        explain: bool = False,
     ) -> Iterator[BatchResult]:
         """Yield the models' outputs a batch at a time, in no fixed order. Every other way to use a pack builds on this.
 
@@ -194,6 +203,7 @@ class Predictor:
             batch_size: The number of sequences that go through the backbone at once.
             decoding: For packs that generate.
             stop_early: If false, staged packs take every row to full depth, so that every result has its `output`.
+            explain: Give each result its `evidence`, at full depth. Every pack must pass `require_evidence`.
         """
         if batch_size < 1:
             raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
@@ -201,7 +211,9 @@ class Predictor:
         _require_share(max_disagreement)
         remaining, cuts, dtype = iter(requests), Counts(), self.loaded.dtype
         while chunk := list(islice(remaining, CHUNK_ROWS * max(len(self.packs), 1))):
-            batches = (Batches(own, batch_size, dtype, max_disagreement, decoding) for own in _by_backbone(chunk))
+            batches = (
+                Batches(own, batch_size, dtype, max_disagreement, decoding, explain) for own in _by_backbone(chunk)
+            )
             for result in chain.from_iterable(batches):
                 manifest = result.pack.manifest
                 limit = manifest.max_length * result.pack.encoder.windows

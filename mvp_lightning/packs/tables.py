@@ -14,7 +14,7 @@ from mvp_lightning.files.columns import Named, own_inputs, task_inputs
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import row_texts, unlabelled_rows
 from mvp_lightning.files.table import Table, Tally
-from mvp_lightning.packs.outputs import PredictedRows, no_prediction
+from mvp_lightning.packs.outputs import PredictedRows, located, no_prediction
 from mvp_lightning.packs.places import Found
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def predict_table(
 ) -> PredictedRows:
     """`inputs` are each pack's columns, `rows` some of the table's, and `options` those of `Predictor.predict`."""
     no_text, packs = {name: Tally(table.unit) for name in inputs}, predictor.packs
-    rows = with_progress(rows)
+    rows, explain = with_progress(rows), options.get("explain", False)
     while chunk := list(islice(rows, ROWS_IN_MEMORY)):
         usable = {}
         for index, (number, cells) in enumerate(chunk):
@@ -59,8 +59,13 @@ def predict_table(
         tasks = [name for _, name in usable]
         found = predictor.predict(list(usable.values()), tasks, **options)
         by_row = dict(zip(usable, found, strict=True))
+        for (index, name), prediction in by_row.items() if explain else ():
+            prediction["evidence"] = located(prediction["evidence"], inputs[name].as_given(chunk[index][1]))
         for index, (_, cells) in enumerate(chunk):
-            yield cells, {name: by_row.get((index, name)) or no_prediction(packs[name].manifest) for name in inputs}
+            yield (
+                cells,
+                {name: by_row.get((index, name)) or no_prediction(packs[name].manifest, explain) for name in inputs},
+            )
     for name, tally in no_text.items():
         if tally:
             log.warning("%s: '%s' gave no label to %s with no text.", table.source, name, tally)

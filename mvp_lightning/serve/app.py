@@ -37,6 +37,7 @@ class PredictRequest(BaseModel):
     task: str | list[str] | None = Field(None, description="One pack, or one for each row. Default: every pack.")
     min_confidence: float = Field(0, ge=0, le=1, description="Give no label below this score.")
     min_precision: float = Field(0, ge=0, le=1, description="Give each label only at scores with this precision.")
+    explain: bool = Field(False, description="Add the words that counted for and against each answer, as `evidence`.")
     max_new_tokens: int | None = _decoding_field("max_new_tokens")
     num_beams: int | None = _decoding_field("num_beams")
     temperature: float | None = _decoding_field("temperature")
@@ -54,13 +55,19 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
     def predict_batch(jobs: list[Job]) -> list[dict[str, Any]]:
         """Return each job's predictions, by pack. Jobs that generate all have the same options for decoding."""
         results: list[dict[str, Any]] = [{} for _ in jobs]
-        by_thresholds: dict[tuple[float, float], list[tuple[Any, str, dict[str, Any]]]] = defaultdict(list)
+        by_options: dict[tuple[float, float, bool], list[tuple[Any, str, dict[str, Any]]]] = defaultdict(list)
         for job, result in zip(jobs, results, strict=True):
-            by_thresholds[job.min_confidence, job.min_precision] += [(job.input, task, result) for task in job.tasks]
-        for thresholds, rows in by_thresholds.items():
+            result.update(dict.fromkeys(job.tasks))
+            for task in job.tasks:
+                by_options[job.min_confidence, job.min_precision, task in job.explained].append(
+                    (job.input, task, result)
+                )
+        for (confidence, precision, explain), rows in by_options.items():
             inputs, tasks, targets = map(list, zip(*rows, strict=True))
             decoding = jobs[0].decoding if any(predictor.pack(task).generates for task in tasks) else AS_TRAINED
-            predictions = predictor.predict(inputs, tasks, batch_size, *thresholds, **vars(decoding))
+            predictions = predictor.predict(
+                inputs, tasks, batch_size, confidence, precision, explain=explain, **vars(decoding)
+            )
             for task, result, prediction in zip(tasks, targets, predictions, strict=True):
                 result[task] = prediction
                 metrics.rows.labels(task).inc()
@@ -158,6 +165,8 @@ def _jobs(predictor: "Predictor", query: PredictRequest) -> list[Job]:
         if name not in manifests:
             raise HTTPException(404, f"There is no task {name!r:.80}. The tasks are: {', '.join(manifests)}.")
         manifests[name].require_abstention(query.min_precision)
+        if query.explain:
+            predictor.pack(name).require_evidence()
     if len(tasks_by_input) != count:
         raise MVPError(f"There are {count} inputs but {len(tasks_by_input)} task names. Give one name, or one a row.")
     decoding = Decoding(**query.model_dump(include=set(vars(AS_TRAINED))))
@@ -169,5 +178,7 @@ def _jobs(predictor: "Predictor", query: PredictRequest) -> list[Job]:
                 manifests[name].inputs.texts(row)
         except MVPError as error:
             raise MVPError(f"inputs[{index}]: {error}") from error
-        jobs.append(Job(row, tasks, query.min_confidence, query.min_precision, decoding))
+        jobs.append(
+            Job(row, tasks, query.min_confidence, query.min_precision, decoding, tasks if query.explain else ())
+        )
     return jobs

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ class Job(NamedTuple):
     min_confidence: float = 0.0
     min_precision: float = 0.0
     decoding: Decoding = AS_TRAINED
+    explained: Collection[str] = ()
+    """Those of the `tasks` that are to give their evidence."""
 
 
 @dataclass(eq=False)

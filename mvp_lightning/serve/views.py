@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import xxhash
 
@@ -12,13 +12,15 @@ from mvp_lightning.files.cells import folded
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labels import spoken
 from mvp_lightning.files.texts import SLOTS
-from mvp_lightning.kinds import Mark, Prediction, Texts
+from mvp_lightning.kinds import Prediction, Texts
 
 if TYPE_CHECKING:
     from mvp_lightning.packs.loading import LoadedPacks
     from mvp_lightning.packs.pack import Pack
 
 QUOTED_CHARACTERS = 40
+MARKED_WORDS, MIN_MARKED_SHARE = 12, 0.2
+Caption = TypeVar("Caption")
 
 
 def server_view(loaded: "LoadedPacks") -> dict[str, Any]:
@@ -36,14 +38,15 @@ def server_view(loaded: "LoadedPacks") -> dict[str, Any]:
     return view | {"version": xxhash.xxh3_64_hexdigest(json.dumps(view).encode())}
 
 
-def answer_view(pack: "Pack", texts: Texts, prediction: Prediction) -> dict[str, Any]:
-    task = pack.manifest.task_class
+def answer_view(pack: "Pack", row: list[str], prediction: Prediction) -> dict[str, Any]:
+    task, texts = pack.manifest.task_class, pack.inputs.texts(row)
     answer, scores = task.view(prediction, texts)
     marks = task.marks(prediction)
     return {
         "answer": answer,
         "scores": sorted(scores, key=lambda bar: -bar[1]),
         "passage": list(_pieces(texts[-1], marks)) if marks else [],
+        "evidence": _weighed_pieces(pack.inputs.as_given(row), prediction.get("evidence", [])),
         "cuts": list(_cuts(pack, texts)),
         "unfamiliar": bool(prediction.get("unfamiliar")),
         "unreadable": bool(prediction.get("unreadable")),
@@ -80,13 +83,23 @@ def _captions(inputs: Inputs) -> Sequence[str]:
     return ["First text", "Second text"] if is_usual else [name[:1].upper() + name[1:] for name in names]
 
 
-def _pieces(text: str, marks: Sequence[Mark]) -> Iterator[tuple[str, str | None]]:
+def _pieces(text: str, marks: Sequence[tuple[int, int, Caption]]) -> Iterator[tuple[str, Caption | None]]:
     """Split a text into marked and unmarked pieces here, since JavaScript counts an emoji as two characters."""
     at = 0
     for start, end, caption in marks:
         yield from [(text[at:start], None), (text[start:end], caption)]
         at = end
     yield text[at:], None
+
+
+def _weighed_pieces(text: str, evidence: list[dict[str, Any]]) -> list[tuple[str, float | None]]:
+    """Split a text into plain pieces and its weightiest words, each with its weight as a share of the largest."""
+    largest = max((abs(word["weight"]) for word in evidence), default=0)
+    if not largest:
+        return []
+    words = sorted(evidence, key=lambda word: -abs(word["weight"]))[:MARKED_WORDS]
+    marks = [(word["start"], word["end"], word["weight"] / largest) for word in words]
+    return list(_pieces(text, sorted(mark for mark in marks if abs(mark[2]) >= MIN_MARKED_SHARE)))
 
 
 def _cuts(pack: "Pack", texts: Texts) -> Iterator[dict[str, Any]]:

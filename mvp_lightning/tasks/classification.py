@@ -1,9 +1,11 @@
 """One label a row, out of a fixed list."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+import torch.nn.functional as F
 import torchmetrics
 from torch import Tensor
 
@@ -58,6 +60,12 @@ class Classification(Task, ClassificationKind):
     def loss(self, outputs: Tensor, batch: Sequence[Example]) -> Tensor:
         losses = equations.supervised_loss(outputs, targets := self.targets(batch))
         return losses if self.class_weights is None else losses * self.class_weights.to(losses.device)[targets]
+
+    def contrast(self, outputs: Tensor) -> Tensor:
+        """The best label's logit less the others' mean, in which each counts by its score, on the calibrated scale."""
+        best = F.one_hot(outputs.argmax(1), len(self.labels)).bool()
+        others = (outputs / self.temperature).masked_fill(best, -math.inf).softmax(1)
+        return (best.float() - others) / self.temperature
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         """The temperature comes after the mixing, so that it never changes the label."""

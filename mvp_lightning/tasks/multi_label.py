@@ -54,6 +54,10 @@ class MultiLabel(Task, MultiLabelKind):
     def loss(self, outputs: Tensor, batch: Sequence[Example]) -> Tensor:
         return -outputs.gather(2, self.targets(batch)[..., None]).sum((1, 2))
 
+    def contrast(self, outputs: Tensor) -> Tensor:
+        """The logit of the label with the highest score."""
+        return F.one_hot(outputs[..., 1].argmax(1), len(self.labels)).float()
+
     def targets(self, batch: Sequence[Example]) -> Tensor:
         return self.send(self._marks([example.target for example in batch]))
 

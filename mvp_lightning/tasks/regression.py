@@ -53,6 +53,10 @@ class Regression(Task, RegressionKind):
     def loss(self, outputs: Tensor, batch: Sequence[Example]) -> Tensor:
         return ((outputs - self.targets(batch)) / self.spread) ** 2
 
+    def contrast(self, outputs: Tensor) -> Tensor:
+        """The value less the training rows' mean."""
+        return (self.spread / LOGITS_PER_DEVIATION).expand(len(outputs), 1)
+
     def targets(self, batch: Sequence[Example]) -> Tensor:
         return self.send(torch.tensor([example.target for example in batch], dtype=torch.float32))
 

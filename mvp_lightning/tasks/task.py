@@ -125,6 +125,10 @@ class Task(torch.nn.Module, TaskKind):
     def decode(self, outputs: Tensor, batch: Sequence[Example], min_confidence: float = 0.0) -> list[Prediction]:
         raise NotImplementedError
 
+    def contrast(self, outputs: Tensor) -> Tensor:
+        """`(batch, width)`: the weights that turn a row's logits into its margin, which evidence accounts for."""
+        raise NotImplementedError
+
     def probabilities(self, outputs: Tensor) -> Tensor:
         """`(batch, labels)`. This and the next two are for a kind with `has_scores`."""
         raise NotImplementedError

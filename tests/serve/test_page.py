@@ -131,6 +131,17 @@ def test_a_generated_text_is_shown_and_an_empty_one_gets_a_note(tab, summary_run
         expect(shown.locator(".notice")).to_have_text("The pack wrote nothing for this text.")
 
 
+def test_the_words_that_counted_are_marked_as_text(page, live, monkeypatch):
+    words = [(0, len(MARKUP), 1.0), (len(MARKUP) + 1, len(MARKUP) + 4, 0.01), (len(MARKUP) + 5, len(MARKUP) + 9, -0.5)]
+    answer_with(
+        monkeypatch, live, evidence=[dict(zip(("start", "end", "weight"), word, strict=True)) for word in words]
+    )
+    _, shown = ask(page, "reviews", text := f"{MARKUP} the dull")
+    expect(shown.locator(".passage")).to_have_text(text)
+    expect(shown.locator("mark")).to_have_text([MARKUP, "dull"])
+    expect(shown.locator("mark.against")).to_have_text("dull")
+
+
 def test_a_token_beyond_ascii_gets_the_predictors_answers(page, live):
     assert "ä" in live.token
     _, shown = ask(page, "reviews", text := "great lovely great")

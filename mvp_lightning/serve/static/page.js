@@ -110,6 +110,17 @@ function passage(pieces, labels) {
   return pieces.length > 0 && element("p.passage", { dir: "auto", tabIndex: 0 }, pieces.map(marked));
 }
 
+function evidence(pieces, isNumber) {
+  const [plus, minus] = isNumber ? ["raised the value", "lowered it"] : ["for the top label", "against it"];
+  const marked = ([text, weight]) => {
+    if (weight === null) return text;
+    const mark = element(weight > 0 ? "mark.for" : "mark.against", { title: weight > 0 ? plus : minus }, text);
+    return styled(mark, "share", Math.abs(weight));
+  };
+  const key = element("p.legend", {}, "Words that ", !isNumber && "counted ", element("span.for", {}, plus), ", and ", element("span.against", {}, minus));
+  return pieces.length > 0 && [element("p.passage", { dir: "auto", tabIndex: 0 }, pieces.map(marked)), key];
+}
+
 function cutNotice({ field, read, of, ending }) {
   const amount = `${field}: too long. Only the first ${number(read)} of ${number(of)} characters were read, up to “…`;
   return element("p.notice", {}, amount, element("bdi", {}, ending), "”.");
@@ -147,6 +158,7 @@ function card(pack) {
       view.unreadable && element("p.notice", {}, "The backbone cannot read much of this text, so do not rely on this answer."),
       view.unfamiliar && element("p.notice", {}, "This text is unlike those that the pack was trained on."),
       passage(view.passage, pack.labels),
+      evidence(view.evidence, view.scores.length === 0),
       scoreList(view.scores),
       element("dl", {}, layerFact(view.layers, pack.depth), gateFact(view.gate, pack.prompts)),
     );
