@@ -25,6 +25,15 @@ _PER_TOKEN_KINDS = ("tagging", "qa", "generation")
 _MOVED = {"leondz/wnut_17": "flaitenberger/wnut_17"}
 """Data sets that were scripts, which `datasets` no longer loads."""
 _POOLING = "model.method.pooling"
+_METRICS = {
+    "classification": ("accuracy",),
+    "regression": ("pearson", "spearman"),
+    "multi_label": ("f1_micro", "f1_macro"),
+    "tagging": ("f1",),
+    "qa": ("f1", "exact_match"),
+    "multiple_choice": ("accuracy",),
+}
+"""What the runs of formats 1 and 2 reported if they named no metrics."""
 
 
 def is_run_config(content: Mapping[str, Any]) -> bool:
@@ -147,7 +156,10 @@ def _from_3(settings: Content) -> Content:
     if model["fit_head"] in ("auto", None) and model.get("auto_fit_head") and kind not in _PER_TOKEN_KINDS:
         model["fit_head"] = True
     _fill(model, {"fit_head": "auto", "prompt_scale": 1.0, "head_variance": 10.0, "int8": False, "quick_scores": False})
-    _fill(data, {"task": "classification", "metrics": "auto", "max_length": "auto", "batching": "by_length"})
+    _fill(data, {"task": "classification", "max_length": "auto", "batching": "by_length"})
+    if data.get("metrics") in (None, "auto") and data["task"] in _METRICS:
+        is_own_classifier = data.get("train") is not None and data["task"] == "classification"
+        data["metrics"] = ["accuracy", "f1_macro"] if is_own_classifier else list(_METRICS[data["task"]])
     if data.get("train") is None:
         _fill(data, {"selection_rows": "auto"})
     if kind == "generation":

@@ -87,7 +87,7 @@ def require_same_task(saved: DataOptions, trained: DataOptions) -> None:
 
 def _agreed(rows: Stack, trained: DataOptions) -> Settings:
     """Return the model's `FIXED_DATA`. New rows may leave those settings open, but not give them other values."""
-    fixed = {name: value for name, value in values_of(trained).items() if name in FIXED_DATA and value != AUTO}
+    fixed = {name: value for name, value in values_of(trained).items() if name in FIXED_DATA}
     for name, value in fixed.items():
         if (given := rows.unconditional.get(f"data.{name}")) not in (value, None, AUTO, [], ""):
             raise _made_with(name, value, given)
