@@ -7,7 +7,7 @@ from typing import Any
 from mvp_lightning.config import parser
 from mvp_lightning.config.backbones import Base, Choice, choose_backbone, is_open, read_base
 from mvp_lightning.config.joint import JointRequest, is_joint, named, task_configs, task_settings
-from mvp_lightning.config.layers import GATE, GATE_NAME, METHOD, FlagText, dotted
+from mvp_lightning.config.layers import GATE, GATE_NAME, METHOD, RECIPE, FlagText, dotted
 from mvp_lightning.config.options import CacheOptions, ModelOptions, RunOptions, Settings, values_of
 from mvp_lightning.config.resolve import epochs
 from mvp_lightning.config.rows import describe_rows
@@ -17,6 +17,7 @@ from mvp_lightning.configs import AUTO
 from mvp_lightning.data.options import DataOptions
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS, import_plugins
+from mvp_lightning.model.method import Method
 from mvp_lightning.packs.backbones import lacks_family
 
 FindStart = Callable[[RunOptions, ModelOptions], Base | None]
@@ -33,7 +34,7 @@ def read_requests(stack: Stack, find_start: FindStart = start_on_disk, with_trai
     The rows are described first, since a recipe may depend on their kind of task.
     """
     first = stack.stacked()
-    parser.require_known([key for key in first.values if not key.startswith(METHOD)], [], first.class_name)
+    parser.require_known([key for key in stack.keys if not key.startswith((METHOD, RECIPE))], [], first.class_name)
     run, model = parser.parse_options(RunOptions, first.values), parser.parse_options(ModelOptions, first.values)
     import_plugins(filter(None, [run.plugin]))
     given = read_data(first.values)
@@ -160,7 +161,9 @@ def _request(recipe: str | None, method: Settings, values: Settings, lightning: 
 def unmet_needs(request: Request) -> dict[str, str]:
     """Return the settings that have no effect in this run, each with what it would need."""
     method, fits_head = request.method, request.model.fit_head is not False
-    needs = {
+    trains = METHODS.get(method["name"], Method).trains
+    needs: dict[str, tuple[Any, str]] = {
+        **dict.fromkeys(["model.lr", "model.head_lr"], (trains, "a method that trains")),
         "model.prompt_scale": ({"lengths", "length"} & method.keys(), "prompts"),
         "model.method.max_disagreement": (method.get("exits"), "exits, as method/staged has"),
         "model.head_variance": (fits_head, "--model.fit_head"),
@@ -176,6 +179,8 @@ def _require_effect(request: Request, flags: list[str], is_task: bool) -> None:
     """Refuse a flag that would be ignored. A config's settings pass, since a sweep gives them to several methods."""
     model = request.model
     is_allowed = {
+        "model.lr": model.lr == ModelOptions.lr,
+        "model.head_lr": model.head_lr is None,
         "model.prompt_scale": model.prompt_scale in (1, AUTO),
         "model.method.max_disagreement": request.method.get("max_disagreement") == 0.01,
         "model.head_variance": model.head_variance == ModelOptions.head_variance,

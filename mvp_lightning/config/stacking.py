@@ -117,6 +117,11 @@ class Stack:
         return _merged([block for layer in self._layers for block in layer if not block.condition])
 
     @property
+    def keys(self) -> list[str]:
+        """Every key that the configs and flags set, under any condition."""
+        return [key for layer in self._layers for block in layer for key in block.settings]
+
+    @property
     def needs_family(self) -> bool:
         """Whether some setting stands under `no_family`, and the backbone is the user's. Ours all have a family."""
         blocks = [block for layer in self._layers for block in layer]

@@ -101,6 +101,8 @@ REFUSED = {
     "-c sst2 -c method/fast --model.method tests.probes.Closed": "does not take model.method.",
     "-c sst2 -c method/fast --model.method.max_disagreement 0.05": "no effect",
     "-c sst2 -c method/lora --model.prompt_scale 3": "no effect",
+    "-c sst2 -c method/zero_shot --model.lr 0.1": "a method that trains",
+    """-c sst2 -c '{"when": {"qa": {"model.lrr": 1}}}'""": "Did you mean --model.lr?",
     "-c sst2 --data.max_length null": "--data.max_length cannot be null",
     "-c sst2 --model.warmup 2": "--model.warmup must be at most 1, not 2",
     "-c sst2 --trainer.default_root_dir x": "Set --run_dir",
