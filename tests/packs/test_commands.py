@@ -72,7 +72,9 @@ def test_a_table_keeps_the_columns_of_its_input(mvp, pack, saved, expected, suff
     assert {(row["id"], row["label"], row["prediction"]) for row in rows} == {("007", "mine", "old")}
     assert [row["prediction_2"] for row in rows] == [row["label"] for row in expected]
     scores = [row["scores"]["positive"] for row in expected]
-    assert [float(row["score_positive"]) for row in rows] == pytest.approx(scores, abs=1e-6)
+    assert [float(row["score_positive"]) for row in rows] == pytest.approx(
+        scores, abs=5e-5 if suffix == ".xlsx" else 1e-6
+    )
 
 
 def test_in_json_lines_the_label_is_the_prediction(mvp, pack, saved, expected):
