@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +138,11 @@ class ModelFiles:
             return None
         try:
             return Path(hf_hub_download(self.name, file, revision=self.revision))
-        except RemoteEntryNotFoundError:
+        except (RemoteEntryNotFoundError, LocalEntryNotFoundError) as error:
+            # A mirror answers with a bare 404, which the hub's client takes for a failed connection.
+            answer = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            if getattr(answer, "status_code", None) != HTTPStatus.NOT_FOUND:
+                raise
             # The hub's client notes this for offline use only if the answer names the commit, as a mirror's may not.
             marker = self.folder().parents[1] / ".no_exist" / str(self.revision) / file
             with suppress(OSError):

@@ -2,14 +2,18 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import yaml
 from huggingface_hub import constants
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from mvp_lightning import MVPError, MVPModule, Predictor, configs
+from mvp_lightning.backbone import loading
 from mvp_lightning.backbone.sentence_encoder import FILES, SentenceEncoder
 from mvp_lightning.model.text_pass import blend
 from mvp_lightning.packs.backbones import BackboneSource
@@ -87,6 +91,23 @@ def test_files_that_cannot_be_fetched_do_not_count_as_absent(encoder, backbone_d
     (absent := tmp_path / "models--lab--encoder/.no_exist" / commit).mkdir(parents=True)
     (absent / FILES[2]).touch()
     assert BackboneSource("lab/encoder", commit).sentence_encoder() == OWN._replace(text_prefix="")
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_mirror_says_that_a_file_is_absent_with_a_bare_404(status, encoder, tmp_path, monkeypatch):
+    def download(name, file, revision):
+        if (snapshot / file).is_file():
+            return snapshot / file
+        cause = OSError()
+        cause.response = SimpleNamespace(status_code=status)
+        raise LocalEntryNotFoundError("no connection") from cause
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    snapshot = shutil.copytree(encoder, tmp_path / "models--lab--encoder/snapshots" / ("a" * 40))
+    (snapshot / FILES[2]).unlink()
+    monkeypatch.setattr(loading, "hf_hub_download", download)
+    with pytest.raises(MVPError, match="Cannot fetch") if status != 404 else nullcontext():
+        assert BackboneSource("lab/encoder", snapshot.name).sentence_encoder() == OWN._replace(text_prefix="")
 
 
 def test_a_damaged_file_is_refused(backbone_dir, tmp_path):
