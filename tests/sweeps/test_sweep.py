@@ -19,6 +19,8 @@ SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k":
 SIZES |= {
     "comparison": 105,
     "generation": 10,
+    "many_tasks": 18,
+    "sparse": 9,
     "generation_decoders": 4,
     "steered_whole": 5,
     "paper_recipe": 2,
@@ -39,7 +41,7 @@ SIZES |= {
 def test_every_shipped_grid_is_valid_and_has_distinct_trials(path, tmp_path):
     grid = Grid.read(str(path), {})
     assert len(grid.points) == SIZES[path.stem]
-    grid.points = [point for point in grid.points if point["benchmark"].startswith("sst2")] or grid.points
+    grid.points = [point for point in grid.points if point.get("benchmark", "").startswith("sst2")] or grid.points
     assert len(plan([grid], [], tmp_path)) == len({json.dumps(point) for point in grid.points})
 
 
