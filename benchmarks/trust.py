@@ -27,13 +27,14 @@ ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
 SAMPLES, SAMPLE_ROWS, TURNS = 20, 160, 3
 PRECISION, POOL_ROWS, DRAWS, HELD_OUT_ROWS = 0.95, 3000, 100, (50, 100, 250, 1000)
 SMALL_ENCODER = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
+FAST = {"ckpt_path": "last", "model.method": "fast"}
 FOLDS, ONE_STEP = {"data.folds": 5}, {"trainer.max_steps": 1, "model.fit_head": False}
 
 
 def trained(rows: pd.DataFrame, run_dir: Path, **settings: Any) -> Predictor:
     run_dir.parent.mkdir(parents=True, exist_ok=True)
     rows.to_csv(file := run_dir.with_suffix(".csv"), index=False)
-    return fit(file, name=run_dir.name, run_dir=run_dir, settings={"ckpt_path": "last"} | settings)
+    return fit(file, name=run_dir.name, run_dir=run_dir, settings=FAST | settings)
 
 
 def wrong_labels(out: Path) -> dict[str, Any]:
@@ -83,7 +84,7 @@ def _fresh_precision(predictions: list[Any], labels: list[str], rows: int) -> di
 
 
 def cost_of_folds(out: Path) -> dict[str, Any]:
-    """The whole command, from an empty cache. Folds share the pass over the text, so short texts are the worst case."""
+    """The whole command from an empty cache, against the fast recipe with no folds. Short texts are the worst case."""
     rows = sets.rows_of("sst2", "train")[:ROWS]
 
     def seconds(*flags: str) -> float:
@@ -96,7 +97,7 @@ def cost_of_folds(out: Path) -> dict[str, Any]:
             )
             return best_seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=variables), 1)
 
-    times = in_turns({"plain": partial(seconds), "folds": partial(seconds, "--data.folds=5")}, TURNS)
+    times = in_turns({"plain": partial(seconds, "--model.method=fast"), "folds": partial(seconds)}, TURNS)
     return {name: summary(each) for name, each in times.items()} | {"ratio": ratio(times["folds"], times["plain"])}
 
 
@@ -142,7 +143,7 @@ def names_alone(out: Path) -> dict[str, Any]:
         sets.write_set(name, out / name)
         texts, labels = sets.read(out / name / "test.csv")
         names = sorted(set(sets.read(out / name / "2000.csv")[1]))
-        predictor = fit(labels=names, run_dir=out / name / "names", settings={"ckpt_path": "last"})
+        predictor = fit(labels=names, run_dir=out / name / "names", settings=FAST)
         found[name] = predictor.evaluate(texts, labels)["accuracy"]
     return found
 

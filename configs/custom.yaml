@@ -13,6 +13,12 @@ data:
 trainer:
   max_epochs: auto
 when:
+  classification:
+    model.method: depths
+  template: # Only prompts fill in a mask.
+    model.method: fast
+  tasks: # Tasks share prompts or edits.
+    model.method: fast
   pairs: # Prompts learn little of how two texts relate.
     model.method: steered
   generation:

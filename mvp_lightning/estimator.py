@@ -47,8 +47,8 @@ class MVPClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         backbone: A hub name or a folder. Default: that of `custom`.
-        lr: The prompts' learning rate. Default: that of `custom`.
-        max_epochs: "auto" is three, or more on few rows.
+        lr: The learning rate. Default: that of `custom`.
+        max_epochs: "auto" is one, after the heads' fit. For pairs it is three, or more on few rows.
         class_weight: "balanced" makes every class count equally. A dict gives classes a weight, which is 1 by default.
         folds: Calibrate `predict_proba` by cross-validation with so many folds.
         settings: Any other flags of `mvp fit`, such as `{"data.windows": 4}`.

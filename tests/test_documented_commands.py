@@ -19,6 +19,7 @@ import pytest
 
 from mvp_lightning import configs
 from mvp_lightning.backbone.families import FAMILIES
+from mvp_lightning.config.backbones import ENGLISH
 from mvp_lightning.config.options import ModelOptions
 from tests.families import write_family, write_generator
 from tests.tiny import MOODS, reviews, write_split
@@ -101,6 +102,7 @@ class Reader:
         self.mvp, self.backbone_dir, self.store = mvp, backbone_dir, store
         shipped = (configs.read_yaml(path).get("model", {}) for path in ROOT.glob("configs/*.yaml"))
         self.usual_backbones = {model.get("backbone", ModelOptions.backbone) for model in shipped}
+        self.usual_backbones = self.usual_backbones - {configs.AUTO} | {ENGLISH}
 
     def run(self, args):
         for name in self.usual_backbones:

@@ -3,21 +3,27 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from benchmarks.own_files import sets
 from benchmarks.own_files.peers import MINILM_L3, PEERS, Trial
 from benchmarks.own_files.report import report
 from mvp_lightning import Predictor, atomic, fit
 
-_MINILM = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
+_MINILM = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2", "model.method": "fast"}
 _TEMPLATE = {"data.template": "{text} This is about <mask>."}
 _WORDS = {"data.label_words": "names", "model.method.pooling": "first"}
-OURS = {
+OURS: dict[str, dict[str, Any]] = {
     "custom": {},
+    "custom_unlabelled": {},
+    "fast": {"model.method": "fast"},
     "custom_e5": {"extends": "custom_e5"},
     "custom_l3": {"model.backbone": MINILM_L3},
+    "fast_e5": {"extends": "custom_e5", "model.method": "fast", "model.method.entry": 0.84},
+    "fast_l3": {"model.backbone": MINILM_L3, "model.method": "fast"},
     "minilm": _MINILM,
     "minilm_template": _MINILM | _TEMPLATE,
     "roberta_template": {"model.backbone": "FacebookAI/roberta-base"} | _TEMPLATE | _WORDS,
@@ -32,6 +38,8 @@ def answers(contender: str, folder: Path, size: str, seed: int, args: argparse.N
         trial = Trial(sets.read(train), sets.read(folder / "dev.csv"), texts, seed, args.setfit_steps)
         return list(map(str, PEERS[contender](trial)))
     settings = {"ckpt_path": "last", "data.eval_rows": 16, "trainer.enable_progress_bar": False, **OURS[contender]}
+    if contender.endswith("_unlabelled"):
+        settings["data.unlabelled"] = pd.DataFrame({"text": sets.read(folder / "2000.csv")[0]})
     run_dir, settings["seed_everything"] = folder / "runs" / f"{contender}-{size}", seed
     fit(train, folder / "dev.csv", text="text", label="label", run_dir=run_dir, settings=settings)
     return [row["label"] for row in Predictor.load(run_dir, mixed_precision=True).predict(texts)]
@@ -65,7 +73,7 @@ def main() -> None:
                 for name in args.sets
             }
             for contender in args.contenders
-            if size == "8" or not contender.startswith("setfit")
+            if size == "8" or not (contender.startswith("setfit") or contender.endswith("_unlabelled"))
         }
         print(report(sets.SIZES[size], right), end="\n\n")
 

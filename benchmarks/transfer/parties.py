@@ -70,7 +70,7 @@ class Experiment:
 
     def _fit(self, rows: pd.DataFrame, run_dir: Path, own: Mapping[str, object] | None = None) -> Path:
         held_out = self.dev[self.dev.label.isin(rows.label)][:CALIBRATION_ROWS]
-        settings = {"seed_everything": self.seed, "ckpt_path": "last", **(own or {})}
+        settings = {"seed_everything": self.seed, "ckpt_path": "last", "model.method": "fast", **(own or {})}
         settings |= {"model.quick_scores": True, "trainer.enable_progress_bar": False}
         fit(rows, held_out, text="text", label="label", backbone=self.backbone, run_dir=run_dir, settings=settings)
         return run_dir

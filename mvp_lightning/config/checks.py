@@ -80,6 +80,8 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
         )
     if task.per_token and description.get("read_only", method.read_only):
         cure = "Set --model.method.read_only false."
+        if "depths" in description:
+            cure = "Use --model.method fast or steered."
         if options.init_from:
             cure = "Start from a pack of this kind of task, or leave out --model.init_from."
         raise MVPError(f"A {task.kind} task needs each token's output, which read-only prompts cannot change. {cure}")
@@ -99,6 +101,14 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
         )
     if options.class_weight and not task.single_label:
         raise MVPError(f"--model.class_weight is for classification with one label a row, not for {task.kind}.")
+    if "depths" in description and data.words:
+        raise MVPError("Label words start a head at the mask, which method/depths has not. Use --model.method fast.")
+    fits_depths = "depths" in description and task.single_label and options.fit_head and not options.init_from
+    if data.unlabelled is not None and not fits_depths:
+        raise MVPError(
+            "--data.unlabelled is for a classifier with one label a row, whose heads --model.method depths fits "
+            "afresh, as `custom` does for single texts. Leave it out, or use that method with no --model.init_from."
+        )
     if options.fit_head and task.per_token:
         raise MVPError(f"--model.fit_head is for tasks with one answer a row, not for {task.kind}.")
 

@@ -148,7 +148,7 @@ def dotted(settings: Mapping[str, Any]) -> Settings:
         elif key == "optimizer" and _has_rate(value):
             arguments = dict(value["init_args"])
             found |= {"model.lr": arguments.pop("lr"), key: {**value, "init_args": arguments}}
-        elif key in ("data.train", "data.validation") and not isinstance(value, str | int):
+        elif key in ("data.train", "data.validation", "data.unlabelled") and not isinstance(value, str | int):
             found[key] = as_source(value)
         elif key == "model.backbone" and (isinstance(value, tuple) or hasattr(value, "state_dict")):
             raise MVPError("A run names its backbone. Save the model in a folder, or pass it to MVPModule(backbone=).")

@@ -15,6 +15,7 @@ from mvp_lightning.config.spec import Request
 from mvp_lightning.config.stacking import Stack, Stacked
 from mvp_lightning.configs import AUTO
 from mvp_lightning.data.options import DataOptions
+from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import METHODS, import_plugins
 from mvp_lightning.model.method import Method
@@ -139,6 +140,8 @@ def conditions_of(data: DataOptions, model: ModelOptions, stack: Stack | None = 
         kind.kind: True,
         "per_token": kind.per_token,
         "pairs": len(data.inputs.fields) == 2 and kind.list_slot is None,
+        "template": bool(data.template or data.label_words),
+        "label_names": data.train == LABEL_NAMES,
         "no_family": stack is not None and stack.needs_family and lacks_family(model.backbone),
         "init_from": bool(model.init_from),
         "tasks": bool(data.tasks),

@@ -11,12 +11,14 @@ from mvp_lightning.config.spec import Request, RunSpec
 from mvp_lightning.configs import AUTO
 from mvp_lightning.data.holdout import SHARE
 from mvp_lightning.data.options import DataOptions
+from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
 
 MAX_LENGTH, MAX_SOURCE_LENGTH, MAX_NEW_TOKENS = 256, 512, 128
 MAX_SELECTION_ROWS = 2000
+FOLDS, MAX_FOLDED_ROWS = 5, 20_000
 EPOCHS, MAX_STEPS = 3, 6000
 MIN_STEPS, MIN_READ_ONLY_STEPS = 160, 40
 """On a small file, the epochs are raised to reach these. Read-only prompts start nearer to their answer."""
@@ -43,6 +45,8 @@ class Facts:
     plain_chat_template: str | None = None
     """The tokens that end a source, for a decoder that has no chat template and is given no other template."""
     training_rows: int | None = None
+    foldable_texts: int = 0
+    """The distinct texts of a user's file, if it has no rows for scoring and the run is able to train folds."""
     start_has_labels: Callable[[DataOptions], bool] = _has_no_start
     """Whether the head of the pack that the run starts from has a row for each label."""
 
@@ -59,6 +63,7 @@ def resolve(request: Request, facts: Facts, method: Method | None = None) -> Run
         {
             "data.text_prefix": facts.sentence_encoder.text_prefix or None,
             "data.chat_template": facts.own_chat_template or (facts.plain_chat_template if is_bare else None),
+            "data.folds": _folds(request, facts),
             "data.selection_rows": _selection_rows(data, facts),
             "data.batching": "random" if method.needs_random_batches else "by_length",
             "model.prompt_scale": PROMPT_SCALE if method.has_input_prompts and not generates else 1.0,
@@ -77,6 +82,8 @@ def draft_method(description: Settings) -> Method:
 def epochs(request: Request) -> int | None:
     """Return `trainer.max_epochs`. It needs no facts of the backbone, so a `Trainer` can be made before that loads."""
     data, asked = request.data, request.trainer.get("max_epochs")
+    if asked == AUTO and "depths" in request.method and request.model.fit_head is not False:
+        return 1  # The fit leaves little to learn.
     if asked != AUTO or request.file_rows is None:
         return EPOCHS if asked == AUTO else asked
     rows = request.file_rows * (1 - SHARE if data.validation is None and not data.folds else 1)
@@ -131,6 +138,15 @@ def _lengths(request: Request, facts: Facts) -> Settings:
     }
 
 
+def _folds(request: Request, facts: Facts) -> int | None:
+    """Cross-validate where the run would otherwise hold out a good part of a user's file, and needs no such rows."""
+    data = request.data
+    is_whole_file = data.train not in (None, LABEL_NAMES) and data.splits and not (data.train_rows or data.eval_rows)
+    needs_held_out = request.model.packs or request.method.get("exits")
+    has_size = facts.foldable_texts >= FOLDS and (facts.training_rows or 0) <= MAX_FOLDED_ROWS
+    return FOLDS if is_whole_file and has_size and not needs_held_out else None
+
+
 def _selection_rows(data: DataOptions, facts: Facts) -> int | None:
     if data.train is not None or not facts.training_rows:
         return None
@@ -141,6 +157,8 @@ def _selection_rows(data: DataOptions, facts: Facts) -> int | None:
 def _fits_head(request: Request, facts: Facts) -> bool:
     if request.data.task_class.per_token:
         return False
+    if "depths" in request.method:
+        return True
     if request.model.init_from:
         return not facts.start_has_labels(request.data)
     return request.method.get("pooling", "first") != "first"

@@ -38,6 +38,7 @@ def describe_rows(data: DataOptions, benchmark: Mapping[str, Any]) -> list[Descr
         data: The options as they were given.
         benchmark: The columns and labels of a benchmark that the file stands in for, if any.
     """
+    data = replace(data, unlabelled=own_file.absolute(data.unlabelled))
     if data.train is None and not data.name and data.labels != AUTO:
         data = replace(data, train=own_file.LABEL_NAMES)
     if data.train is None:

@@ -32,7 +32,7 @@ from mvp_lightning.kinds import KINDS
 from mvp_lightning.model.catalog import METHODS, gate_class, method_class
 from mvp_lightning.model.descriptions import split_name
 
-CONDITIONS = (*KINDS, "per_token", "pairs", "no_family", "init_from", "tasks")
+CONDITIONS = (*KINDS, "per_token", "pairs", "template", "label_names", "no_family", "init_from", "tasks")
 """The facts about a run that may stand under `when` in a config."""
 _COLUMNS = [f"data.{key}" for key in ("text", "text_pair", "label", "labels")]
 _LOCATION = [f"data.{key}" for key in ("name", "splits", *SOURCES)]

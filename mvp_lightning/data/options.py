@@ -38,8 +38,11 @@ class DataOptions:
     """Your own file, or a hub data set. Its columns, labels and kind of task are found from its contents."""
     validation: RowSource | None = None
     """With --data.train, a file to score and calibrate on. Default: an eighth of the rows, at most 2,000."""
-    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
-    """With --data.train, score and calibrate by cross-validation with so many folds, and train on all the rows."""
+    unlabelled: RowSource | None = None
+    """A file of further texts without labels, for method/depths. It also uses such rows of --data.train."""
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | Auto | None = None
+    """With --data.train, score and calibrate by cross-validation with so many folds, and train on all the rows.
+    auto, as in method/depths: 5, on one device, in place of holding rows out of a file of up to 20,000."""
     tasks: list[str] | dict[str, Any] | None = None
     """Train on several benchmarks or files at once: '[mnli,rte]', or with names, '{spam: a.csv, topic: b.csv}'."""
     task_sampling: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -125,13 +128,13 @@ class DataOptions:
     def __post_init__(self) -> None:
         if self.train is None:
             for name in ("validation", "folds", "sheet", "validation_sheet", "header", "encoding"):
-                if getattr(self, name) is not None:
+                if getattr(self, name) not in (None, AUTO):
                     raise MVPError(f"--data.{name} needs --data.train.")
             if len(self.label_columns) != 1:
                 raise MVPError("Several label columns need --data.train.")
         elif any(getattr(self, name) for name in SOURCES):
             raise MVPError("--data.train names the rows, so leave out --data.folder, --data.hub and --data.dialect.")
-        if self.folds and self.validation is not None:
+        if isinstance(self.folds, int) and self.validation is not None:
             raise MVPError(
                 "--data.folds takes the place of --data.validation. Score that file afterwards, with `mvp evaluate`."
             )
@@ -175,6 +178,7 @@ class DataOptions:
 class DataSpec(DataOptions):
     """`DataOptions` once every `auto` is decided."""
 
+    folds: int | None
     task: Kind
     metrics: list[str]
     labels: list[str]

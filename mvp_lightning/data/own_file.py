@@ -1,25 +1,30 @@
 """The rows of `--data.train` and `--data.validation`. Each source is read through once, and its notices given once."""
 
 import os
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from datasets import Dataset
 
+from mvp_lightning.data.holdout import text_hash
 from mvp_lightning.data.names import are_words, phrases
 from mvp_lightning.data.sources import stamp
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import Table, open_table
 from mvp_lightning.files.columns import task_inputs, trained_targets
 from mvp_lightning.files.inputs import Inputs
-from mvp_lightning.files.labelled import TargetRows
+from mvp_lightning.files.labelled import TargetRows, row_texts, unlabelled_rows
 from mvp_lightning.files.roles import TEST, TRAIN, VALIDATION
-from mvp_lightning.files.table import listed
+from mvp_lightning.files.table import Row, listed
+from mvp_lightning.kinds import Texts
 
 if TYPE_CHECKING:
     from mvp_lightning.data.options import DataOptions
 
+MAX_UNLABELLED = 4000
 IN_MEMORY = "<in memory>"
 """What saved settings have in place of a DataFrame or a `Dataset`."""
 LABEL_NAMES = "<label names>"
@@ -72,7 +77,8 @@ def set_aside_rows(options: "DataOptions") -> dict[str, TargetRows]:
     """The rows that a column of the training file sets aside, under the names that they are reported with."""
     whole = training_rows(options)
     parts = [whole.only(split) for split in (VALIDATION, TEST) if split in whole.splits]
-    return dict(zip((VALIDATION, TEST), parts, strict=False)) if options.splits and not options.folds else {}
+    is_scored = options.splits and not isinstance(options.folds, int)
+    return dict(zip((VALIDATION, TEST), parts, strict=False)) if is_scored else {}
 
 
 def validation_rows(options: "DataOptions") -> TargetRows:
@@ -87,6 +93,31 @@ def validation_rows(options: "DataOptions") -> TargetRows:
             f"Name them as in the training file: {listed([*options.inputs.columns, *trained])}."
         ) from error
     return rows(table, inputs, columns, options.label_names).to_score()
+
+
+def unlabelled_texts(options: "DataOptions") -> list[Texts]:
+    """A sample of the distinct texts of `--data.unlabelled`, and of the training file's rows that have no label."""
+    found: dict[int, Texts] = {}
+
+    def add(table: Table, inputs: Inputs, chosen: Iterable[Row]) -> int:
+        count = 0
+        for line, cells in chosen:
+            if inputs.has_text(texts := row_texts(table, inputs, line, cells)):
+                found[text_hash(texts)], count = texts, count + 1
+            if len(found) > 2 * MAX_UNLABELLED:
+                for key in sorted(found)[MAX_UNLABELLED:]:
+                    del found[key]
+        return count
+
+    if options.train not in (None, LABEL_NAMES):
+        table, inputs, columns = training_table(options), options.inputs, options.label_columns
+        blank = unlabelled_rows(table, inputs, columns[0], options.label_names)
+        add(table, inputs, ((line, cells) for line, cells in blank if not table.left_out(cells, columns)))
+    if options.unlabelled is not None:
+        table = _table(options.unlabelled, replace(options, sheet=None), "sheet")
+        if not add(table, task_inputs(table, options.inputs, labels=options.label_columns), table):
+            raise MVPError(f"{table.source} has no text. Name another file as --data.unlabelled, or leave that out.")
+    return [found[key] for key in sorted(found)[:MAX_UNLABELLED]]
 
 
 def rows(table: Table, inputs: Inputs, columns: list[str], known: list[str]) -> TargetRows:
@@ -112,7 +143,7 @@ def _table(source: Any, options: "DataOptions", sheet: str) -> Table:
     return _opened(absolute(source), stamp(source), getattr(options, sheet), options.header, options.encoding, sheet)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def _opened(source: str, contents: str, sheet: Any, header: bool | None, encoding: str | None, option: str) -> Table:
     return open_table(source, sheet, header, encoding, flags="--data.", sheet_flag=f"--data.{option}")
 

@@ -110,6 +110,12 @@ def unseen_rows(splits: Splits) -> Indices:
     return np.sort(first[~np.isin(groups, _column(splits.train, "group"))])
 
 
+def foldable_texts(whole: Splits) -> int:
+    """The number of distinct texts in a user's file that comes with no rows to score, and otherwise 0."""
+    has_groups = "group" in whole.train.table.column_names
+    return len(np.unique(_column(whole.train, "group"))) if has_groups and not whole.reported else 0
+
+
 def splits_of(options: DataOptions, learned: Learned | None = None) -> Splits:
     return divided(whole_splits(options), options, learned=learned)
 
@@ -206,9 +212,9 @@ def _validation_rows(split: Split, options: DataOptions, learned: Learned) -> In
 def _folds(split: Split, options: DataOptions, learned: Learned) -> Indices:
     """Each row's fold. A row that a starting pack has learned is in none, so it is always trained on."""
     free, classes = _free_rows(split, learned, "--data.folds"), _column(split, "stratum")
-    folds = np.full(len(free), -1)
-    folds[free] = folds_of(classes[free], _column(split, "group")[free], options.sample_seed, options.folds or 1)
-    if folds.max() + 1 < (options.folds or 1):
+    folds, count = np.full(len(free), -1), int(options.folds or 1)
+    folds[free] = folds_of(classes[free], _column(split, "group")[free], options.sample_seed, count)
+    if folds.max() + 1 < count:
         texts = "different texts" if free.all() else "new texts"
         raise MVPError(f"{options.name} has {folds.max() + 1} {texts}, too few for {options.folds} folds.")
     return folds

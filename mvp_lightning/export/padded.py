@@ -56,9 +56,12 @@ class PaddedModel(nn.Module):
         outputs = []
         for member in self.model.members:
             plan = member.method.plan()
-            for layer in range(len(entering) - 1, plan.entry):
+            for layer in range(len(entering) - 1, backbone.depth if plan.depths else plan.entry):
                 entering.append(self._layer(layer, entering[-1], rows))
-            branches = plan.read(self._encoded(plan, entering[plan.entry], rows, summary_at, mask_at))
+            if plan.depths:
+                branches = plan.read(_at_depths(plan, entering, rows, summary_at, mask_at))
+            else:
+                branches = plan.read(self._encoded(plan, entering[plan.entry], rows, summary_at, mask_at))
             outputs.append(Output(member.task(backbone, branches, branches.log_weights, ()), branches))
         mixed, branches = self.model.joined(outputs)
         return self.model.task.exported(mixed), branches.log_weights.exp()
@@ -72,7 +75,7 @@ class PaddedModel(nn.Module):
             texts, prompts = [text], text[:, :0]
             for layer in range(plan.entry, self.model.backbone.depth):
                 texts = [self._layer(layer, texts[0], rows, plan)]
-        summaries = [_pooled(plan.pooling, final, text, rows, summary_at) for final in texts]
+        summaries = [_summary(plan.pooling, final, text, rows, summary_at) for final in texts]
         masks = [_at(states, mask_at) for states in ([text] if plan.read_only else texts)]
         return Encoded(torch.stack(summaries, 1), torch.stack(masks, 1), prompts)
 
@@ -111,12 +114,24 @@ class PaddedModel(nn.Module):
         return self.model.backbone.layer(index, tokens, rows).unflatten(0, states.shape[:2])
 
 
-def _pooled(pooling: Pooling, final: Tensor, entering: Tensor, rows: _Rows, summary_at: Tensor) -> Tensor:
-    if pooling == "first":
-        return _at(final, summary_at)
-    shares = (rows.mask / rows.mask.sum(1, keepdim=True))[..., None]
-    token = torch.zeros_like(summary_at) if pooling == "cls" else rows.mask.sum(1) - 1
-    return blend((final * shares).sum(1) if pooling == "mean" else _at(final, token), (entering * shares).sum(1))
+def _at_depths(plan: Plan, states: list[Tensor], rows: _Rows, summary_at: Tensor, mask_at: Tensor) -> Encoded:
+    """Carry out a plan with `depths`. `states` are those that enter each layer, and then the final ones."""
+    poolings: list[Pooling] = [plan.pooling if layer == len(states) - 1 else "mean" for layer in plan.depths]
+    depths = [_pooled(own, states[layer], rows, summary_at) for own, layer in zip(poolings, plan.depths, strict=True)]
+    summary = _summary(plan.pooling, states[-1], states[plan.entry], rows, summary_at)[:, None]
+    return Encoded(summary, _at(states[plan.entry], mask_at)[:, None], summary[:, :0], depths=torch.stack(depths, 1))
+
+
+def _summary(pooling: Pooling, final: Tensor, entering: Tensor, rows: _Rows, summary_at: Tensor) -> Tensor:
+    pooled = _pooled(pooling, final, rows, summary_at)
+    return pooled if pooling == "first" else blend(pooled, _pooled("mean", entering, rows, summary_at))
+
+
+def _pooled(pooling: Pooling, states: Tensor, rows: _Rows, summary_at: Tensor) -> Tensor:
+    if pooling == "mean":
+        return (states * (rows.mask / rows.mask.sum(1, keepdim=True))[..., None]).sum(1)
+    places = {"first": summary_at, "cls": torch.zeros_like(summary_at), "last": rows.mask.sum(1) - 1}
+    return _at(states, places[pooling])
 
 
 def _at(states: Tensor, places: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.model import baselines
+from mvp_lightning.model.depths import Depths
 from mvp_lightning.model.descriptions import Description as Description
 from mvp_lightning.model.descriptions import description_of, find_class, import_from_here, options_of, split_name
 from mvp_lightning.model.gates import GATES as GATES
@@ -21,6 +22,7 @@ METHODS: dict[str, type[Method]] = {
     "mvp": MVP,
     "steered": Steered,
     "sparse": Sparse,
+    "depths": Depths,
     "full": baselines.Full,
     "classifier": baselines.Classifier,
     "adapter": baselines.Adapter,

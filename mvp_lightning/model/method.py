@@ -143,6 +143,18 @@ def layers_from(entry: float, depth: int) -> range:
     return range(min(int(entry * depth + 1e-9), depth - 1), depth)
 
 
+def check_exits(exits: Sequence[float], max_disagreement: float) -> None:
+    if not all(0 < share < 1 for share in exits):
+        raise MVPError(f"--model.method.exits are shares of the depth, above 0 and below 1, not {exits}.")
+    if not 0 <= max_disagreement <= 1:
+        raise MVPError(f"--model.method.max_disagreement is a share from 0 to 1, not {max_disagreement}.")
+
+
+def exit_layers(exits: Sequence[float], depth: int) -> tuple[int, ...]:
+    """Return how many layers lie below each exit, given as a share of the depth."""
+    return tuple(sorted({layers_from(share, depth).start for share in exits} - {0}))
+
+
 def require_one_of(option: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise MVPError(f"--model.method.{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -13,7 +13,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.model import equations
 from mvp_lightning.model.gates import AttentionGate, AverageGate, Gate, gate_factory
 from mvp_lightning.model.global_batch import GlobalBatch
-from mvp_lightning.model.method import Branches, Method, Penalty, layers_from, require_one_of
+from mvp_lightning.model.method import Branches, Method, Penalty, check_exits, exit_layers, layers_from, require_one_of
 from mvp_lightning.model.plan import Encoded, Plan
 from mvp_lightning.model.prompts import PromptBank, Start
 from mvp_lightning.model.text_pass import Pooling
@@ -79,10 +79,7 @@ class MVP(Method):
         super().__init__()
         PromptBank.check(lengths)
         layers_from(entry, 1)
-        if not all(0 < share < 1 for share in exits):
-            raise MVPError(f"--model.method.exits are shares of the depth, above 0 and below 1, not {exits}.")
-        if not 0 <= max_disagreement <= 1:
-            raise MVPError(f"--model.method.max_disagreement is a share from 0 to 1, not {max_disagreement}.")
+        check_exits(exits, max_disagreement)
         if gamma < 0 or beta < 0:
             raise MVPError(f"--model.method.gamma and beta cannot be negative: they are {gamma} and {beta}.")
         require_one_of("read_only", read_only, (True, False))
@@ -119,8 +116,7 @@ class MVP(Method):
         layers = backbone.in_one_stack(layers_from(self.entry, backbone.depth))
         self.bank = PromptBank(self.lengths, backbone, layers, self.deep, self.start)
         self.gate = (self.make_gate if len(self.lengths) > 1 else AverageGate)(backbone.dim, len(self.lengths))
-        below = {layers_from(share, backbone.depth).start for share in self.exits}
-        self.exit_layers = tuple(sorted(below - {0}))
+        self.exit_layers = exit_layers(self.exits, backbone.depth)
         has_gain = self.pooling != "first" and self.reads == "summary"
         self.gain = nn.Parameter(torch.zeros(backbone.dim)) if has_gain else None
         self.heads = BranchHeads(len(self.lengths), backbone.dim, self.outputs) if self.separate_heads else None

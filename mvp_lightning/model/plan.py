@@ -42,6 +42,8 @@ class Branches:
     """`(batch, dim)`, the text's embedding, where `Plan.has_embedding`."""
     logits: Tensor | None = None
     """`(batch, K, outputs)`, or `(tokens, K, outputs)`: those of the method's own heads, added to the task's."""
+    depths: Tensor | None = None
+    """`(batch, depths, dim)`, the text's state at each of `Plan.depths`. The head then reads these, end to end."""
 
     @classmethod
     def single(cls, summary: Tensor, answer: Tensor, tokens: Tensor | None = None) -> "Branches":
@@ -66,6 +68,8 @@ class Encoded(NamedTuple):
     """`(tokens, K, dim)`, the texts end to end, if `Plan.every_token`."""
     texts: Sequence[Tensor] = ()
     """What `Plan.row_prompts` was given, if the plan has them."""
+    depths: Tensor | None = None
+    """`(batch, depths, dim)`, the text's mean state at each of `Plan.depths`. The last layer's follows `pooling`."""
 
 
 class Prompts(Protocol):
@@ -98,7 +102,7 @@ class Plan:
     row_prompts: Callable[[Sequence[Tensor]], Sequence[Tensor]] | None = None
     """In place of `prompts`: maps each row's states at `entry`, `(tokens, dim)`, to its own prompt, `(length, dim)`."""
     read_only: bool = False
-    """True if the text does not attend to the prompts. Its whole pass is then shared and cached."""
+    """True if the text does not attend to the prompts, if there are any. Its whole pass is then shared and cached."""
     edit: Callable[[int, Tensor], Tensor] | None = None
     """Changes the states, `(tokens, dim)`, before each layer from `entry` up."""
     contexts: Callable[[int, int], Sequence[Context]] | None = None
@@ -108,7 +112,9 @@ class Plan:
     every_token: bool = False
     """True if `read` needs `Encoded.tokens`."""
     exits: tuple[int, ...] = ()
-    """After how many layers a row may stop. Only read-only prompts have exits."""
+    """After how many layers a row may stop. Only a read-only plan has exits."""
+    depths: tuple[int, ...] = ()
+    """In place of read-only prompts: after how many layers the head reads the text."""
     alters_backbone: bool = False
     """True if the method has changed the layers themselves, so that no states can be cached."""
     own_pass: Callable[[Backbone, Sequence[Tokens]], Pass[Branches]] | None = None
@@ -117,7 +123,8 @@ class Plan:
     def __post_init__(self) -> None:
         faults = {
             "both prompts and row_prompts": self.prompts and self.row_prompts,
-            "read_only without prompts": self.read_only and not self.prompts,
+            "read_only without prompts or depths": self.read_only and not (self.prompts or self.depths),
+            "depths with prompts, or without read_only": self.depths and (self.prompts or not self.read_only),
             "read_only with an edit or contexts, which change the text's pass": self.read_only
             and (self.edit or self.contexts),
             "an entry above its prompts' first layer": self.entry > self.joins_at,
@@ -138,8 +145,8 @@ class Plan:
 
     @property
     def view(self) -> TextView:
-        """What read-only prompts need of the text's pass."""
-        return TextView(self.entry, self.pooling, self.exits)
+        """What a read-only plan needs of the text's pass."""
+        return TextView(self.entry, self.pooling, self.exits, self.depths, self.prompts is not None)
 
     @property
     def shares_text(self) -> bool:
@@ -156,6 +163,8 @@ def require_family(backbone: Backbone, plan: Plan, generates: bool) -> None:
     """Refuse a plan that changes what tokens attend to, if the backbone's type has no family."""
     if not backbone.stock:
         return
+    if plan.depths:
+        raise backbone.stock.family.refusal("Heads at several depths, as in method/depths, need")
     if plan.read_only:
         raise backbone.stock.family.refusal("Read-only prompts, as in method/fast and method/staged, need")
     if plan.contexts:

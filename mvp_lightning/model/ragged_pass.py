@@ -180,9 +180,10 @@ def prompt_pass(
     return [share.unflatten(0, (len(rows), -1)) for share, (_, rows) in zip(shares, groups, strict=True)]
 
 
-def read_only_branches(plan: Plan, encoding: TextEncoding, prompts: Tensor, rows: Tensor | slice) -> Branches:
-    """Return the branches of read-only prompts, from their final states and from these `rows` of the encoded texts."""
-    summary = encoding.text_states[rows]
-    branches = plan.read(Encoded(summary[:, None], encoding.mask_states[rows, None], prompts))
+def read_only_branches(plan: Plan, encoding: TextEncoding, prompts: Tensor | None, rows: Tensor | slice) -> Branches:
+    """Return a read-only plan's branches, from its prompts' final states and from these `rows` of the encoded texts."""
+    summary, masks = encoding.text_states[rows], encoding.mask_states[rows, None]
+    depths = None if encoding.depths is None else encoding.depths[rows]
+    branches = plan.read(Encoded(summary[:, None], masks, masks[:, :0] if prompts is None else prompts, depths=depths))
     exits = None if encoding.exits is None else encoding.exits[rows]
     return replace(branches, exits=exits, embedding=summary if plan.has_embedding else None)

@@ -5,7 +5,7 @@ The upper is the method's own.
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import Request, encode_lower, lower_pass, shared_lower_pass
 from mvp_lightning.backbone.passes import Pass, joined, run
 from mvp_lightning.backbone.ragged import Ragged, send
-from mvp_lightning.model.plan import Branches, Plan, Prompts
+from mvp_lightning.model.plan import Branches, Plan
 from mvp_lightning.model.ragged_pass import PromptGroup, prompt_pass, read_only_branches, upper_pass
 from mvp_lightning.model.text_pass import TextEncoding, TextPass, TextView, encode_text, mean_states, text_pass
 from mvp_lightning.tokens import Tokens
@@ -78,7 +78,9 @@ def job_pass(
         lower = yield from lower_pass(backbone, batch, plan.entry)
     if not plan.read_only:
         return (yield from upper_pass(backbone, batch, plan, lower))
-    group = PromptGroup(cast(Prompts, plan.prompts), torch.arange(len(batch)))
+    if not plan.prompts:
+        return read_only_branches(plan, lower, None, slice(None))
+    group = PromptGroup(plan.prompts, torch.arange(len(batch)))
     [prompts] = yield from prompt_pass(backbone, batch, lower, [group])
     return read_only_branches(plan, lower, prompts, slice(None))
 
@@ -135,18 +137,20 @@ def _read_only_pass(backbone: Backbone, jobs: Sequence[Job], texts: TextPass) ->
     """Finish the pass over the texts, and then run together all the prompts that enter at the same layer."""
     row_of = {row.key: at for at, row in enumerate(texts.batch)}
     encodings = yield from texts.finish()
-    branches = {}
-    for entry, encoding in {plan.entry: encodings[plan.view] for plan, _ in jobs}.items():
+    rows = [torch.tensor([row_of[row.key] for row in batch]) for _, batch in jobs]
+    prompts: dict[int, Tensor] = {}
+    for entry, encoding in {plan.entry: encodings[plan.view] for plan, _ in jobs if plan.prompts}.items():
         groups = {
-            at: PromptGroup(cast(Prompts, plan.prompts), torch.tensor([row_of[row.key] for row in batch]))
-            for at, (plan, batch) in enumerate(jobs)
-            if plan.entry == entry
+            at: PromptGroup(plan.prompts, rows[at])
+            for at, (plan, _) in enumerate(jobs)
+            if plan.prompts and plan.entry == entry
         }
         final = yield from prompt_pass(backbone, texts.batch, encoding, list(groups.values()))
-        for (at, group), prompts in zip(groups.items(), final, strict=True):
-            plan = jobs[at].plan
-            branches[at] = read_only_branches(plan, encodings[plan.view], prompts, send(group.rows, backbone.device))
-    return [branches[at] for at in range(len(jobs))]
+        prompts.update(zip(groups, final, strict=True))
+    return [
+        read_only_branches(plan, encodings[plan.view], prompts.get(at), send(rows[at], backbone.device))
+        for at, (plan, _) in enumerate(jobs)
+    ]
 
 
 def _in_order(places: Sequence[int], branches: Sequence[Branches]) -> list[Branches]:

@@ -26,11 +26,15 @@ class TextView(NamedTuple):
     pooling: Pooling = "first"
     exits: tuple[int, ...] = ()
     """How many layers lie below each exit."""
+    depths: tuple[int, ...] = ()
+    """How many layers lie below each state that the head reads."""
+    has_prompts: bool = True
+    """Whether prompts need the text's keys and values, from `entry` up."""
 
     @property
     def start(self) -> int:
         """The first layer whose input is read."""
-        return min((self.entry, *self.exits))
+        return min((self.entry, *self.exits, *self.depths))
 
     @property
     def embeds(self) -> bool:
@@ -45,6 +49,7 @@ class TextEncoding(NamedTuple):
     text_states: Tensor  # (batch, dim), pooled after the last layer
     projections: list[Tensor]  # keys, values, keys, ... of the prompts' layers, each (tokens, width)
     exits: Tensor | None = None  # (batch, exits, 2 * dim), what each exit reads
+    depths: Tensor | None = None  # (batch, depths, dim), as `Encoded.depths`
 
 
 def encode_text(backbone: Backbone, batch: Sequence[Tokens], view: TextView) -> TextEncoding:
@@ -89,7 +94,7 @@ class TextPass:
         return texts
 
     def climb(self, layer: int) -> Pass[None]:
-        rows, lowest = self._rows(), min(view.entry for view in self.views)
+        rows, lowest = self._rows(), min((view.entry for view in self.views if view.has_prompts), default=layer)
         attention = Attention(rows)
         while self.layer < layer:
             kept = self.projections if self.layer >= lowest else None
@@ -115,17 +120,14 @@ class TextPass:
             attention = Attention(alone, [Context.of(projections[-2], projections[-1], rows)], within=nothing)
             first = yield Step(last, states[first_at], attention)
         return {
-            view: TextEncoding(
-                self.masks[view.entry],
-                blend(rows.pool(states, view.pooling), self.means[view.entry]) if view.embeds else first,
-                projections[-2 * (backbone.depth - view.entry) :],
-                torch.stack([self.exit_features(layer) for layer in view.exits], 1) if view.exits else None,
-            )
-            for view in self.views
+            view: self._encoding(view, rows.pool(states, view.pooling) if view.embeds else first) for view in self.views
         }
 
     def token_shares(self, view: TextView) -> list[Tensor]:
-        """Divide what a head reads of each finished text among its tokens: `(tokens, features)`, which sum to it."""
+        """Divide what a head reads of each finished text among its tokens: `(tokens, features)`, which sum to it.
+
+        For a view with depths, they are `(tokens, depths, dim)`, and sum to `TextEncoding.depths`.
+        """
         assert self.tokens is not None
         rows = self._rows()
 
@@ -138,8 +140,20 @@ class TextPass:
         def length(own: Tensor) -> Tensor:
             return own.sum(0).norm()
 
+        if view.depths:
+            return [torch.stack(own, 1) for own in zip(*map(shares, view.depths), strict=True)]
         pairs = zip(shares(self.backbone.depth), shares(view.entry), strict=True)
         return [final + entry * length(final) / length(entry) for final, entry in pairs]
+
+    def _encoding(self, view: TextView, final: Tensor) -> TextEncoding:
+        pooled = self.means | {self.backbone.depth: final}
+        return TextEncoding(
+            self.masks[view.entry],
+            blend(final, self.means[view.entry]) if view.embeds else final,
+            self.projections[-2 * (self.backbone.depth - view.entry) :] if view.has_prompts else [],
+            torch.stack([self.exit_features(layer) for layer in view.exits], 1) if view.exits else None,
+            torch.stack([pooled[layer] for layer in view.depths], 1) if view.depths else None,
+        )
 
     def exit_features(self, layer: int) -> Tensor:
         return torch.cat([self.means[layer], self.masks[layer]], 1)
@@ -181,7 +195,7 @@ class TextPass:
         entering = [view for view in self.views if view.entry == layer]
         if is_exit or entering:
             self.masks[layer] = self.states[send(rows.starts + self.backbone.anchors(self.batch)[:, 1], rows.device)]
-        if is_exit or any(view.embeds for view in entering):
+        if is_exit or any(view.embeds for view in entering) or any(layer in view.depths for view in self.views):
             self.means[layer] = rows.mean(self.states)
             if self.tokens is not None:
                 self.tokens[layer] = self.states

@@ -13,6 +13,7 @@ import torch
 
 from mvp_lightning.data.examples import Example
 from mvp_lightning.data.template import Encoder
+from mvp_lightning.model.depths import Depths
 from mvp_lightning.model.text_pass import TextPass
 from mvp_lightning.tasks.task_model import Output, TaskModel
 
@@ -42,6 +43,8 @@ def token_weights(
     contrasts = task.contrast(output.mixed)
     logits = (gates[..., None] * task.branch_logits(model.backbone, output.branches)).sum(1)
     shares = dict(zip((row.key for row in texts.batch), texts.token_shares(model.method.plan().view), strict=True))
+    if isinstance(model.method, Depths):
+        shares = {key: model.method.standardised_shares(own) for key, own in shares.items()}
     rows = []
     for example, contrast, own in zip(examples, contrasts, logits, strict=True):
         direction = contrast @ task.head.weight.float()

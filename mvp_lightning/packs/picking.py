@@ -1,6 +1,7 @@
 """The rows most worth labelling: those that a pack is unsure of, and that are unlike each other."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mvp_lightning.packs.batches import BatchResult, inferring
-from mvp_lightning.tasks.exits import confidence
 
 CANDIDATES = 10
 """So many times as many of the least sure rows are kept, to pick from."""
@@ -29,8 +29,14 @@ def pick(results: Iterable[BatchResult], count: int, dtype: torch.dtype) -> list
     for pack, requests, examples, _, output, *_ in results:
         assert output
         with inferring(pack.model.backbone, dtype):
-            features = pack.model.task.features(pack.model.backbone, output.branches).mean(1).float().cpu()
-        doubts = (1 - confidence(output.mixed).exp()).clamp(min=1e-9).tolist()
+            features = (
+                pack.model.task.features(pack.model.backbone, replace(output.branches, depths=None))
+                .mean(1)
+                .float()
+                .cpu()
+            )
+        first, second = output.mixed.exp().topk(2).values.unbind(-1)
+        doubts = (1 - (first - second).view(len(requests), -1).amin(1)).clamp(min=1e-9).tolist()
         for request, example, doubt, own in zip(requests, examples, doubts, features, strict=True):
             text = tuple(sequence.key for sequence in example.sequences)
             candidates.setdefault(text, _Candidate(doubt, request.key, own.clone()))

@@ -145,7 +145,7 @@ def _require_same_rows(run: Run) -> None:
     stored = json.loads(run.run_dir.metrics.read_bytes())["splits"]
     for split, facts in row_facts(run).items():
         theirs = stored.get(split, {"digest": None})
-        if any(theirs.get(name, facts[name]) != facts[name] for name in ("size", "digest", "source")):
+        if any(theirs.get(name, facts[name]) != facts[name] for name in facts.keys() - {"cut"}):
             raise MVPError(
                 f"{run.run_dir.path} already holds another run, on other {split} rows. Choose a new --run_dir."
             )

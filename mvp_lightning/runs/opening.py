@@ -48,7 +48,7 @@ def opening_lines(run: Run) -> str:
     return "\n".join(f"{title:>8}  {text}" for title, text in lines.items())
 
 
-_MAIN_OPTIONS = ("lengths", "length", "rank", "edits", "width", "entry", "exits")
+_MAIN_OPTIONS = ("depths", "lengths", "length", "rank", "edits", "width", "entry", "exits")
 
 
 def _rows(run: Run) -> str:

@@ -20,6 +20,7 @@ from mvp_lightning.runs.folds import score_fold
 from mvp_lightning.runs.held_out import HeldOut, assess, record_learned, split_facts
 from mvp_lightning.runs.joint_run import JointRun
 from mvp_lightning.runs.placement import device_name
+from mvp_lightning.runs.provenance import digest
 from mvp_lightning.runs.run import Run
 from mvp_lightning.runs.tracked_tables import Predictions
 from mvp_lightning.runs.tracking import log_hyperparameters, start_tracker
@@ -80,7 +81,10 @@ def train_and_write(run: Run, identity: Identity, ckpt_path: Path | None = None)
 def row_facts(run: Run) -> dict[str, dict[str, Any]]:
     """Describe each split that the run reads, as `metrics.json` does under `splits`."""
     splits = {"train": run.data.train, SELECTION: run.data.selection, **run.data.reported}
-    return {name: split_facts([rows]) for name, rows in splits.items() if rows}
+    facts = {name: split_facts([rows]) for name, rows in splits.items() if rows}
+    if unlabelled := run.data.unlabelled:
+        facts["unlabelled"] = {"size": len(unlabelled), "digest": digest([row.to_json() for row in unlabelled])}
+    return facts
 
 
 def _write_tasks(run: Run, embeddings: dict[Run, TextEmbeddings], folds: list[HeldOut]) -> dict[str, dict[str, Any]]:

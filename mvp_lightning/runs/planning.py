@@ -34,7 +34,11 @@ class Plan(NamedTuple):
     @property
     def inputs(self) -> list[str]:
         """The user's files that the run reads."""
-        sources = [source for task in self.request.parts for source in (task.data.train, task.data.validation)]
+        sources = [
+            source
+            for task in self.request.parts
+            for source in (task.data.train, task.data.validation, task.data.unlabelled)
+        ]
         return [source for source in sources if isinstance(source, str)]
 
 

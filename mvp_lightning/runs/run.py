@@ -55,7 +55,8 @@ class Run:
             callbacks.append(TQDMProgressBar() if given["enable_progress_bar"] else ProgressLog())
         given["callbacks"] = [*callbacks, FiniteLoss(), self.best_epoch, self.scored, self.last_checkpoint]
         self.trainer = make_trainer(given, request.data, run_dir.path)
-        if request.data.folds and self.trainer.world_size > 1:
+        self.module.can_fold = self.trainer.world_size == 1
+        if isinstance(request.data.folds, int) and not self.module.can_fold:
             raise MVPError("Folds are trained on one device. Pass --trainer.devices 1.")
 
     def make_modules(self) -> tuple[MVPModule, MVPDataModule]:

@@ -91,7 +91,9 @@ class Task(torch.nn.Module, TaskKind):
             self.head.bias.copy_(bias if self.has_labels else bias[1:] - bias[:1])
 
     def features(self, backbone: Backbone, branches: Branches) -> Tensor:
-        """`(sequences, K, dim)`."""
+        """Return what the head reads, `(sequences, K, features)`."""
+        if branches.depths is not None:
+            return branches.depths.flatten(1)[:, None]
         if not self.label_words:
             return at_least_fp32(branches.summary)
         return at_least_fp32(backbone.head_transform(branches.answer.to(backbone.dtype)))

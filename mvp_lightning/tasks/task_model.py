@@ -51,6 +51,8 @@ class TaskModel(nn.Module):
         method.reads = "tokens" if task.per_token else "answer" if task.label_words else "summary"
         method.outputs = task.width()
         method.attach(backbone)
+        if depths := method.plan().depths:
+            task.make_head(len(depths) * backbone.dim)
         backbone.own_trained_weights()
         require_family(backbone, method.plan(), task.generates)
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
@@ -133,6 +135,8 @@ class TaskModel(nn.Module):
             rows = Branches(mean(branches.summary), mean(branches.answer), weights.log(), embedding=embedding)
             if self.task.pools_windows and branches.logits is not None:
                 rows.logits = mean(branches.logits)
+            if branches.depths is not None:
+                rows.depths = mean(branches.depths)
         read = rows if self.task.pools_windows else branches
         with torch.autocast(self.backbone.device.type, enabled=False):  # bf16 is too coarse for logits.
             return Output(self.task(self.backbone, read, rows.log_weights, batch), rows)

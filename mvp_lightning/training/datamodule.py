@@ -10,13 +10,15 @@ from mvp_lightning.config.layers import Config, dotted
 from mvp_lightning.config.options import values_of
 from mvp_lightning.config.reading import read_data
 from mvp_lightning.config.stacking import Stack
+from mvp_lightning.data.examples import Example, examples_of
 from mvp_lightning.data.holdout import Learned
 from mvp_lightning.data.options import DataOptions, DataSpec
-from mvp_lightning.data.own_file import savable
+from mvp_lightning.data.own_file import savable, unlabelled_texts
 from mvp_lightning.data.splits import SELECTION, Split, Splits, divided
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows, tokenise
 from mvp_lightning.errors import MVPError
+from mvp_lightning.model.depths import Depths
 from mvp_lightning.model.method import Method
 from mvp_lightning.training.arguments import keywords_of, require_known, set_hyperparameters
 from mvp_lightning.training.loaders import Loader, PredictionLoader, TrainingLoader
@@ -52,6 +54,8 @@ class MVPDataModule(LightningDataModule):
     train: Rows
     selection: Rows | None
     reported: dict[str, Rows]
+    unlabelled: list[Example]
+    """A sample of the texts that have no label, if the method learns from them."""
 
     def __init__(self, source: Any = None, **options: DataKeywords) -> None:
         super().__init__()
@@ -120,6 +124,10 @@ class MVPDataModule(LightningDataModule):
         self.selection = rows(SELECTION, selection) if selection and len(selection.table) else None
         self.train = rows("train", train)
         self.reported = {name: rows(name, split) for name, split in reported.items()}
+        if self.fold is None:  # A fold is given those of its run.
+            has_use = isinstance(module.method, Depths) and options.task_class.single_label
+            texts = unlabelled_texts(options) if has_use else []
+            self.unlabelled = examples_of(encoder, texts) if texts else []
         self._spec, self.module = options, module
         set_hyperparameters(self, savable(values_of(options)))
         return self.train
@@ -167,5 +175,5 @@ class MVPDataModule(LightningDataModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned rank maps the rows for itself."""
-        loaded = ("splits", "train", "selection", "reported")
+        loaded = ("splits", "train", "selection", "reported", "unlabelled")
         return {name: value for name, value in vars(self).items() if name not in loaded} | {"module": None}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def fit_head(
     If some of its rows were `carried` over from a pack, it is drawn towards its present weights.
     """
     examples, size = training_sample(model, trainer), rows_at_once(trainer)
-    names = _names(model, encoder)
+    names = label_phrases(model, encoder)
     log.info("Fitting the head on %d rows.", len(examples))
     model.eval()
     with trainer.precision_plugin.forward_context():
@@ -50,7 +51,8 @@ def fit_head(
     model.train()
     if model.task.pools_windows and len(branches.summary) > len(examples):
         mean = model.row_mean(examples)
-        branches = Branches.single(mean(branches.summary[:, 0]), mean(branches.answer[:, 0]))
+        depths = None if branches.depths is None else mean(branches.depths)
+        branches = replace(Branches.single(mean(branches.summary[:, 0]), mean(branches.answer[:, 0])), depths=depths)
     head = _fitted(model, examples, branches, named, carried, options)
     model.task.head.load_state_dict(trainer.strategy.broadcast(head))  # Ranks must agree to the bit, and GPUs need not.
 
@@ -63,15 +65,15 @@ def rows_at_once(trainer: Trainer) -> int:
 
 def training_sample(model: TaskModel, trainer: Trainer) -> list[Example]:
     rows = trainer.datamodule.train  # type: ignore[attr-defined]
-    return longest_first(rows, _sample(rows.labels if model.task.single_label else np.zeros_like(rows.labels)))
+    return longest_first(rows, sample_of(rows.labels if model.task.single_label else np.zeros_like(rows.labels)))
 
 
 def longest_first(rows: Rows, chosen: Indices) -> list[Example]:
     return rows.take(chosen[np.argsort(-rows.lengths[chosen], kind="stable")])
 
 
-def _names(model: TaskModel, encoder: Encoder) -> list[Tokens]:
-    """None where labels are, or differ only in, numbers or letters, or describe a pair."""
+def label_phrases(model: TaskModel, encoder: Encoder) -> list[Tokens]:
+    """There are none where labels are, or differ only in, numbers or letters, or describe a pair."""
     labels = model.task.labels
     if not (model.task.has_labels and are_words(labels) and differ_in_words(labels) and len(encoder.slots) == 1):
         return []
@@ -86,7 +88,8 @@ def _branches(model: TaskModel, sequences: Sequence[Tokens], size: int, phase: s
         parts.append(model.own_branches(sequences[at : at + size]))
         progress.advance(size)
     means = ([getattr(part, name).float().mean(1) for part in parts] for name in ("summary", "answer"))
-    return Branches.single(*map(torch.cat, means))
+    depths = [part.depths for part in parts if part.depths is not None]
+    return replace(Branches.single(*map(torch.cat, means)), depths=torch.cat(depths) if depths else None)
 
 
 def _fitted(
@@ -158,8 +161,8 @@ def _spread(rows: Tensor) -> Tensor:
     return (rows - rows.mean(0)).norm(dim=1).mean().clamp(min=1e-6)
 
 
-def _sample(labels: Indices) -> Indices:
-    """A random one, in which no class is missing."""
+def sample_of(labels: Indices) -> Indices:
+    """Draw a random sample of rows, in which no class is missing."""
     order = sample_order(len(labels), 0)
     of_each = [order[labels[order] == label][:MIN_ROWS_A_CLASS] for label in np.unique(labels)]
     return np.unique(np.concatenate([order[:MAX_ROWS], *of_each]))

@@ -34,6 +34,7 @@ from mvp_lightning.formats.checkpoints import KEY, upgrade_checkpoint
 from mvp_lightning.kinds import Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import describe, modules_needed
+from mvp_lightning.model.depths import Depths
 from mvp_lightning.model.method import Method
 from mvp_lightning.packs.backbones import BackboneCache, BackboneSource
 from mvp_lightning.packs.learned import learned_by
@@ -46,6 +47,7 @@ from mvp_lightning.training.arguments import ModuleArguments, require_known, req
 from mvp_lightning.training.building import BuiltModel, new_model, restore_model
 from mvp_lightning.training.curves import Curves
 from mvp_lightning.training.datamodule import MVPDataModule
+from mvp_lightning.training.depth_fit import fit_depths
 from mvp_lightning.training.exit_fit import fit_exits
 from mvp_lightning.training.head_fit import fit_head
 from mvp_lightning.training.loaders import Batch
@@ -109,6 +111,8 @@ class MVPModule(LightningModule):
         """The model with its settings, once `prepare` or a checkpoint has made it."""
         self.backbones: BackboneCache | None = None
         """Where a backbone is shared with other modules."""
+        self.can_fold = False
+        """Whether the run that it belongs to is able to cross-validate, which a plain `Trainer` is not."""
         self.seed = seed_from_environment()
         """Decides the starting weights, the order of the rows, and dropout."""
         self.results: dict[str, dict[str, float]] = {}
@@ -168,7 +172,7 @@ class MVPModule(LightningModule):
         tokenise = partial(data.tokenise, self)
         if not self.built:
             draft = self._arguments.method_for(request)
-            self._adopt(new_model(request, draft, tokenise, self.seed, self.backbones, self._loaded))
+            self._adopt(new_model(request, draft, tokenise, self.seed, self.backbones, self._loaded, self.can_fold))
             return
         if len(request.data.inputs.fields) != (texts := len(self.built.encoder.inputs.fields)):
             raise MVPError(f"The module reads {texts} text(s) a row, unlike these rows.")
@@ -274,7 +278,10 @@ class MVPModule(LightningModule):
         if self._is_untrained and self.options.fit_head and not self.options.start_from_head:
             built = self._require_built()
             for member, carried in zip(self.model.members, built.carried, strict=True):
-                fit_head(member, built.encoder, self.trainer, carried, self.options)
+                if isinstance(member.method, Depths) and member.task.single_label and not any(carried):
+                    fit_depths(member, member.method, built.encoder, self.trainer, self.options)
+                else:
+                    fit_head(member, built.encoder, self.trainer, carried, self.options)
             self.train()
         self._is_untrained, self._calibrated_at = False, -1
 

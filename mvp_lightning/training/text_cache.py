@@ -52,17 +52,25 @@ class TextCache:
 
     def __call__(self, backbone: Backbone, batch: Sequence[Tokens], view: TextView) -> TextEncoding:
         """Returns the texts' encoding. A row's entry is the bits of its fp32 states, then its keys and values."""
-        kind = (view.entry, view.pooling, *view.exits)
+        kind = (view.entry, view.pooling, *view.exits) if view.has_prompts else tuple(view)
         entries = self._looked_up(
             backbone, batch, kind, lambda rows: self._entries(encode_text(backbone, rows, view), rows)
         )
-        head = 4 * backbone.dim * (1 + len(view.exits))
-        shape = (-1, 2 * (backbone.depth - view.entry), backbone.family.key_width)
+        sizes = [1, 1, 2 * len(view.exits), len(view.depths)]
+        head = 2 * backbone.dim * sum(sizes)
         states = torch.stack([stored[:head] for stored in entries]).view(torch.float32).to(backbone.dtype)
-        pairs = states.view(len(batch), -1, 2 * backbone.dim)
-        mask_states, text_states = pairs[:, 0].chunk(2, 1)
-        projections = torch.cat([stored[head:] for stored in entries]).view(shape)
-        return TextEncoding(mask_states, text_states, list(projections.unbind(1)), pairs[:, 1:] if view.exits else None)
+        masks, texts, exits, depths = states.view(len(batch), -1, backbone.dim).split(sizes, 1)
+        projections: list[Tensor] = []
+        if view.has_prompts:
+            shape = (-1, 2 * (backbone.depth - view.entry), backbone.family.key_width)
+            projections += torch.cat([stored[head:] for stored in entries]).view(shape).unbind(1)
+        return TextEncoding(
+            masks[:, 0],
+            texts[:, 0],
+            projections,
+            exits.reshape(len(batch), len(view.exits), -1) if view.exits else None,
+            depths if view.depths else None,
+        )
 
     def _looked_up(
         self,
@@ -114,8 +122,10 @@ class TextCache:
             yield row
 
     def _entries(self, encoding: TextEncoding, rows: Sequence[Tokens]) -> list[Tensor]:
-        exits = () if encoding.exits is None else encoding.exits.unbind(1)
-        states = torch.cat([part.float() for part in (*encoding[:2], *exits)], 1).view(self._dtype)
+        parts = (encoding.mask_states, encoding.text_states, encoding.exits, encoding.depths)
+        states = torch.cat([part.flatten(1).float() for part in parts if part is not None], 1).view(self._dtype)
+        if not encoding.projections:
+            return [row.clone() for row in states]
         tokens, width = encoding.projections[0].shape
         projections = states.new_empty(tokens, len(encoding.projections), width)
         for stored, exact in zip(projections.unbind(1), encoding.projections, strict=True):

@@ -97,7 +97,7 @@ def test_a_gpus_path_passes_with_rounding_and_fails_with_a_fault(fast, monkeypat
     )
 
 
-@pytest.mark.parametrize(("recipe", "fit"), [("method/staged", "fit_exits"), ("custom", "fit_head")])
+@pytest.mark.parametrize(("recipe", "fit"), [("method/staged", "fit_exits"), ("custom", "fit_depths")])
 def test_what_is_fitted_before_training_is_compared_too(fast, monkeypatch, recipe, fit):
     reference = steps.train(fast[0], recipe, CPU, "32-true")
 

@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 import mvp_lightning
-from mvp_lightning import MVP, MVPError, MVPModule, SST2DataModule, Steered, configs, from_config
+from mvp_lightning import MVPError, MVPModule, SST2DataModule, Steered, configs, from_config
+from mvp_lightning.model.depths import Depths
 from tests.tiny import QUIET, ROWS, reviews
 
 FILES = {
@@ -24,6 +25,7 @@ FILES = {
 NAME = "model.method.name"
 METHODS = sorted(path.stem for path in (configs.shipped("configs") / "method").glob("*.yaml"))
 FAST = {"method": "fast", "lr": 1e-2, "head_lr": 1e-3, "lengths": [1, 1], "read_only": True, "fit_head": True}
+DEPTHS = {"method": "depths", "lr": 1e-3, "pooling": "mean", "fit_head": True}
 STEERED = {"method": "steered", "lr": 2e-3, "rank": 2, "entry": 0.0}
 PAPERS = {"method": "mvp", "lr": 2e-3, "lengths": [50, 25], "gamma": 0.01, "beta": 0.1, "prompt_scale": 10}
 PAPERS |= {"template": None, "batch_size": 64, "batching": "random", "max_epochs": 10, "fit_head": False}
@@ -50,8 +52,9 @@ SETTINGS = {
     "--model.lr 1e-4 --model.method.lengths [3,1] -c sst2 -c method/fast": {"lr": 1e-4, "lengths": [3, 1]},
     "-c sst2 --data.template '<mask>: {text} #1' --name 007": {"template": "<mask>: {text} #1", "name": "007"},
     "-c sst2 -c method/fast --model.method tests.probes.Spread --model.method.weight 2": FAST | {"weight": 2},
-    "-c custom --data.train single": FAST | {"pooling": "mean", "template": None, "max_epochs": 3, "name_norm": 5},
-    "-c custom --data.train single --model.fit_head false": {"max_epochs": 8},
+    "-c custom --data.train single": DEPTHS | {"template": None, "max_epochs": 1, "name_norm": 5, "folds": 5},
+    "-c custom --data.train single --data.template '{text} <mask>'": FAST | {"folds": None},
+    "-c custom --data.train single --model.method fast --model.fit_head false": {"max_epochs": 8},
     "-c custom --data.train single --trainer.max_epochs 2": {"max_epochs": 2},
     "-c custom --data.train pairs": STEERED | {"pooling": "mean", "fit_head": True, "max_epochs": 32},
     "-c custom --data.train pairs --model.lr 1e-2": STEERED | {"lr": 1e-2},
@@ -61,7 +64,7 @@ SETTINGS = {
     "-c custom --data.train tags": {"method": "fast", "task": "tagging", "read_only": False},
     "-c custom --data.train choices": FAST | {"task": "multiple_choice"},
     "-c custom --data.train single --model.method full": {"lr": 2e-5, "head_lr": None, "weight_decay": 0.1},
-    "-c custom_e5 --data.train single": FAST | {"entry": 0.84, "text_prefix": "query: "},
+    "-c custom_e5 --data.train single": DEPTHS | {"text_prefix": "query: "},
     "-c sst2 -c method/fast --data.train single": {"labels": ["bad", "good"], "label_words": ["bad", "good"]},
 }
 SAME = [
@@ -240,7 +243,7 @@ def test_a_name_brings_its_recipe_in_python_too(dry_run, backbone_dir, name):
 
 
 def test_from_config_chooses_as_the_command_does(files):
-    for kind, method in (("single", MVP), ("pairs", Steered)):
+    for kind, method in (("single", Depths), ("pairs", Steered)):
         assert type(from_config("custom", {"data.train": files[kind]}).model.method) is method
 
 

@@ -18,7 +18,7 @@ from tests.tiny import FAST, task_model
 
 BATCH = [Tokens([0, 9, 30, 4, 2], mask_at=3), Tokens([0, 4, 11, 12, 13, 14, 15, 2], mask_at=1)]
 DESCRIPTIONS = [
-    *({"name": name} for name in METHODS if name not in ("classifier", "zero_shot", "sparse")),
+    *({"name": name} for name in METHODS if name not in ("classifier", "depths", "zero_shot", "sparse")),
     {"name": "sparse", "noise": 0},
     FAST,
     FAST | {"pooling": "mean"},

@@ -49,7 +49,7 @@ def like_fast(cls, **options):
 
 
 def test_only_read_only_prompts_on_an_unchanged_backbone_have_a_frozen_text():
-    assert not any(cls().frozen_text for cls in METHODS.values())
+    assert [name for name, cls in METHODS.items() if cls().frozen_text] == ["depths"]
     frozen = [cls for cls in (MVP, Sparse, OwnSteps, OwnForward, Unfreezing) if cls(read_only=True).frozen_text]
     assert frozen == [MVP, Sparse]
     assert [name for name, cls in METHODS.items() if cls.appends_prompts] == ["mvp", "sparse", "prompt"]

@@ -82,8 +82,11 @@ def test_the_tokens_shares_sum_to_what_the_head_reads(predictor, name):
         states = model.backbone.embed(sequences)[0]
         texts = TextPass.start(model.backbone, sequences, [view], 0, states, keeps_tokens=True)
         encoding = run(model.backbone, texts.finish())[view]
-    sums = torch.stack([shares.sum(0) for shares in texts.token_shares(view)])
-    assert torch.allclose(sums, encoding.text_states, atol=1e-4)
+    shares, expected = texts.token_shares(view), encoding.text_states
+    if view.depths:
+        shares = map(model.method.standardised_shares, shares)
+        expected = model.method.standardised(encoding.depths).flatten(1)
+    assert torch.allclose(torch.stack([own.sum(0) for own in shares]), expected, atol=1e-4)
 
 
 @given(st.text(" \r\n.'aé中文😀́", max_size=12), st.sampled_from(["classification", "windows"]))

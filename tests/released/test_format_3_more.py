@@ -23,6 +23,7 @@ RUNS, PACKS = EXPECTED["runs"], EXPECTED["packs"]
 STEERING = ["--model.method.rank=5", "--model.method.entry=0.5", "--model.lr=5e-3"]
 UNFITTED = ["--model.fit_head=false"]
 OLD_DEFAULTS = {"steered": STEERING, "pairs": STEERING, "staged": UNFITTED, "mixed": UNFITTED}
+OLD_DEFAULTS["custom"] = ["--model.method=fast"]
 
 
 @pytest.fixture(autouse=True)

@@ -43,7 +43,7 @@ def train(own, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first(train):
-    run, [(trained, held)] = train(OLD)
+    run, [(trained, held)] = train(OLD, "--data.folds=null")
     return run, trained, held
 
 

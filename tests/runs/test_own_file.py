@@ -36,7 +36,7 @@ def test_a_file_alone_gives_a_classifier(trained):
     run, printed = trained
     found, predictor = results(run), Predictor.load(run)
     assert found["metrics"]["validation"]["accuracy"] > 0.85 > 0.7 > found["majority"]["accuracy"]
-    assert (found["train"]["rows"], found["metrics"]["validation"]["rows"]) == (140, 20)
+    assert (found["train"]["rows"], found["metrics"]["validation"]["rows"]) == (160, 160)
     assert (predictor.tasks, list(found["classes"])) == (["reviews"], ["bad", "Good"])
     unseen = table(100, seed=1)
     assert (unseen.Mood == [row["label"] for row in predictor.predict(list(unseen.Review))]).sum() >= 95
@@ -51,9 +51,9 @@ def test_the_saved_config_repeats_the_run(trained, mvp, tmp_path):
 
 def test_a_broken_run_resumes_from_its_checkpoint_alone(trained, own, mvp, tmp_path):
     with pytest.raises(RuntimeError, match="crash"):
-        own(table(), "--checkpoint_steps=5", callback("Crash", step=12), run_dir=tmp_path)
+        own(table(), "--checkpoint_steps=3", callback("Crash", step=8), run_dir=tmp_path)
     mvp("fit", "--ckpt_path", tmp_path / "checkpoints/last.ckpt")
-    assert results(tmp_path)["train"]["resumed_from_step"] == 10
+    assert results(tmp_path)["train"]["resumed_from_step"] == 6
     assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in (trained[0], tmp_path))) < 1e-5
 
 
@@ -75,7 +75,7 @@ def test_the_mistakes_are_those_of_the_pack_and_stay_text(own, tmp_path):
 def test_a_small_file_keeps_its_rare_class_and_gets_more_epochs_unless_its_head_is_fitted(own, caplog, flags, steps):
     rows = table(16)
     rows.loc[16] = [16, "the story is quite the story", "other"]
-    run, _ = own(rows, "--data.label=Mood", *flags)
+    run, _ = own(rows, "--data.label=Mood", "--model.method=fast", *flags)
     assert results(run)["train"]["steps"] == steps
     assert list(Predictor.load(run).predict(["a"])[0]["scores"]) == ["bad", "Good", "other"]
     assert "not scored: 'other'" in caplog.text

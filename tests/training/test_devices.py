@@ -72,8 +72,10 @@ def step(module, batch):
         module.training_step(batch, 0).backward()
 
 
-@pytest.mark.parametrize("method", RECIPES)
-@pytest.mark.parametrize("kind", WITH_HEADS)
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [(kind, name) for kind in WITH_HEADS for name in RECIPES if not (name == "depths" and TASKS[kind].per_token)],
+)
 def test_a_step_leaves_no_tensor_on_the_host(started, kind, method):
     module, batch = started(BENCHMARKS[kind], method)
     step(module, batch)

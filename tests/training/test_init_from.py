@@ -81,7 +81,8 @@ def test_the_prompts_keep_the_packs_lengths(fit):
     assert configs.read_yaml(run / "config.yaml")["model"]["method"]["lengths"] == [3, 2]
 
 
-def test_a_head_with_every_label_is_not_fitted_again(own, first):
+def test_beside_prompts_a_head_with_every_label_is_not_fitted_again(own):
+    first = own(topics(["awful", "great", "plot"], 30), **{"model.method": "fast", "trainer.max_steps": 1})
     still = {"model.lr": 0, "model.head_lr": 0, "trainer.max_steps": 1}
     run = own(topics(["awful", "great", "plot"], 30, seed=3), **{"model.init_from": first}, **still)
     ours, theirs = ({k: v for k, v in weights(one).items() if "familiarity" not in k} for one in (run, first))
