@@ -102,7 +102,7 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
     if options.class_weight and not task.single_label:
         raise MVPError(f"--model.class_weight is for classification with one label a row, not for {task.kind}.")
     if "depths" in description and data.words:
-        raise MVPError("Label words start a head at the mask, which method/depths has not. Use --model.method fast.")
+        raise MVPError("Label words need the mask, which method/depths does not read. Use --model.method fast.")
     fits_depths = "depths" in description and task.single_label and options.fit_head and not options.init_from
     if data.unlabelled is not None and not fits_depths:
         raise MVPError(

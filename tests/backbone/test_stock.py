@@ -150,7 +150,7 @@ def test_custom_steers_a_type_with_no_family(written, backbone_dir, mvp, tmp_pat
     TABLE.to_csv(rows := tmp_path / "rows.csv", index=False)
     trained(written("albert")[0], "full")[0].save_pack(tuned := tmp_path / "tuned")
     words = ["fit", "--config=custom", f"--data.train={rows}", "--trainer.max_epochs=1", "--trainer.accelerator=cpu"]
-    for backbone, recipe in {backbone_dir: "fast", written("opt")[0]: "steered", tuned: "steered"}.items():
+    for backbone, recipe in {backbone_dir: "depths", written("opt")[0]: "steered", tuned: "steered"}.items():
         assert yaml.safe_load(mvp(*words, f"--model.backbone={backbone}", "--dry_run"))["method"] == recipe
     words += [f"--model.backbone={written('albert')[0]}", f"--run_dir={tmp_path / 'run'}"]
     with pytest.raises(MVPError, match=r"Read-only prompts.* 'albert' has none"):

@@ -212,7 +212,7 @@ def test_the_arguments_of_fit_override_a_config_that_its_settings_extend(files, 
     settings = {"extends": "custom_e5", "trainer.max_steps": 1, **QUIET}
     mvp_lightning.fit(files["single"], backbone=backbone_dir, run_dir=tmp_path, settings=settings)
     saved = by_short_key(configs.read_yaml(tmp_path / "config.yaml"))
-    assert (saved["backbone"], saved["entry"]) == (str(backbone_dir), 0.84)
+    assert (saved["backbone"], saved["text_prefix"]) == (str(backbone_dir), "query: ")
 
 
 def test_a_runs_config_takes_another_method_whole(dry_run, fit):

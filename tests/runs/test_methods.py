@@ -16,7 +16,8 @@ MOVES = {
     "full": lambda name: name.startswith("encoder."),
     "bitfit": lambda name: name.startswith("encoder.") and name.endswith(".bias"),
 }
-CALIBRATION = ("exits.temperatures", "exits.bounds")
+STATISTICS = ("method.centre", "method.scale")
+CALIBRATION = ("exits.temperatures", "exits.bounds", *STATISTICS)
 FLAGS = ["sst2", "--trainer.max_epochs=2", "--data.train_rows=20", "--checkpoint_steps=1", "--cache.disk_gb=0"]
 
 
@@ -45,7 +46,8 @@ def test_every_trained_weight_gets_a_gradient(trained):
 def test_the_checkpoint_holds_only_what_trains(trained):
     _, run, record = trained
     saved = torch.load(run / "checkpoints/last.ckpt")["state_dict"]
-    assert {name.removeprefix("model.") for name in saved if "exits." not in name} == set(record["steps"][0])
+    names = {name.removeprefix("model.") for name in saved if "exits." not in name}
+    assert names - {*STATISTICS} == set(record["steps"][0])
     counted = json.loads((run / "metrics.json").read_text())["parameters"]["trainable"]
     assert counted == sum(tensor.numel() for name, tensor in saved.items() if not name.endswith(CALIBRATION))
 
@@ -73,7 +75,7 @@ def test_a_broken_run_resumes_to_the_same_pack(trained, fit, mvp, tmp_path):
     assert largest_gap(*(Predictor.load(run).predict(TEXTS) for run in (unbroken, tmp_path))) < 1e-5
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "depths"])  # It reads no mask.
 def test_with_the_template_and_label_words_bf16_follows_fp32(fit, method, tmp_path):
     flags = ["--data.template=auto", "--data.label_words=auto", "--data.train_rows=8", "--model.dropout=false"]
     gradients = []
