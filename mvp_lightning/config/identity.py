@@ -152,12 +152,12 @@ def differences(stored: Request, auto: Collection[str], request: Request) -> dic
 def keys_as_auto(request: Request, spec: RunSpec, facts: Facts) -> list[str]:
     """Return the keys that were `auto`, or that state the value which the recipe's `auto` would have become."""
     keys, decided = set(request.auto_keys), result_settings(spec)
-    for key in [key for key, value in _usual_settings(request).items() if value == AUTO and key not in _OF_ROWS]:
+    for key, usual in _usual_settings(request).items():
+        if usual != AUTO or key in keys or key in _OF_ROWS or key not in decided:
+            continue
         with suppress(MVPError):
-            if (
-                key in decided
-                and result_settings(resolve(request.with_values({key: AUTO}), facts))[key] == decided[key]
-            ):
+            as_auto = resolve(request.with_values({key: AUTO}), facts)
+            if result_settings(as_auto)[key] == decided[key]:
                 keys.add(key)
     return sorted(keys)
 

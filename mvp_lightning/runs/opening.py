@@ -1,7 +1,6 @@
 """What a run says of itself before it trains: its identity, and a few lines for the user."""
 
-from mvp_lightning import __version__
-from mvp_lightning.config.identity import Identity, identify, joint_identity, keys_as_auto, result_settings
+from mvp_lightning.config.identity import Identity, identify, joint_identity, keys_as_auto, method_name, result_settings
 from mvp_lightning.runs import provenance
 from mvp_lightning.runs.joint_run import JointRun
 from mvp_lightning.runs.run import Run
@@ -16,8 +15,8 @@ def identity_of(run: Run, earlier: Identity | None = None) -> Identity:
         return joint_identity(run.request, own).model_copy(update={"data": provenance.data_digest(run.spec)})
     assert run.module.built
     if earlier:
-        auto, builds_on = [key for key in earlier.auto if key not in run.request.auto_keys], earlier.builds_on
-        auto = [*run.request.auto_keys, *(key for key in auto if key in result_settings(spec))]
+        auto = sorted({*run.request.auto_keys, *(result_settings(spec).keys() & earlier.auto)})
+        builds_on = earlier.builds_on
     else:
         auto, builds_on = keys_as_auto(run.request, spec, run.module.built.facts), []
     found = {
@@ -26,7 +25,7 @@ def identity_of(run: Run, earlier: Identity | None = None) -> Identity:
         "plugins": provenance.plugin_digests(spec),
         "commit": provenance.git_commit(),
     }
-    return identify(spec, auto, __version__).model_copy(update=found)
+    return identify(spec, auto).model_copy(update=found)
 
 
 def opening_lines(run: Run) -> str:
@@ -35,10 +34,10 @@ def opening_lines(run: Run) -> str:
     options = ", ".join(
         f"{name} {value}" for name, value in spec.method.items() if name in _MAIN_OPTIONS and value != []
     )
-    name = spec.method["name"] if "." in spec.method["name"] else spec.recipe
+    name = method_name(spec)
     share, reason = model.trainable_weights / model.backbone.size, run.request.backbone_reason
     lines = {
-        "method": f"{name} ({options})" if options else str(name),
+        "method": f"{name} ({options})" if options else name,
         "backbone": f"{spec.model.backbone} ({reason})" if reason else spec.model.backbone,
         "rows": f"\n{'':10}".join(map(_rows, run.parts)),
         "steps": _steps(run) if trains else "none",

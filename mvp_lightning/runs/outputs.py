@@ -97,7 +97,8 @@ def _write_tasks(run: Run, embeddings: dict[Run, TextEmbeddings], folds: list[He
             if part is run:
                 raise
             failures[part.request.name] = error
-    for name, failure in failures.items():
+    if failures:
+        name, failure = next(iter(failures.items()))
         raise MVPError(f"In the task '{name}': {failure} Tasks with a pack: {', '.join(tasks) or 'none'}.") from failure
     return tasks
 
