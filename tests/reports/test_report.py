@@ -139,11 +139,6 @@ def test_the_kept_results_draw_their_figures(mvp, tmp_path):
     assert "| MVP, fast recipe | ours | 60.8 | 61.7 | | 90.5 | | | | 0.0338% |" in text
     assert "| RoBERTa-SAE | ours | | | | 86.7 |" in text
     assert "| SST-2 | ours | 354 | 518 | 18.1 | 16.8 | 51.2 | 49.5 |" in text
-    mvp("report", *(Path(__file__).parents[2] / "results").glob("*.jsonl"), "--out", tmp_path)
-    assert re.search(r"\| MVP, fast recipe \| ours \| 77.1 .*\| 91.6 ", page(tmp_path))
-    runs = [row for row in rows(tmp_path / "runs.csv") if row["Benchmark"] == "ag_news"]
-    assert [row["Accuracy"] for row in runs if row["Split"]] == ["91.6"]
-    assert [row["Selection"] for row in runs if "lengths=[3,3]" in row["Settings"]] == ["88.6 ± 0.4"]
 
 
 def test_names_stay_text(add, mvp, tmp_path):

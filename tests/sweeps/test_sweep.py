@@ -22,18 +22,13 @@ SIZES |= {
     "many_tasks": 18,
     "sparse": 9,
     "generation_decoders": 4,
-    "steered_whole": 5,
-    "paper_recipe": 2,
     "custom_recipes": 12,
     "glue": 63,
     "lr": 380,
     "regularisers": 24,
     "table6_full": 5,
     "table7": 5,
-    "fast_whole": 5,
-    "fast_mixture": 54,
     "transfer": 24,
-    "defaults": 18,
 }
 
 
