@@ -1,6 +1,6 @@
 """Mixture of Virtual Prompts. `__all__` is the public Python surface; names load on first use.
 
-`MVPClassifier` is public too. It needs an extra, so `import *` leaves it out.
+`MVPClassifier` is public too. `import *` leaves it out, so as not to import scikit-learn.
 """
 
 from importlib import import_module

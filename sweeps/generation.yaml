@@ -1,4 +1,4 @@
-# t5-small for one epoch on every row, with the same template for all. docs/generation.md says how the rates were chosen.
+# t5-small for one epoch on every row, with the same template for all. The rates were chosen on selection rows. See docs/tasks.md.
 name: generation
 program: mvp
 method: grid

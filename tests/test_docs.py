@@ -12,7 +12,7 @@ import mvp_lightning
 from mvp_lightning import MVPError, Predictor, configs
 from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.tokens import Tokens
-from tests.tiny import largest_gap, reviews, write_split
+from tests.tiny import largest_gap, reviews, task_model, write_split
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,6 +36,19 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    listed = prose(ROOT / "README.md").partition("## Documentation")[2]
+    assert set(re.findall(r"docs/([\w-]+\.md)", listed)) == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_pages_that_code_and_configs_name_exist():
+    patterns = ["mvp_lightning/**/*.py", "benchmarks/**/*.py", "configs/**/*.yaml", "sweeps/*", "notebooks/*.ipynb"]
+    for source in (path for pattern in patterns for path in ROOT.glob(pattern)):
+        for page, anchor in re.findall(r"(docs/[\w-]+\.md)#?([\w-]*)", source.read_text("utf-8")):
+            assert (ROOT / page).exists(), f"{source} names {page}"
+            assert not anchor or anchor in anchors(ROOT / page), f"{source} names {page}#{anchor}"
 
 
 def test_every_public_name_is_listed():
@@ -88,11 +101,7 @@ def test_the_python_page_runs_from_top_to_bottom(run_small):
     found = run_small("\n".join(python_blocks("docs/python.md")))
     assert found["mixed"].shape == (16, 3)
     assert found["model"].hparams.lr != 0.1
-
-
-def test_the_cluster_page_shows_the_shipped_script():
-    lines = [line for line in (ROOT / "slurm/fit.sbatch").read_text().splitlines() if not line.startswith("# ")]
-    assert "\n".join(lines) in (ROOT / "docs/clusters.md").read_text()
+    assert found["predictor"].tasks == ["sst2"]
 
 
 @pytest.fixture
@@ -151,6 +160,19 @@ def test_the_example_gate_and_method_train_and_predict(fit):
     assert Predictor.load(method, plugins=["my_method"]).predict(["great"])[0]["gate"] == [1]
 
 
+@pytest.mark.usefixtures("_examples")
+def test_the_example_router_learns_and_is_the_shipped_one(fit, backbone_dir):
+    run = fit("sst2", "--model.method=my_router.Router")
+    model = Predictor.load(run, plugins=["my_router"]).pack().model
+    shipped = task_model(backbone_dir, {"name": "sparse", "lengths": [20, 10]}).eval().method
+    shipped.load_state_dict(model.method.state_dict())
+    batch = [Tokens([0, 7, 9, 2]), Tokens([0, 30, 31, 32, 2])]
+    ours, expected = (method(model.backbone, batch) for method in (model.method.requires_grad_(), shipped))
+    torch.testing.assert_close((ours.summary, ours.log_weights), (expected.summary, expected.log_weights))
+    ours.summary[..., 0].sum().backward()
+    assert model.method.gate.weight.grad.any()
+
+
 def test_the_example_of_several_tasks_gives_their_packs(run_small):
-    run_small(python_blocks("docs/many-tasks.md")[0])
+    run_small(python_blocks("docs/transfer.md")[0])
     assert Predictor.load("packs/mnli", "packs/rte").tasks == ["mnli", "rte"]

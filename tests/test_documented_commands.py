@@ -27,11 +27,7 @@ from tests.tiny import MOODS, reviews, write_split
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PLACEHOLDERS = {
-    r"--config NAME\b": "--config sst2",
-    r"backbone NAME\b": "backbone tiny",
-    r"\bN\b": "8",
     r"\bPACK\b": "runs/sst2",
-    r'"\$@"': "--config sst2 --run_dir runs/job",
     r"ENTITY/\S+:latest": "runs/sst2",  # The tests of tracking give W&B's names a server.
     r"ENTITY/PROJECT/ID": "runs/paper",
     r"sqlite:\S+": "file:mlruns",  # The tests have mlflow-skinny, which has no database.

@@ -12,7 +12,7 @@ from mvp_lightning.errors import first_line
 from mvp_lightning.runs.placement import device_name
 
 CPU = torch.device("cpu")
-INSTALLING = "See docs/installing.md."
+INSTALLING = "See docs/clusters.md."
 _OLD_DRIVER = (
     f"The NVIDIA driver is too old for this torch. Update it, or install a torch for an older CUDA. {INSTALLING}"
 )

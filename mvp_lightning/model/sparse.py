@@ -1,6 +1,6 @@
 """Sparse prompts, after SMoP (Choi et al. 2023): a router picks one of K prompts for each row.
 
-It uses public names only, as a method in your own module would. docs/extending.md goes through it.
+It uses public names only, as a method in your own module would. docs/extending.md has a shorter form.
 """
 
 from collections.abc import Sequence

@@ -51,7 +51,7 @@ def test_a_gpu_that_only_nvidia_smi_sees(nvidia_smi, monkeypatch, error, cure):
     assert finding.status == "FAILED"
     assert "Tesla V100-SXM2-32GB with driver 535.104.05" in finding.detail
     assert cure in finding.cure
-    assert "docs/installing.md" in finding.cure
+    assert "docs/clusters.md" in finding.cure
 
 
 def test_a_machine_with_no_gpu_or_a_hidden_one_does_not_fail(nvidia_smi):

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-from pathlib import Path
 
 import pytest
 import torch
@@ -26,13 +25,6 @@ def test_it_imports_only_public_names():
     ours = [node for node in imports if node.module.startswith("mvp_lightning")]
     assert [node.module for node in ours] == ["mvp_lightning"]
     assert {name.name for name in ours[0].names} <= set(mvp_lightning.__all__)
-
-
-def test_the_manual_quotes_its_code():
-    page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
-    quoted = page.partition("This is its core:")[2].split("```")[1].splitlines()[1:]
-    assert len(quoted) > 20
-    assert set(map(str.strip, quoted)) <= set(map(str.strip, inspect.getsource(sparse).splitlines()))
 
 
 @pytest.mark.parametrize("reads", ["summary", "tokens"])
