@@ -5,21 +5,16 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from functools import cached_property, partial
-from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
-from lightning import LightningModule
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from lightning.pytorch.utilities import AttributeDict, rank_zero_only
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
 from mvp_lightning.backbone.int8 import linear_layers, require_int8
 from mvp_lightning.config.checks import check_spec
 from mvp_lightning.config.options import CacheOptions, ModelOptions, Settings, values_of
-from mvp_lightning.config.parser import parse_options
 from mvp_lightning.config.reading import stored_request
 from mvp_lightning.config.resolve import resolve
 from mvp_lightning.config.spec import Request, RunSpec
@@ -36,14 +31,14 @@ from mvp_lightning.model import equations
 from mvp_lightning.model.catalog import describe, modules_needed
 from mvp_lightning.model.depths import Depths
 from mvp_lightning.model.method import Method
-from mvp_lightning.packs.backbones import BackboneCache, BackboneSource
 from mvp_lightning.packs.learned import learned_by
 from mvp_lightning.packs.manifest import MANIFEST, pack_folder
 from mvp_lightning.packs.places import from_argument
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task_model import Output, TaskModel
 from mvp_lightning.training import checkpoints
-from mvp_lightning.training.arguments import ModuleArguments, require_known, require_same_task, set_hyperparameters
+from mvp_lightning.training.arguments import require_same_task, set_hyperparameters
+from mvp_lightning.training.base import BaseModule
 from mvp_lightning.training.building import BuiltModel, new_model, restore_model
 from mvp_lightning.training.curves import Curves
 from mvp_lightning.training.datamodule import MVPDataModule
@@ -54,15 +49,13 @@ from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.optimizers import (
     OptimizerFactory,
     SchedulerFactory,
-    describe_factory,
     optimizer_and_schedule,
 )
 from mvp_lightning.training.scores import Scores
-from mvp_lightning.training.seeding import seed_from_environment, seeded
-from mvp_lightning.training.speedups import Speedups
+from mvp_lightning.training.seeding import seeded
 
 
-class MVPModule(LightningModule):
+class MVPModule(BaseModule):
     """A frozen backbone, a method and a head. Its labels and kind of task come from the `MVPDataModule`.
 
     Nothing is loaded until a `Trainer` sets the two up, or until `prepare` is called.
@@ -90,34 +83,14 @@ class MVPModule(LightningModule):
         cache: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        super().__init__()
-        require_known(self, options, ModelOptions, "model")
-        self._loaded = None if isinstance(backbone, str | PathLike | None) else BackboneSource(backbone)
-        """The user's loaded model, until the backbone is made from it. The settings hold only its name."""
-        backbone = self._loaded.name if self._loaded else backbone
-        self._arguments = ModuleArguments(method, {"backbone": backbone, **options})
-        self._optimizer, self._lr_scheduler = optimizer, lr_scheduler
-        budgets = parse_options(CacheOptions, {f"cache.{name}": gb for name, gb in (cache or {}).items()})
-        require_known(self, cache or {}, CacheOptions, "cache")
-        self._plain_arguments: Settings = {
-            **{"optimizer": describe_factory(optimizer), "lr_scheduler": describe_factory(lr_scheduler)},
-            **{"backbone": self._arguments.options.backbone, "cache": values_of(budgets)},
-        }
-        settings = values_of(self._arguments.options) | {"method": self._arguments.method}
-        set_hyperparameters(self, settings | self._plain_arguments)
+        super().__init__(backbone, method, optimizer, lr_scheduler, cache, options)
         self.request: Request | None = None
         """The whole run that `from_config` or `mvp fit` made this module for."""
         self.built: BuiltModel | None = None
         """The model with its settings, once `prepare` or a checkpoint has made it."""
-        self.backbones: BackboneCache | None = None
-        """Where a backbone is shared with other modules."""
         self.can_fold = False
         """Whether the run that it belongs to is able to cross-validate, which a plain `Trainer` is not."""
-        self.seed = seed_from_environment()
-        """Decides the starting weights, the order of the rows, and dropout."""
-        self.results: dict[str, dict[str, float]] = {}
-        """The newest scores of each split."""
-        self.curves, self.speedups, self._is_untrained = Curves(), Speedups(), True
+        self.curves, self._is_untrained = Curves(), True
 
     @property
     def method(self) -> Method:
@@ -221,14 +194,6 @@ class MVPModule(LightningModule):
         self._optimised_with = self.options
         return optimizer_and_schedule(self, self.options, self._optimizer, self._lr_scheduler)
 
-    def configure_gradient_clipping(
-        self, optimizer: Optimizer, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
-    ) -> None:
-        """Lightning's own refuses a fused optimiser in bf16, although nothing is scaled there."""
-        if gradient_clip_val:
-            clip = nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else nn.utils.clip_grad_norm_
-            clip([weight for group in optimizer.param_groups for weight in group["params"]], gradient_clip_val)
-
     def save_pack(self, folder: str | Path, name: str | None = None, results: Mapping[str, Any] | None = None) -> None:
         """Write the present weights as a pack, in a new folder. Under DDP, only rank 0 writes.
 
@@ -258,15 +223,6 @@ class MVPModule(LightningModule):
         # They never change, and DDP would broadcast them at every step.
         self._ddp_params_and_buffers_to_ignore = list(dict(self.model.backbone.named_buffers("model.backbone")))
 
-    def teardown(self, stage: str) -> None:
-        self.train(self.training)  # A fit that had no step to take has left the backbone as `setup` set it.
-
-    def cpu(self) -> Self:
-        """Lightning calls this when it leaves the device, also after an error. The exact weights return then."""
-        super().cpu()
-        self.speedups.restore_weights()
-        return self
-
     def on_train_start(self) -> None:
         if getattr(self, "_optimised_with", self.options) != self.options:  # The schedule would undo a found rate.
             self.trainer.strategy.setup_optimizers(self.trainer)
@@ -286,9 +242,6 @@ class MVPModule(LightningModule):
         self._is_untrained, self._calibrated_at = False, -1
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        self.speedups.expect(batch)
-
-    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.speedups.expect(batch)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
@@ -361,23 +314,7 @@ class MVPModule(LightningModule):
     def _reported_precision(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.options.quick_scores else torch.autocast(self.device.type, enabled=False)
 
-    def _log_step(self, values: Mapping[str, float]) -> None:
-        """Log values on the host, since the progress bar reads its values again at every step."""
-        for name, value in values.items():
-            self.log(name, torch.tensor(value, dtype=torch.float32), prog_bar=name == "train/loss")
-
-    def _log_epoch(self, values: Mapping[str, float]) -> None:
-        """Log values that are the same on every rank already."""
-        for name, value in values.items():
-            tensor = torch.tensor(value, dtype=torch.float32, device=self.device)
-            self.log(name, tensor, prog_bar=name == "train/loss", sync_dist=True, reduce_fx="max")
-
     # Checkpoints
-
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Load a checkpoint of this release or an earlier one. Pass `backbone` if that has moved."""
-        return super().load_from_checkpoint(checkpoints.for_lightning(checkpoint_path, kwargs), *args, **kwargs)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """The frozen backbone stays out."""
@@ -394,19 +331,6 @@ class MVPModule(LightningModule):
             raise MVPError("The checkpoint's weights are those of another method, or of one with other options.")
         checkpoint.update({key: own | checkpoint[key] for key in checkpoints.STATES if key in checkpoint})
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """With ddp_spawn and ddp_notebook, this is all that returns to the main process, which has no model yet."""
-        is_spawned = self._trainer and isinstance(self._trainer.strategy.launcher, _MultiProcessingLauncher)
-        state = super().state_dict(*args, **kwargs)
-        if is_spawned:
-            state[KEY] = self._checkpoint_metadata()
-        return state
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if metadata := (state := dict(state_dict)).pop(KEY, None):
-            self._restore(metadata)
-        return super().load_state_dict(state, *args, **kwargs)
-
     def _trained(self, state: Mapping[str, Any]) -> dict[str, Tensor]:
         """Leave the frozen weights out of a state dict. Whatever a subclass has added stays."""
         frozen = {f"model.{name}" for name in self.model.state_dict().keys() - self.model.trained_state().keys()}
@@ -417,7 +341,6 @@ class MVPModule(LightningModule):
         return {"format": FORMAT, "settings": self.settings, **progress, **self._require_built().checkpoint_metadata()}
 
     def _restore(self, metadata: Mapping[str, Any]) -> None:
-        """Make the model that a checkpoint describes, or check that the one already made is that model."""
         if "tasks" in metadata:
             raise MVPError("This is a checkpoint of a run on several tasks. Load it with MultiTaskModule.")
         stored = stored_request(metadata["settings"])

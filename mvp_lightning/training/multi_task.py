@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
-from lightning import LightningModule
-from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -24,10 +22,10 @@ from mvp_lightning.formats.checkpoints import KEY, upgrade_checkpoint
 from mvp_lightning.kinds import Prediction
 from mvp_lightning.model.method import Method
 from mvp_lightning.model.sharing import share_weights
-from mvp_lightning.packs.backbones import BackboneCache
 from mvp_lightning.tasks.task_models import TaskModels
 from mvp_lightning.training import checkpoints
 from mvp_lightning.training.arguments import set_hyperparameters
+from mvp_lightning.training.base import BaseModule
 from mvp_lightning.training.loaders import Batch
 from mvp_lightning.training.module import MVPModule
 from mvp_lightning.training.multi_task_data import MultiTaskDataModule
@@ -38,7 +36,6 @@ from mvp_lightning.training.optimizers import (
     parameter_groups,
 )
 from mvp_lightning.training.scores import selection_rank
-from mvp_lightning.training.speedups import Speedups
 
 
 class _Task(MVPModule):
@@ -53,7 +50,7 @@ class _Task(MVPModule):
         pass
 
 
-class MultiTaskModule(LightningModule):
+class MultiTaskModule(BaseModule):
     """Trains the tasks of a `MultiTaskDataModule` together. It takes the arguments of `MVPModule`.
 
     The tasks share the backbone and the method's weights. Each has its own head and the method's `task_parts`.
@@ -69,19 +66,11 @@ class MultiTaskModule(LightningModule):
         cache: dict[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        super().__init__()
-        alone = MVPModule(backbone, method, optimizer=optimizer, lr_scheduler=lr_scheduler, cache=cache, **options)
-        set_hyperparameters(self, dict(alone.hparams))
-        self._arguments, self._optimizer, self._lr_scheduler = alone._arguments, optimizer, lr_scheduler
-        self._loaded = alone._loaded
-        self.members, self.speedups = nn.ModuleList(), Speedups()
+        super().__init__(backbone, method, optimizer, lr_scheduler, cache, options)
+        self.members = nn.ModuleList()
         self.tasks: dict[str, MVPModule] = {}
         """Each task's own module, once `prepare` or a checkpoint has made it."""
         self.request: JointRequest | None = None
-        self.backbones: BackboneCache | None = None
-        self.seed = alone.seed
-        self.results: dict[str, dict[str, float]] = {}
-        """The newest scores, under `SPLIT/TASK`. Those under `selection` sum the tasks up."""
         self._stepping: set[str] = set()
 
     @property
@@ -179,8 +168,6 @@ class MultiTaskModule(LightningModule):
                     groups.append(group)
         return optimizer_and_schedule(self, self._first.options, self._optimizer, self._lr_scheduler, groups)
 
-    configure_gradient_clipping = MVPModule.configure_gradient_clipping
-
     # Lightning's hooks, passed on to the tasks
 
     @contextmanager
@@ -208,14 +195,6 @@ class MultiTaskModule(LightningModule):
             name: {weight for weight in task.parameters() if weight.requires_grad} for name, task in self.tasks.items()
         }
 
-    def teardown(self, stage: str) -> None:
-        self.train(self.training)
-
-    def cpu(self) -> Self:
-        super().cpu()
-        self.speedups.restore_weights()
-        return self
-
     def on_train_start(self) -> None:
         first, self.results = self._first, {}
         assert first.built
@@ -226,9 +205,6 @@ class MultiTaskModule(LightningModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         self.speedups.expect(batch)
         self.tasks[batch.task].curves.skip_time()
-
-    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.speedups.expect(batch)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         task = self.tasks[batch.task]
@@ -258,7 +234,7 @@ class MultiTaskModule(LightningModule):
             together = {"score": score, "loss": -loss, "rows": sum(own["rows"] for own in chosen_on.values())}
             apart = {f"{name}/{metric}": value for name, own in chosen_on.items() for metric, value in own.items()}
             self.results[SELECTION] = together | apart
-            MVPModule._log_epoch(self, {f"{SELECTION}/{name}": value for name, value in together.items()})  # type: ignore[arg-type]
+            self._log_epoch({f"{SELECTION}/{name}": value for name, value in together.items()})
 
     on_test_epoch_start, on_test_epoch_end = on_validation_epoch_start, on_validation_epoch_end
 
@@ -295,11 +271,6 @@ class MultiTaskModule(LightningModule):
 
     # Checkpoints
 
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Load a checkpoint of a run on several tasks. Pass `backbone` if that has moved."""
-        return super().load_from_checkpoint(checkpoints.for_lightning(checkpoint_path, kwargs), *args, **kwargs)
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for task, part in self._parts(checkpoint):
             task.on_save_checkpoint(part)
@@ -314,24 +285,11 @@ class MultiTaskModule(LightningModule):
             part[KEY] = metadata
             task.on_load_checkpoint(part)
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        """With ddp_spawn and ddp_notebook, this is all that returns to the main process, which has no tasks yet."""
-        state = super().state_dict(*args, **kwargs)
-        if self._trainer and isinstance(self._trainer.strategy.launcher, _MultiProcessingLauncher):
-            state[KEY] = self._checkpoint_metadata()
-        return state
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        if metadata := (state := dict(state_dict)).pop(KEY, None):
-            self._restore(metadata)
-        return super().load_state_dict(state, *args, **kwargs)
-
     def _checkpoint_metadata(self) -> dict[str, Any]:
         tasks = [task._checkpoint_metadata() for task in self.tasks.values()]
         return {"format": FORMAT, "settings": self.spec.settings(), "tasks": tasks}
 
     def _restore(self, metadata: Mapping[str, Any]) -> None:
-        """Make the tasks that a checkpoint describes, or check that those already made are those tasks."""
         stored = stored_request(metadata["settings"])
         assert isinstance(stored, JointRequest)
         if not self.tasks:
