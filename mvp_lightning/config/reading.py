@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mvp_lightning.config import parser
 from mvp_lightning.config.backbones import Base, Choice, choose_backbone, is_open, read_base
@@ -161,36 +161,38 @@ def _request(recipe: str | None, method: Settings, values: Settings, lightning: 
     )
 
 
-def unmet_needs(request: Request) -> dict[str, str]:
-    """Return the settings that have no effect in this run, each with what it would need."""
-    method, fits_head = request.method, request.model.fit_head is not False
-    trains = METHODS.get(method["name"], Method).trains
-    needs: dict[str, tuple[Any, str]] = {
-        **dict.fromkeys(["model.lr", "model.head_lr"], (trains, "a method that trains")),
-        "model.prompt_scale": ({"lengths", "length"} & method.keys(), "prompts"),
-        "model.method.max_disagreement": (method.get("exits"), "exits, as method/staged has"),
-        "model.head_variance": (fits_head, "--model.fit_head"),
-        "model.name_norm": (fits_head, "--model.fit_head"),
-        "model.warmup": (not request.lr_scheduler, "the default scheduler"),
-        "data.task_sampling": (request.data.tasks, "--data.tasks"),
-        "data.splits": (request.data.train is None or request.data.splits in ([], ["validation"]), "a benchmark"),
+class Need(NamedTuple):
+    """What a run must have for a setting to take effect."""
+
+    description: str
+    is_met: bool
+    is_neutral: bool = False
+    """Whether the setting's value asks for nothing, as its default does. A flag may always give such a value."""
+
+
+def unmet_needs(request: Request, is_task: bool = False) -> dict[str, Need]:
+    """Return the settings that have no effect in this run, or in this one of a run's several tasks."""
+    model, method, data = request.model, request.method, request.data
+    trains, fits_head = METHODS.get(method["name"], Method).trains, model.fit_head is not False
+    has_prompts, has_tasks = "lengths" in method or "length" in method, is_task or bool(data.tasks)
+    needs = {
+        "model.lr": Need("a method that trains", trains, model.lr == ModelOptions.lr),
+        "model.head_lr": Need("a method that trains", trains, model.head_lr is None),
+        "model.prompt_scale": Need("prompts", has_prompts, model.prompt_scale in (1, AUTO)),
+        "model.method.max_disagreement": Need(
+            "exits, as method/staged has", bool(method.get("exits")), method.get("max_disagreement") == 0.01
+        ),
+        "model.head_variance": Need("--model.fit_head", fits_head, model.head_variance == ModelOptions.head_variance),
+        "model.name_norm": Need("--model.fit_head", fits_head, model.name_norm is None),
+        "model.warmup": Need("the default scheduler", not request.lr_scheduler, model.warmup == ModelOptions.warmup),
+        "data.task_sampling": Need("--data.tasks", has_tasks, data.task_sampling == DataOptions.task_sampling),
+        "data.splits": Need("a benchmark", data.train is None or data.splits in ([], ["validation"])),
     }
-    return {key: need for key, (is_met, need) in needs.items() if not is_met}
+    return {key: need for key, need in needs.items() if not need.is_met}
 
 
 def _require_effect(request: Request, flags: list[str], is_task: bool) -> None:
     """Refuse a flag that would be ignored. A config's settings pass, since a sweep gives them to several methods."""
-    model = request.model
-    is_allowed = {
-        "model.lr": model.lr == ModelOptions.lr,
-        "model.head_lr": model.head_lr is None,
-        "model.prompt_scale": model.prompt_scale in (1, AUTO),
-        "model.method.max_disagreement": request.method.get("max_disagreement") == 0.01,
-        "model.head_variance": model.head_variance == ModelOptions.head_variance,
-        "model.name_norm": model.name_norm is None,
-        "model.warmup": model.warmup == ModelOptions.warmup,
-        "data.task_sampling": is_task or request.data.task_sampling == DataOptions.task_sampling,
-    }
-    for flag, need in unmet_needs(request).items():
-        if flag in flags and not is_allowed.get(flag):
-            raise MVPError(f"--{flag} would have no effect, since it needs {need}. Leave it out.")
+    for flag, need in unmet_needs(request, is_task).items():
+        if flag in flags and not need.is_neutral:
+            raise MVPError(f"--{flag} would have no effect, since it needs {need.description}. Leave it out.")
