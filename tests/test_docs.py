@@ -9,6 +9,7 @@ from packaging.version import Version
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import mvp_lightning
+from benchmarks import headline
 from mvp_lightning import MVPError, Predictor, configs
 from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.tokens import Tokens
@@ -30,7 +31,9 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
@@ -41,6 +44,18 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = prose(ROOT / "README.md").partition("## Documentation")[2]
     assert set(re.findall(r"docs/([\w-]+\.md)", listed)) == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_the_readme_has_the_table_of_the_headline_figures():
+    assert headline.TABLE.findall((ROOT / "README.md").read_text("utf-8")) == [
+        headline.table(headline.read_comparisons())
+    ]
+
+
+@pytest.mark.parametrize("comparison", headline.read_comparisons(), ids=lambda comparison: comparison.goal)
+def test_a_headline_figure_is_on_the_page_that_it_cites(comparison):
+    numbers = re.findall(r"\d+(?:\.\d+)?", prose(ROOT / comparison.source.partition("#")[0]))
+    assert {*comparison.ours.values(), *comparison.others.values()} - {1} <= set(map(float, numbers))
 
 
 def test_the_pages_that_code_and_configs_name_exist():
