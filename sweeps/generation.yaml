@@ -1,4 +1,5 @@
-# t5-small for one epoch on every row, with the same template for all. The rates were chosen on selection rows. See docs/tasks.md.
+# t5-small for one epoch on every row, with the same template for all. The rates were chosen on selection rows.
+# The figures are in docs/tasks.md, and the runs in results/generation.jsonl.
 name: generation
 program: mvp
 method: grid
@@ -14,7 +15,5 @@ parameters:
   case:
     values:
       - {method: zero_shot}
-      - {method: steered, model.method.rank: 5, model.method.entry: 0, model.lr: 5.0e-3}
-      - {method: steered, model.method.rank: 5, model.method.entry: 0.5, model.lr: 5.0e-3}
-      - {method: fast, model.lr: 5.0e-2}
+      - {method: steered}
       - {method: lora, model.lr: 5.0e-3, model.dropout: false}

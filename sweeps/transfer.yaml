@@ -7,15 +7,14 @@ command: ["${env}", mvp, fit, --config, "${args_json_file}"]
 parameters:
   seed_everything: {values: [0, 1, 2]}
   method: {value: fast}
-  model.method.lengths: {value: [4, 2]}
   model.quick_scores: {value: true}
   case:
     values:
-      - {benchmark: mnli, seed_everything: 0, data.train_rows: 8000, data.selection_rows: 300, data.splits: [], trainer.max_epochs: 2, model.fit_head: true}
-      - {benchmark: sst2, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1, model.fit_head: false}
-      - {benchmark: ag_news, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1, model.fit_head: false}
-      - {benchmark: rte, data.train_rows: 256, model.fit_head: false}
-      - {benchmark: rte, data.train_rows: 256, model.init_from: "run:mnli", model.fit_head: true}
-      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli"], model.fit_head: false}
-      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli", "run:sst2", "run:ag_news"], model.fit_head: false}
-      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:sst2", "run:ag_news"], model.fit_head: false}
+      - {benchmark: mnli, seed_everything: 0, data.train_rows: 8000, data.selection_rows: 300, data.splits: [], trainer.max_epochs: 2}
+      - {benchmark: sst2, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1}
+      - {benchmark: ag_news, seed_everything: 0, data.train_rows: 1000, data.splits: [], trainer.max_epochs: 1}
+      - {benchmark: rte, data.train_rows: 256}
+      - {benchmark: rte, data.train_rows: 256, model.init_from: "run:mnli"}
+      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli"]}
+      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:mnli", "run:sst2", "run:ag_news"]}
+      - {benchmark: rte, data.train_rows: 256, model.sources: ["run:sst2", "run:ag_news"]}
