@@ -9,19 +9,31 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Reproduction: see docs/reproducing.md.
 BUDGET ?= paper
+RESULTS := results/paper_tables.jsonl
+# docs/results.md has the small budget's Table 3, and its ablations on SST-2 with six layers and three seeds.
+SMALL := $(filter small,$(BUDGET))
+ABLATIONS := reproduce-figure2 reproduce-table5 reproduce-table6 reproduce-table7
+ABLATION = $(and $(SMALL),$(filter $(ABLATIONS),$@))
+PUBLISHED = $(and $(SMALL),$(filter tune reproduce-table3 $(ABLATIONS),$@))
+KEEP ?= $(if $(PUBLISHED),$(RESULTS))
 # The comparison has a folder of its own, so that no method gains from the rates that `make tune` tried.
-OUT ?= runs/$(if $(filter reproduce-comparison,$@),comparison-)$(BUDGET)
+OUT ?= runs/$(if $(filter reproduce-comparison,$@),comparison-)$(if $(ABLATION),ablations-)$(BUDGET)
 LAUNCHER ?= local
 GPUS_PER_TRIAL ?= 1
-SEEDS ?= $(if $(filter paper,$(BUDGET)),0 1 2,0)
-BENCHMARKS ?=
+SEEDS ?= $(if $(or $(filter paper,$(BUDGET)),$(ABLATION)),0 1 2,0)
+BENCHMARKS ?= $(if $(ABLATION),sst2)
 METHODS ?=
 BASELINE ?= $(if $(filter reproduce-comparison,$@),$(firstword $(filter lora,$(or $(METHODS),lora)) $(METHODS)))
 JOBS ?= $(if $(filter smoke,$(BUDGET)),2)
 DRY := $(filter-out 0,$(DRY_RUN))
 SWEEP = $(BIN)/mvp sweep --out "$(OUT)" --budget $(BUDGET) --launcher $(LAUNCHER) \
-	--gpus_per_trial $(GPUS_PER_TRIAL) $(if $(JOBS),--jobs $(JOBS)) $(if $(DRY),--dry_run)
-SOME = $(if $(BENCHMARKS),--benchmarks $(BENCHMARKS)) $(if $(METHODS),--methods $(METHODS))
+	--gpus_per_trial $(GPUS_PER_TRIAL) $(if $(JOBS),--jobs $(JOBS)) $(if $(DRY),--dry_run) $(if $(KEEP),--keep "$(KEEP)")
+ON = $(if $(BENCHMARKS),--benchmarks $(BENCHMARKS))
+SOME = $(ON) $(if $(METHODS),--methods $(METHODS))
+FIT = -- $(if $(ABLATION),--model.backbone distilbert/distilroberta-base) $(FLAGS)
+# The methods whose rates a published table needs. A single prompt takes MVP's, and a written prompt has none.
+RATED = $(filter-out zero_shot,$(patsubst single_%,mvp,$(or $(METHODS),$(if $(ABLATION),mvp $(if $(filter table6,$*),full)))))
+RATES = $(if $(filter-out zero_shot,$(or $(METHODS),all)),$(SWEEP) sweeps/rates.yaml $(ON) $(if $(RATED),--methods $(RATED)) $(FIT))
 
 table3 := table3
 table4 := dialect_backbones dialect
@@ -35,7 +47,7 @@ comparison := comparison
 all := $(table3) $(table4) $(table5) $(table6) $(table7) $(figure2)
 REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 regularisers glue comparison all)
 
-.PHONY: install demo help test test-all test-lowest lint bench bench-accuracy tune reproduce-transfer $(REPRODUCE)
+.PHONY: install demo help test test-all test-lowest lint bench bench-accuracy tune results reproduce-transfer $(REPRODUCE)
 
 install: $(READY)
 
@@ -75,12 +87,25 @@ bench-accuracy: $(READY)
 	$(BIN)/python -m benchmarks.own_files $(FLAGS)
 
 tune: $(READY)
+ifdef SMALL
+	@$(RATES)
+else
 	@$(SWEEP) sweeps/lr.yaml $(SOME) -- $(if $(filter paper,$(BUDGET)),,--trainer.max_epochs 1) $(FLAGS)
+endif
+
+results: $(READY)
+	@$(BIN)/mvp report $(RESULTS) --page docs/results.md
 
 reproduce-transfer: $(READY)
 	$(BIN)/python -m benchmarks.transfer $(FLAGS)
 
+ifdef SMALL
+reproduce-all: reproduce-table3 $(ABLATIONS)
+endif
+
 # The report is drawn even if a trial fails, and the target then fails too.
-$(REPRODUCE): reproduce-%: $(READY)
-	@$(SWEEP) $($*:%=sweeps/%.yaml) --seeds $(SEEDS) $(SOME) $(if $(DRY),,--report$(if $(filter table7 all,$*), --analyze)) -- $(FLAGS)
+$(filter-out $(if $(SMALL),reproduce-all),$(REPRODUCE)): reproduce-%: $(READY)
+	@$(if $(PUBLISHED),$(RATES))
+	@$(SWEEP) $($*:%=sweeps/%.yaml) --seeds $(SEEDS) $(SOME) $(if $(DRY),,--report) $(if $(filter table7 all,$*),--analyze) $(FIT)
+	@$(if $(DRY),,$(if $(filter $(RESULTS),$(KEEP)),$(MAKE) --no-print-directory results))
 	@$(if $(DRY),,$(if $(BASELINE),$(BIN)/mvp report "$(OUT)" --baseline "$(BASELINE)"))

@@ -30,7 +30,20 @@ def report(args: Sequence[str]) -> None:
     parser.add_argument(
         "--wandb", action="store_true", help="Also log the tables and figures to the sweep's W&B project."
     )
+    parser.add_argument(
+        "--page",
+        type=user_path,
+        help="In place of a report, redraw the small budget's tables and verdicts in this Markdown file.",
+    )
     options = parser.parse_args(args)
+
+    if options.page:
+        if any([options.out, options.keep, options.analyze, options.baseline, options.name, options.wandb]):
+            parser.error("--page writes no report, so it takes no other flag")
+        from mvp_lightning.reports.pages import redraw_page
+
+        print(redraw_page(options.source, options.page))
+        return
 
     from mvp_lightning.reports.report import write_report
 

@@ -30,7 +30,9 @@ def _parser() -> Parser:
     parser.add_argument(
         "--out", type=user_path, required=True, help="The folder that gets a run directory for each trial."
     )
-    parser.add_argument("--budget", help="In place of the files' budget: smoke, cpu, paper, or a config of yours.")
+    parser.add_argument(
+        "--budget", help="In place of the files' budget: smoke, cpu, small, paper, or a config of yours."
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[], help="In place of the files' seeds.")
     parser.add_argument("--benchmarks", nargs="+", default=[], help="Only the trials on these, or on their dialects.")
     parser.add_argument("--methods", nargs="+", default=[], help="Only the trials whose `method` is one of these.")
@@ -43,6 +45,9 @@ def _parser() -> Parser:
     )
     parser.add_argument("--report", action="store_true", help="End with `mvp report`, even if some trials fail.")
     parser.add_argument("--analyze", action="store_true", help="Give that report its --analyze, for Table 7.")
+    parser.add_argument(
+        "--keep", type=user_path, help="A .jsonl file of runs. Its trials are skipped, and new ones are added to it."
+    )
     parser.add_argument(
         "--worker",
         metavar="ID",

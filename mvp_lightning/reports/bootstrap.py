@@ -1,19 +1,15 @@
 """A paired bootstrap of the difference between the scores of two sets of runs."""
 
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.intervals import CONFIDENCE, resampled_scores
 from mvp_lightning.kinds import METRICS
 from mvp_lightning.reports.runs import scale
-from mvp_lightning.runs.answers import read_answers
+from mvp_lightning.reports.scored_rows import ACCURACY, answers_of, correct_rows, has_answers
 from mvp_lightning.runs.records import Record
-from mvp_lightning.runs.run_dir import RunDir
 from mvp_lightning.tasks.catalog import TASKS
 
 RESAMPLES = 1000
@@ -29,33 +25,48 @@ def obstacle(ours: Sequence[Record], theirs: Sequence[Record], split: str, metri
         return OTHER_ROWS
     if len({run.results["splits"][split].get("source") for run in runs} - {None}) > 1:
         return OTHER_ROWS
-    return None if all(run.path and RunDir(run.path).answers.is_file() for run in runs) else NO_ANSWERS
+    return None if all(has_answers(run, split, metric) for run in runs) else NO_ANSWERS
+
+
+def percentiles(samples: NDArray[np.float64]) -> tuple[float, float]:
+    """The ends of the interval that these bootstrap samples give."""
+    low, high = np.quantile(samples, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)
 
 
 class Bootstrap:
     """Scores each run once on the resamples, however many others it is compared with."""
 
     def __init__(self) -> None:
-        self._scores = cache(_resampled_scores)
+        self._scores: dict[tuple[int, str, str], tuple[Record, NDArray[np.float64]]] = {}
 
     def interval(
         self, ours: Sequence[Record], theirs: Sequence[Record], split: str, metric: str
     ) -> tuple[float, float]:
-        """Percentiles of ours less theirs. Both get the same rows in a resample, and each draws its own seeds."""
+        """Percentiles of ours less theirs."""
+        our_scores, their_scores = self.scores(ours, theirs, split, metric)
+        return percentiles(our_scores - their_scores)
+
+    def scores(self, ours: Sequence[Record], theirs: Sequence[Record], split: str, metric: str) -> NDArray[np.float64]:
+        """Each side's mean over seeds, `(2, resamples)`. Both get the same rows, and each draws its own seeds."""
         generator, means = np.random.default_rng(0), []
         for runs in (ours, theirs):
             scores = np.stack([self._of(run, split, metric) for run in sorted(runs, key=lambda run: run.seed)])
             means.append(np.take_along_axis(scores, generator.integers(len(scores), size=scores.shape), 0).mean(0))
-        low, high = scale(metric) * np.quantile(means[0] - means[1], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-        return float(low), float(high)
+        return scale(metric) * np.stack(means)
 
     def _of(self, run: Record, split: str, metric: str) -> NDArray[np.float64]:
-        data, rows = run.settings["data"], run.results["metrics"][split]["rows"]
-        return self._scores(RunDir(str(run.path)).answers, split, rows, data["task"], len(data["labels"]), metric)
+        if (key := (id(run), split, metric)) not in self._scores:
+            self._scores[key] = run, _resampled_scores(run, split, metric)  # Holding the run keeps its id unique.
+        return self._scores[key][1]
 
 
-def _resampled_scores(file: Path, split: str, rows: int, kind: str, labels: int, name: str) -> NDArray[np.float64]:
-    found, wanted = read_answers(file, split)
-    if not len(found) == len(wanted) == rows:
-        raise MVPError(f"{file} has {len(found)} answers, and its run scored {rows} rows. Restore it, or delete it.")
-    return resampled_scores(TASKS[kind].known_metrics[name], labels, found, wanted, RESAMPLES)
+def _resampled_scores(run: Record, split: str, metric: str) -> NDArray[np.float64]:
+    """The resamples follow from the number of rows alone, so two runs on the same rows are paired."""
+    if metric == ACCURACY:
+        correct = correct_rows(run, split)
+        generator = np.random.default_rng(rows := len(correct))
+        return np.array([correct[generator.integers(rows, size=rows)].mean() for _ in range(RESAMPLES)])
+    data = run.settings["data"]
+    spec = TASKS[data["task"]].known_metrics[metric]
+    return resampled_scores(spec, len(data["labels"]), *answers_of(run, split), RESAMPLES)

@@ -26,7 +26,7 @@ from mvp_lightning.reports.tables import Table
 from mvp_lightning.reports.variants import REPEAT, Variant, shared_overrides, usual_conditions, varied
 
 _OBSTACLES = {
-    bootstrap.NO_ANSWERS: "a run has no answers.npz, as runs from an earlier release, a .jsonl file or W&B do not",
+    bootstrap.NO_ANSWERS: "a run has no answers.npz. W&B keeps none, and a .jsonl file only what accuracy needs",
     bootstrap.OTHER_ROWS: "the runs did not score the same rows",
     bootstrap.OWN_METRIC: "a report does not import the class of a metric",
 }

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from operator import itemgetter
-from statistics import mean
+from statistics import mean, pstdev
 from typing import Any, cast
 
 import torch
@@ -88,7 +88,9 @@ def analyse(predictor: Predictor, rows: Rows, task: str | None = None, quotes: b
                 "length": length,
                 "rows": len(favouring),
                 "words": float(mean(words for words, _ in favouring)) if favouring else None,
+                "words_deviation": pstdev(words for words, _ in favouring) if favouring else None,
                 "flesch": mean(scores) if scores else None,
+                "flesch_deviation": pstdev(scores) if scores else None,
                 "accuracy_alone": each[prompt],
                 "weight_mean": float(weight.mean()),
                 "weight_deviation": float(weight.std(correction=0)),

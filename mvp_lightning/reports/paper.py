@@ -64,6 +64,7 @@ _NO_GAMMA, _NO_BETA, _NORMALISED = (
     {"model.method.normalised": True},
 )
 _SMALL_ADAPTER, _SMALL_PREFIX = {"model.method.width": 2, "model.lr": 2e-3}, {"model.method.length": 2}
+_TEMPLATE = {"data.template": "auto", "data.label_words": "auto"}
 _ON_STANDARD = {"model.start_from_head": True, "model.backbone": "fine-tuned"}
 _UNTRAINED = _ON_STANDARD | {"model.lr": 0, "trainer.max_epochs": 0}
 
@@ -81,12 +82,15 @@ TABLE_3 = Layout(
         Row("One prompt of 100", "mvp", _lengths(100)),
         Row("One prompt of 50", "mvp", _lengths(50)),
         Row("MVP", "mvp", {}, _MVP, "0.03%"),
-        Row("MVP, fast recipe", "fast"),
         Row("LoRA", "lora"),
         Row("Written prompt, no training", "zero_shot"),
+        Row("Fitted head", "fitted_head"),
+        Row("LoRA with the template", "lora", _TEMPLATE),
+        Row("MVP, fast recipe", "fast"),
+        Row("Steered recipe", "steered"),
     ],
-    "The paper's first Prefix row equals its single prompt of 100 in Table 6, so both readings are shown. "
-    "The fast recipe is not the paper's method.",
+    "The paper's first Prefix row equals its single prompt of 100 in Table 6, so both readings are shown. The rows "
+    "from LoRA on are not in the paper, and those after it have the benchmark's template and label words.",
 )
 FIGURE_2 = Layout(
     "figure2",
@@ -95,6 +99,28 @@ FIGURE_2 = Layout(
     [Row(str(length), "mvp", _lengths(length)) for length in LENGTHS],
     "The paper gives these as a plot only.",
     row_title="Length",
+)
+TABLE_5 = Layout(
+    "table5",
+    "Table 5. The number of prompts",
+    CASES,
+    [
+        Row("K = 1", "mvp", _lengths(50), (82.02, 92.89, 83.72)),
+        Row("K = 2", "mvp", _lengths(50, 25), (83.84, 94.04, 84.93)),
+        Row("K = 3", "mvp", _lengths(50, 25, 16), (83.24, 93.69, 84.63)),
+        Row("K = 4", "mvp", _lengths(50, 25, 16, 12), (81.52, 93.12, 84.25)),
+    ],
+)
+TABLE_6 = Layout(
+    "table6",
+    "Table 6. Equal and different lengths",
+    FIVE,
+    [
+        Row("Full fine-tuning", "full", {}, _FULL),
+        Row("{100}", "mvp", _lengths(100), _100),
+        Row("{50, 50}", "mvp", _lengths(50, 50), (82.1, 89.4, 93.5, 84.3, 74.6)),
+        Row("{50, 25}", "mvp", _lengths(50, 25), _MVP),
+    ],
 )
 LAYOUTS = [
     TABLE_3,
@@ -113,28 +139,8 @@ LAYOUTS = [
         "compared with them only if the runs read that data.",
         dialect="aave",
     ),
-    Layout(
-        "table5",
-        "Table 5. The number of prompts",
-        CASES,
-        [
-            Row("K = 1", "mvp", _lengths(50), (82.02, 92.89, 83.72)),
-            Row("K = 2", "mvp", _lengths(50, 25), (83.84, 94.04, 84.93)),
-            Row("K = 3", "mvp", _lengths(50, 25, 16), (83.24, 93.69, 84.63)),
-            Row("K = 4", "mvp", _lengths(50, 25, 16, 12), (81.52, 93.12, 84.25)),
-        ],
-    ),
-    Layout(
-        "table6",
-        "Table 6. Equal and different lengths",
-        FIVE,
-        [
-            Row("Full fine-tuning", "full", {}, _FULL),
-            Row("{100}", "mvp", _lengths(100), _100),
-            Row("{50, 50}", "mvp", _lengths(50, 50), (82.1, 89.4, 93.5, 84.3, 74.6)),
-            Row("{50, 25}", "mvp", _lengths(50, 25), _MVP),
-        ],
-    ),
+    TABLE_5,
+    TABLE_6,
     FIGURE_2,
     Layout(
         "regularisers",
@@ -169,7 +175,13 @@ GLUE = Layout(
     "MNLI: matched / mismatched accuracy. The others: accuracy. The average takes each task's mean first.",
 )
 
-ANALYSED = Layout("table7", "The runs whose gates Table 7 looks into", FIVE, [Row("MVP", "mvp")])
+ANALYSED = Layout(
+    "table7",
+    "Table 7. The rows that favour each prompt, by its length",
+    FIVE,
+    [Row("As written", "mvp"), Row("Normalised", "mvp", _NORMALISED)],
+    row_title="Eq. 13",
+)
 # For the prompts of length 50 and 25: sentences, words, Flesch score.
 TABLE_7 = {
     "mnli": [(6788, 39.41, 62.18), (3044, 32.51, 67.43)],

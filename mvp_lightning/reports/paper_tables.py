@@ -35,16 +35,19 @@ _COSTS = (
 _SIZE = ("budget", "data.train_rows", "data.eval_rows")
 
 
-def _comparable_runs(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """Return those of a table's runs that have the budget, the rows and the backbone of most of them."""
+def runs_of(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Return the runs that have a row and a column in a table, whatever their budget."""
     is_on_a_file = runs.settings.map(lambda settings: bool(settings.get("data.train")))
     runs = runs[
         runs.scored & ~runs.tuning & ~is_on_a_file & runs.benchmark.isin(map(layout.data_of, layout.benchmarks))
     ]
-    has_row = [
-        any(run.method == row.method and _is_of_row(run, row) for row in layout.rows) for run in runs.itertuples()
-    ]
-    runs = runs[pd.Series(has_row, index=runs.index, dtype=bool)]
+    has_row = [any(is_of_row(run, row) for row in layout.rows) for run in runs.itertuples()]
+    return runs[pd.Series(has_row, index=runs.index, dtype=bool)]
+
+
+def _comparable_runs(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    """Return those of a table's runs that have the budget, the rows and the backbone of most of them."""
+    runs = runs_of(runs, layout)
     sizes = runs.settings.map(lambda settings: as_key([settings[key] for key in _SIZE]))
     runs = runs[sizes == _commonest(sizes)]
     backbones = runs.settings.map(lambda settings: settings[BACKBONE])
@@ -61,23 +64,23 @@ def select(runs: pd.DataFrame, layout: Layout) -> pd.DataFrame:
         of_method = runs[runs.method == row.method]
         for benchmark in layout.benchmarks:
             candidates = of_method[of_method.benchmark == layout.data_of(benchmark)]
-            cells = [cell for _, cell in candidates.groupby("cell") if _is_of_row(cell.iloc[0], row)]
+            cells = [cell for _, cell in candidates.groupby("cell") if is_of_row(cell.iloc[0], row)]
             if cells:
                 cell = min(cells, key=lambda cell: _distance(cell, row))
-                departures = [_departures(cell.iloc[0], row)] * len(cell)
+                departures = [departures_of(cell.iloc[0], row)] * len(cell)
                 chosen.append(cell.assign(row=row.label, column=benchmark, departures=departures))
     return pd.concat(chosen, ignore_index=True) if chosen else runs.iloc[:0].assign(row="", column="", departures="")
 
 
-def _is_of_row(run: Any, row: Row) -> bool:
-    """Whether the run agrees with the row on every option that tells the paper's rows of this method apart."""
-    return all(
+def is_of_row(run: Any, row: Row) -> bool:
+    """Whether the run has the row's method, and agrees on every option that tells that method's rows apart."""
+    return run.method == row.method and all(
         run.settings.get(key) == row.settings[key] if key in row.settings else key not in run.overrides
         for key in paper.distinguishing_keys(row.method)
     )
 
 
-def _departures(run: pd.Series, row: Row) -> dict[str, Any]:
+def departures_of(run: Any, row: Row) -> dict[str, Any]:
     """The run's settings that are neither the row's, nor its method's defaults, nor tuned."""
     departures = {key: value for key, value in run.overrides.items() if key not in row.settings}
     departures |= {key: run.settings.get(key) for key, value in row.settings.items() if run.settings.get(key) != value}
@@ -86,7 +89,7 @@ def _departures(run: pd.Series, row: Row) -> dict[str, Any]:
 
 def _distance(cell: pd.DataFrame, row: Row) -> tuple[int, ...]:
     """Ties between departures go to tuned runs, then to those with more seeds, and then to the newest."""
-    departures = _departures(cell.iloc[0], row)
+    departures = departures_of(cell.iloc[0], row)
     of_method = len(departures.keys() - set(CONDITIONS))
     return of_method, len(departures), not cell.tuned.iloc[0], -len(cell), -cell.index.max()
 
@@ -229,19 +232,34 @@ def glue_table(runs: pd.DataFrame) -> Table:
     return table
 
 
-def gate_table(analyses: Mapping[str, Mapping[str, Any]], runs: pd.DataFrame) -> Table:
-    """Table 7, from the first seed of each benchmark: which prompt a row favours does not carry over seeds."""
-    header = ["Benchmark", "Figures", "Rows, 50", "Rows, 25", "Words, 50", "Words, 25", "Flesch, 50", "Flesch, 25"]
-    table = Table("table7", "Table 7. The rows that favour each prompt, by its length", header, [])
-    footnotes = _Footnotes(runs[runs.column.isin(list(analyses))])
+GATE_COLUMNS = [f"{name}, {length}" for name in ("Rows", "Words", "Flesch") for length in (50, 25)]
+
+
+def gate_figures(analysis: Mapping[str, Any]) -> list[str]:
+    """The cells under `GATE_COLUMNS`."""
+    return [figure(prompt[key]) for key in ("rows", "words", "flesch") for prompt in analysis["prompts"]]
+
+
+def gate_table(runs: pd.DataFrame) -> Table:
+    """Table 7, from one analysed run for each place: which prompt a row favours does not carry over seeds."""
+    table = Table("table7", paper.ANALYSED.title, ["Benchmark", "Figures", *GATE_COLUMNS], [])
+    footnotes = _Footnotes(runs)
     for benchmark, title in BENCHMARKS.items():
-        prompts = analyses[benchmark]["prompts"] if benchmark in analyses else []
-        ours = [figure(prompt[key]) for key in ("rows", "words", "flesch") for prompt in prompts] or [""] * 6
+        for run in runs[runs.column == benchmark].itertuples():
+            label = footnotes.marked(OURS + reading_of(run), run.row, benchmark)
+            table.rows.append([title, label, *gate_figures(run.record.analysis)])
         papers = [str(value) for pair in zip(*paper.TABLE_7[benchmark], strict=True) for value in pair]
-        table.rows.append([title, footnotes.marked(OURS, paper.ANALYSED.rows[0].label, benchmark), *ours])
         table.rows.append([title, PAPERS, *papers])
     table.notes = ["The first seed, on MNLI's mismatched split. 'none' means that no row favours the prompt."]
     table.notes += footnotes.notes
-    if flat := [BENCHMARKS[name] for name, analysis in analyses.items() if analysis["hardly_varies"]]:
-        table.notes.append(f"The gate hardly varies on {', '.join(flat)}, so the division of rows means little there.")
+    flat = [
+        BENCHMARKS[run.column] + reading_of(run) for run in runs.itertuples() if run.record.analysis["hardly_varies"]
+    ]
+    if flat:
+        table.notes.append(f"The gate hardly varies on {'; '.join(flat)}, so the division of rows means little there.")
     return table
+
+
+def reading_of(run: Any) -> str:
+    """The words that follow a label in Table 7, where the run does not take Eq. 13 as written."""
+    return ", normalised" if run.settings["model.method.normalised"] else ""

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from mvp_lightning.reports import paper
 from mvp_lightning.reports.comparison import Comparison
-from mvp_lightning.reports.paper_tables import accuracies, average
+from mvp_lightning.reports.paper_tables import accuracies, average, reading_of
 from mvp_lightning.reports.runs import Spread
 
 MAX_VARIANTS = 20
@@ -131,6 +131,12 @@ def by_length(runs: pd.DataFrame) -> Figure:
         axes.set(xlabel="Prompt length", xlim=(-0.4, len(lengths) - 0.6))
     panels[0].set_ylabel("Accuracy, %")
     return figure
+
+
+def by_gate(runs: pd.DataFrame) -> Figure:
+    """Table 7's gate weights, with a panel for each of these analysed runs."""
+    titles = [paper.BENCHMARKS[run.column] + reading_of(run) for run in runs.itertuples()]
+    return gate_weights({title: record.analysis for title, record in zip(titles, runs.record, strict=True)})
 
 
 def tasks_by_prompt(analyses: Mapping[str, Mapping[str, Any]]) -> Figure:

@@ -18,8 +18,9 @@ from mvp_lightning.reports.outputs import OutputFolder
 from mvp_lightning.reports.publishing import publish, wandb_mode
 from mvp_lightning.reports.rows import split_rows
 from mvp_lightning.reports.runs import run_table
-from mvp_lightning.reports.sources import keep_records, read_kept, read_records
+from mvp_lightning.reports.sources import keep_records, open_kept, read_records
 from mvp_lightning.reports.tables import Table
+from mvp_lightning.runs.records import Record
 from mvp_lightning.runs.run_dir import RunDir
 
 log = logging.getLogger(__name__)
@@ -54,13 +55,14 @@ def write_report(
     baseline: str | None = None,
     names: Sequence[Sequence[str]] = (),
     to_wandb: bool = False,
+    further: Sequence[Record] = (),
 ) -> Report:
-    """The arguments are the flags of `mvp report`."""
-    records = [task for source in sources for record in read_records(source) for task in record.parts]
+    """The arguments are the flags of `mvp report`, and any `further` runs than those of the sources."""
+    records = [*further, *(task for source in sources for record in read_records(source) for task in record.parts)]
     if not records:
         raise MVPError(f"There is no finished run in {', '.join(map(str, sources))}.")
     if keep:
-        keep = atomic.require_writable(keep, "Choose another file for --keep.", is_ours=_holds_kept_runs)
+        open_kept(keep)
     first = Path(sources[0])
     out = out or (first if first.is_dir() else Path("reports", first.stem))
     folder, mode = report_folder(out), wandb_mode() if to_wandb else None
@@ -82,9 +84,11 @@ def write_report(
     return Report(len(records), out / PAGE, address)
 
 
-def _holds_kept_runs(file: Path) -> bool:
-    read_kept(file)  # It refuses any other file, and names the line.
-    return True
+def lacks_analysis(record: Record) -> bool:
+    """Whether Table 7 looks into a kept run, and that was kept before its gate was analysed."""
+    if record.analysis or record.settings["tuning"]:
+        return False
+    return not paper_tables.runs_of(run_table([record]), paper.ANALYSED).empty
 
 
 def _comparisons(runs: pd.DataFrame, baseline: str | None, names: Sequence[Sequence[str]]) -> list[Table]:
@@ -121,24 +125,20 @@ def _paper_tables(runs: pd.DataFrame, analyze: bool) -> list[Table]:
         else:
             tables.append(paper_tables.accuracy_table(layout, selected))
         tables[-1].plots = {name: plot(selected) for name, plot in _PLOTS.get(layout.name, {}).items()}
-    analysed = paper_tables.select(runs, paper.ANALYSED)
-    if analyses := _analyses(analysed, analyze):
-        table = paper_tables.gate_table(analyses, analysed)
-        table.plots["table7"] = plots.gate_weights({paper.BENCHMARKS[name]: one for name, one in analyses.items()})
+    if len(analysed := _analysed(paper_tables.select(runs, paper.ANALYSED), analyze)):
+        first_seeds = analysed.sort_values("seed", kind="stable").drop_duplicates(["row", "column"]).sort_index()
+        table = paper_tables.gate_table(first_seeds)
+        table.plots["table7"] = plots.by_gate(first_seeds)
         tables.insert(sum(other.name.startswith("table") for other in tables), table)
     return tables
 
 
-def _analyses(runs: pd.DataFrame, make_missing: bool) -> dict[str, dict[str, Any]]:
-    """The gate analysis of the first seed on each benchmark. Each is kept in its run directory."""
-    analyses = {}
-    for benchmark, seeds in runs.groupby("column", sort=False):
-        record = seeds.record[seeds.seed.idxmin()]
+def _analysed(runs: pd.DataFrame, make_missing: bool) -> pd.DataFrame:
+    """Return the runs whose records have an analysis of their gate. Each is kept in its run directory."""
+    for record in runs.record:
         if record.path:
             record.analysis = _analysis_in(RunDir(record.path), make_missing)
-        if record.analysis:
-            analyses[benchmark] = record.analysis
-    return analyses
+    return runs[runs.record.map(lambda record: bool(record.analysis)).astype(bool)]
 
 
 def _analysis_in(run: RunDir, make_missing: bool) -> dict[str, Any] | None:

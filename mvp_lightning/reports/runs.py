@@ -191,7 +191,8 @@ def _has_winning_rate(runs: pd.DataFrame) -> list[bool]:
 
     def contest(run: Any, with_options: bool = True) -> str:
         options = {key: value for key, value in run.overrides.items() if key.startswith(METHOD_OPTIONS)}
-        conditions = [run.settings.get(key) for key in ("data.name", "budget", BACKBONE, "data.train_rows")]
+        keys = ("data.name", "budget", BACKBONE, "data.train_rows", "data.template")
+        conditions = [run.settings.get(key) for key in keys]
         return as_key([run.method, conditions, options if with_options else {}])
 
     def choice(run: Any) -> tuple[Any, Any]:

@@ -7,12 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from mvp_lightning import atomic
 from mvp_lightning.config.identity import Identity
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.formats.runs import is_run_config, wandb_record
+from mvp_lightning.reports.scored_rows import packed_correct_rows
 from mvp_lightning.runs.records import Record, finished_runs, read_record
 
 _SWEEP_ID = re.compile(r"([\w.-]+/[\w.-]+/)?[a-z0-9]{8}")
@@ -26,6 +28,7 @@ class _KeptRun(BaseModel):
     finished_at: float
     identity: dict[str, Any] | None = None
     analysis: dict[str, Any] | None = None
+    correct: dict[str, str] | None = None
 
 
 def read_records(source: str | Path) -> list[Record]:
@@ -52,10 +55,22 @@ def read_kept(path: Path) -> list[Record]:
     return records
 
 
+def open_kept(path: Path) -> list[Record]:
+    """Return the runs of a `--keep` file that is to be added to. A new file has none, and any other is refused."""
+    path = atomic.require_writable(path, "Choose another file for --keep.", is_ours=Path.is_file)
+    return read_kept(path) if path.exists() else []
+
+
 def keep_records(path: Path, records: Iterable[Record]) -> None:
     """Adds runs to a `--keep` file. Those that it holds already stay, and none is written twice."""
+    path = path.resolve()
+    with FileLock(path.with_name(f".{path.name}.lock")):  # Several sweeps may add to one file.
+        atomic.write_text(path, _as_lines([*open_kept(path), *records]))
+
+
+def _as_lines(records: Iterable[Record]) -> str:
     kept: dict[str, dict[str, Any]] = {}
-    for record in [*(read_kept(path) if path.exists() else []), *records]:
+    for record in records:
         line = {
             "settings": record.settings | {"model": _without_folders(record.settings["model"])},
             "results": record.results,
@@ -64,9 +79,11 @@ def keep_records(path: Path, records: Iterable[Record]) -> None:
         }
         if record.analysis:
             line["analysis"] = record.analysis
+        if correct := packed_correct_rows(record):
+            line["correct"] = correct
         key = json.dumps([line["settings"], line["results"]], sort_keys=True)
         kept[key] = kept.get(key, {}) | line
-    atomic.write_text(path, "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in kept.values()))
+    return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in kept.values())
 
 
 def _parse(line: bytes) -> Record | None:

@@ -53,11 +53,15 @@ class Table:
     plots: dict[str, Figure] = field(default_factory=dict)
     """The pictures that follow the table, by the stems of their files."""
 
-    def markdown(self) -> str:
+    def markdown(self, level: int = 2) -> str:
+        """The table under a heading of this level, and then its notes and pictures."""
         title = markdown_text(self.title)
         notes = map(markdown_text, [*self.notes, *self.hints])
         images = (f"![{title}]({name}.png)" for name in self.plots)
-        return "\n\n".join([f"## {title}", self._formatted("pipe", markdown_text, "**{}**"), *notes, *images]) + "\n"
+        return "\n\n".join([f"{'#' * level} {title}", self.markdown_cells(), *notes, *images]) + "\n"
+
+    def markdown_cells(self) -> str:
+        return self._formatted("pipe", markdown_text, "**{}**")
 
     def data(self) -> tuple[list[str], list[list[Any]]]:
         """The names of the columns and the rows, with one number in each cell where the table has records."""

@@ -36,6 +36,8 @@ class Record:
     """`None` for a run that is known only from W&B, or from a file of kept runs."""
     analysis: dict[str, Any] | None = None
     """The analysis of its gate, once a report has asked for it."""
+    correct: dict[str, str] | None = None
+    """For a run from a file of kept runs, the rows of each split that it got right: a bit each, in Base64."""
 
     @property
     def seed(self) -> int:
@@ -73,11 +75,12 @@ def read_record(
     identity: Mapping[str, Any] | None = None,
     path: Path | None = None,
     analysis: dict[str, Any] | None = None,
+    correct: dict[str, str] | None = None,
 ) -> Record:
     """Make the record of a run as its folder, a `--keep` line or W&B stores it, in any format."""
     request = stored_request(upgrade_settings(settings))
     known = complete_identity(request, identity or upgraded_identity(settings, results))
-    return Record(request.settings(), results, finished_at, known, path, analysis)
+    return Record(request.settings(), results, finished_at, known, path, analysis, correct)
 
 
 def complete_identity(request: Request, stored: Mapping[str, Any]) -> Identity:

@@ -6,11 +6,15 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
-from mvp_lightning.reports.report import report_folder, write_report
+from mvp_lightning.reports.report import lacks_analysis, report_folder, write_report
+from mvp_lightning.reports.sources import keep_records, open_kept
+from mvp_lightning.runs.provenance import data_digest
+from mvp_lightning.runs.records import Record, finished_runs
 from mvp_lightning.sweeps import remote
 from mvp_lightning.sweeps.dry_run import describe
 from mvp_lightning.sweeps.fitting import MVP
@@ -42,6 +46,7 @@ class Sweep:
     dry_run: bool = False
     report: bool = False
     analyze: bool = False
+    keep: Path | None = None
     worker: str | None = None
 
     def trials(self) -> list[Trial]:
@@ -56,7 +61,20 @@ class Sweep:
         grids = [file.grid() for file in files]
         grids = of_methods(grids, self.methods) if self.methods else grids
         part, parts = self.shard
-        return Schedule(plan(grids, self.flags, self.out, self.benchmarks)[part - 1 :: parts])
+        return Schedule(plan(grids, self.flags, self.out, self.benchmarks, self._kept)[part - 1 :: parts])
+
+    @cached_property
+    def _kept(self) -> list[Record]:
+        """The runs of the `--keep` file that read the data that is here, less any whose pack an analysis needs."""
+        records = open_kept(self.keep) if self.keep else []
+        records = [record for record in records if record.identity.data == data_digest(record.request)]
+        return [record for record in records if not (self.analyze and lacks_analysis(record))]
+
+    def _kept_for_report(self, trials: Sequence[Trial]) -> list[Record]:
+        """The kept runs of these trials, and those that chose the rates on their backbones."""
+        backbones = {trial.request.model.backbone for trial in trials if trial.tuned}
+        tried = [run for run in self._kept if run.request.run.tuning and run.request.model.backbone in backbones]
+        return [*tried, *(trial.kept for trial in trials if trial.kept)]
 
     def _require_whole(self, search: SweepFile) -> None:
         """A search compares its trials with each other, so it cannot be mixed with others, narrowed or divided."""
@@ -64,6 +82,7 @@ class Sweep:
             "Run it apart from the other files": len(self.files) > 1,
             "Leave out --benchmarks and --methods, and name them in the file": self.benchmarks or self.methods,
             "Leave out --shard. Machines that share --out divide it by themselves": self.shard[1] > 1,
+            "Leave out --keep, and keep its runs afterwards with `mvp report --keep`": self.keep,
             "Give it one seed, and run its best settings with several": len(self.seeds) > 1,
             f"Use another --launcher, or run `wandb sweep {search.path}`": self.launcher == "wandb",
         }
@@ -74,8 +93,8 @@ class Sweep:
         runs_here = self.launcher != "slurm" and not self.dry_run
         if self.budget == "paper" and runs_here and not visible_gpus():
             raise MVPError(
-                "The 'paper' budget takes months without a GPU. Use BUDGET=cpu (--budget cpu) for small real runs, "
-                "or BUDGET=smoke (--budget smoke) to check the plumbing."
+                "The 'paper' budget takes months without a GPU. Use BUDGET=small (--budget small) on a CPU server, "
+                "BUDGET=cpu for runs of minutes, or BUDGET=smoke to check the plumbing."
             )
         if not self.dry_run:
             atomic.require_writable(self.out, "Choose a folder as --out.", is_ours=Path.is_dir)
@@ -95,15 +114,21 @@ class Sweep:
             for line in self._submissions(pending, to_run):
                 print(line)
             return
-        failures = self._launch(schedule, pending) if to_run else []
+        try:
+            failures = self._launch(schedule, pending) if to_run else []
+        finally:
+            if self.keep and (finished := finished_runs(self.out)):
+                keep_records(self.keep, [task for record in finished for task in record.parts])
         for line in schedule.conclusion():
             print(line)
         if self.report and any(trial.finished for trial in schedule.trials):
-            print(write_report([self.out], analyze=self.analyze))
+            self.out.mkdir(parents=True, exist_ok=True)
+            kept = self._kept_for_report(schedule.trials)
+            print(write_report([self.out], keep=self.keep, analyze=self.analyze, further=kept))
         if failures:
             raise MVPError(f"{len(failures)} of {len(schedule.trials)} runs failed. The first: {failures[0]}")
         if not self.report and not self.worker:
-            print(f"Next: mvp report {self.out}")
+            print(f"Next: mvp report {self.keep or self.out}")
 
     def _launch(self, schedule: Schedule, pending: list[Trial]) -> list[str]:
         """Runs the trials, and returns a line for each that failed."""
@@ -141,6 +166,8 @@ class Sweep:
         """Each job runs this sweep as a worker, one trial at a time."""
         flags = [f"--out={self.out}", f"--gpus_per_trial={self.gpus_per_trial}", "--jobs=1", f"--worker={submission}"]
         flags += [f"--budget={self.budget}"] if self.budget else []
+        flags += [f"--keep={self.keep}"] if self.keep else []
+        flags += ["--analyze"] if self.keep and self.analyze else []
         flags += ["--seeds", *map(str, self.seeds)] if self.seeds else []
         flags += ["--benchmarks", *self.benchmarks] if self.benchmarks else []
         flags += ["--methods", *self.methods] if self.methods else []

@@ -41,6 +41,8 @@ class Trial:
     """The flags of `mvp fit` that make this request."""
     tuned: bool = False
     """Whether its rate is one that won on the selection rows."""
+    kept: Record | None = None
+    """Its run, if that has finished elsewhere and is known from a `--keep` file."""
 
     @property
     def settings(self) -> Settings:
@@ -58,7 +60,7 @@ class Trial:
 
     @property
     def finished(self) -> bool:
-        return self.run_dir.finished
+        return self.kept is not None or self.run_dir.finished
 
     def progress(self) -> float:
         """Return the share of its steps that its newest log shows."""
@@ -69,10 +71,15 @@ class Trial:
         return 0.0
 
 
-def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Sequence[str] = ()) -> list[Trial]:
-    """Return the distinct trials of some grids, on all their benchmarks or on those named, with checked settings."""
+def plan(
+    grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Sequence[str] = (), kept: Sequence[Record] = ()
+) -> list[Trial]:
+    """Return the distinct trials of some grids, on all their benchmarks or on those named, with checked settings.
+
+    The `kept` runs count as those in `out` do.
+    """
     finished, folder = finished_runs(out), _Folder(out)
-    winners, offered = Winners(finished), set()
+    winners, offered = Winners([*kept, *finished]), set()
     trials: list[list[Trial]] = [[] for grid in grids for _ in grid.points]
     planned: list[Candidate] = []
     on_disk = references.candidates(finished)
@@ -100,7 +107,13 @@ def plan(grids: Sequence[Grid], flags: Sequence[str], out: Path, benchmarks: Seq
             planned.append(Candidate(request, result_settings(request), run_dir.path))
     if absent := set(benchmarks) - offered:
         raise MVPError(f"No trial is on '{min(absent)}'. The benchmarks here are {', '.join(sorted(offered))}.")
-    return list({trial.run_dir.path: trial for of_point in trials for trial in of_point}.values())
+    distinct = list({trial.run_dir.path: trial for of_point in trials for trial in of_point}.values())
+    # A kept run has no pack, so it cannot stand for a trial that another builds on.
+    needed = {run.path for trial in distinct for run in trial.builds_on}
+    for trial in distinct:
+        if not trial.finished and trial.run_dir.path not in needed:
+            trial.kept = _kept_run(trial.request, kept)
+    return distinct
 
 
 class _Folder:
@@ -128,6 +141,14 @@ class _Folder:
         digest = provenance.digest([result_settings(request), data, packs, plugins])[:10]
         words = f"{request.name}-{method_name(request)}-seed{request.run.seed_everything}"
         return RunDir(self.out / f"{re.sub(r'[^A-Za-z0-9_-]', '_', words)}-{digest}")
+
+
+def _kept_run(request: Request, kept: Sequence[Record]) -> Record | None:
+    """Return the newest of the kept runs that is this request."""
+    same = [record for record in kept if _has_settings(record, request)]
+    sources = (provenance.data_digest(request), provenance.plugin_digests(request)) if same else None
+    same = [record for record in same if (record.identity.data, record.identity.plugins) == sources]
+    return max(same, key=lambda record: record.finished_at, default=None)
 
 
 def _has_settings(record: Record, request: Request) -> bool:

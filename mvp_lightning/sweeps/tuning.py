@@ -1,4 +1,4 @@
-"""The winners of `sweeps/lr.yaml`."""
+"""The winners of `sweeps/lr.yaml` and `sweeps/rates.yaml`."""
 
 import json
 from collections.abc import Iterable

@@ -124,6 +124,8 @@ def test_runs_with_no_answers_or_on_other_rows_have_no_interval(scored, mvp, tmp
     scored("kept", ROWS < 100, model={"lr": 0.1})
     scored("runs/elsewhere", ROWS < 300, source="other", model={"lr": 0.2})
     mvp("report", tmp_path / "runs", tmp_path / "kept", "--keep", kept := tmp_path / "kept.jsonl")
+    lines = [json.loads(line) | {"correct": None} for line in kept.read_text().splitlines()]  # As 0.2 kept them.
+    kept.write_text("\n".join(map(json.dumps, lines)))
     mvp("report", tmp_path / "runs", kept, "--baseline=lora", "--out", tmp_path)
     assert "| lr=0.1 | -25.0 (no answers) |\n| mvp | lr=0.2 | +25.0 (other rows) |" in page(tmp_path)
     assert "'no answers': there is no interval" in page(tmp_path)
@@ -133,6 +135,22 @@ def test_runs_with_no_answers_or_on_other_rows_have_no_interval(scored, mvp, tmp
     ]
     mvp("report", tmp_path / "runs", tmp_path / "kept", kept, "--baseline=lora", "--out", tmp_path)
     assert "no answers" not in page(tmp_path)
+
+
+def test_kept_runs_give_the_intervals_that_their_folders_gave(scored, mvp, tmp_path):
+    generator, kept = np.random.default_rng(0), tmp_path / "kept.jsonl"
+    scored("runs/baseline", generator.random(403) < 0.6, **LORA)
+    for seed in (0, 1):
+        scored(f"runs/ours{seed}", generator.random(403) < 0.8, seed)
+    mvp("report", tmp_path / "runs", "--baseline=lora", "--keep", kept, "--out", tmp_path / "then")
+    shutil.rmtree(tmp_path / "runs")
+    mvp("report", kept, "--baseline=lora", "--keep", kept, "--out", tmp_path / "now")
+    mvp("report", kept, "--baseline=lora", "--out", tmp_path / "now")
+    then, now = (interval(*rows(tmp_path / name / "differences.csv")) for name in ("then", "now"))
+    assert now == then and 10 < now[0] < now[1] < now[2] < 30
+    kept.write_text(kept.read_text().replace('"correct":{"validation":"', '"correct":{"validation":"AAAA'))
+    with pytest.raises(MVPError, match="a bit for each of its 403 rows"):
+        mvp("report", kept, "--baseline=lora", "--out", tmp_path / "now")
 
 
 def test_released_results_are_compared(mvp, tmp_path):

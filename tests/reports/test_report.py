@@ -162,7 +162,7 @@ def test_the_shipped_sweeps_fill_every_cell(run, mvp, tmp_path):
             trial.run_dir.metrics.write_text(json.dumps(results))
             scores[name].append(100 * results["metrics"]["validation"]["accuracy"])
     expected = {
-        "table3": [scores["table3"][at] for at in (0, 1, 2, 3, 4, 5, 7, 8, 6, 9, 10, 11)],
+        "table3": [scores["table3"][at] for at in (0, 1, 2, 3, 4, 5, 7, 8, 6, 9, 10, 11, 12, 13, 14)],
         "table4": scores["dialect"],
         "table5": scores["k"],
         "table6": scores["dialect_backbones"] + scores["same_vs_different"],

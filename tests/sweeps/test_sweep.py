@@ -3,11 +3,13 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 from mvp_lightning import MVPError
+from mvp_lightning.runs.provenance import plugin_digests
 from mvp_lightning.sweeps.grid import Grid
 from mvp_lightning.sweeps.slots import slots
 from mvp_lightning.sweeps.trials import plan
@@ -15,19 +17,18 @@ from tests.probes import callback
 from tests.sweeps.probes import GRIDS, finished, setting
 
 ROOT = Path(__file__).parents[2]
-SIZES = {"table3": 60, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
+SIZES = {"table3": 75, "dialect_backbones": 3, "dialect": 15, "length": 25, "k": 12, "same_vs_different": 15}
 SIZES |= {
     "comparison": 105,
-    "generation": 10,
+    "generation": 6,
     "many_tasks": 18,
     "sparse": 9,
-    "generation_decoders": 4,
-    "custom_recipes": 12,
     "glue": 63,
     "lr": 380,
     "regularisers": 24,
     "table6_full": 5,
-    "table7": 5,
+    "rates": 180,
+    "table7": 10,
     "transfer": 24,
 }
 
@@ -37,14 +38,29 @@ def test_every_shipped_grid_is_valid_and_has_distinct_trials(path, tmp_path):
     grid = Grid.read(str(path), {})
     assert len(grid.points) == SIZES[path.stem]
     grid.points = [point for point in grid.points if point.get("benchmark", "").startswith("sst2")] or grid.points
-    assert len(plan([grid], [], tmp_path)) == len({json.dumps(point) for point in grid.points})
+    trials = plan([grid], [], tmp_path)
+    assert len(trials) == len({json.dumps(point) for point in grid.points})
+    # A class from outside the package would be missing where only the wheel is installed.
+    assert grid.command[-1] == "${args_json_file}" and not any(plugin_digests(trial.request) for trial in trials)
+
+
+def test_every_method_of_table_3_tries_its_own_rate_half_of_it_and_double(tmp_path):
+    def rates(name):
+        grid = Grid.read(name, {"benchmark": ["sst2"]})
+        found = defaultdict(list)
+        for point, trial in zip(grid.points, plan([grid], [], tmp_path), strict=True):
+            found[point["method"]].append(trial.request.model.lr)
+        return found
+
+    usual = {name: rate for name, [rate] in rates("table3").items() if not name.startswith(("single_", "zero_shot"))}
+    assert rates("rates") == {name: [rate / 2, rate, 2 * rate] for name, rate in usual.items()}
 
 
 def test_tables_share_their_common_trials(tmp_path):
     grids = [
         Grid.read(name, {"benchmark": ["sst2"]}) for name in ("table3", "k", "same_vs_different", "length", "table7")
     ]
-    assert len(plan(grids, [], tmp_path)) == 12 + 2 + 1 + 3
+    assert len(plan(grids, [], tmp_path)) == 15 + 2 + 1 + 3 + 1
 
 
 def test_finished_trials_are_skipped_unless_their_settings_or_data_differ(sweep, tmp_path, data_dir):
@@ -227,7 +243,7 @@ def test_a_bad_grid_is_refused_before_any_trial(sweep, tmp_path, parameters, key
 
 def test_the_papers_budget_without_a_gpu_names_the_others(mvp, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
-    with pytest.raises(MVPError, match=r"BUDGET=cpu.*BUDGET=smoke"):
+    with pytest.raises(MVPError, match=r"BUDGET=small.*BUDGET=cpu.*BUDGET=smoke"):
         mvp("sweep", "k", "--budget=paper", "--out", tmp_path)
 
 
@@ -239,3 +255,11 @@ def test_make_lists_a_tables_trials(tmp_path, data_dir):
     assert first == "8 runs: 0 finished, 8 to run"
     assert ["budget=paper seed_everything=7" in line for line in trials] == [True] * 8
     assert last.startswith("sbatch --wait --array=1-8")
+
+
+def test_make_chooses_the_rates_of_a_published_table_first(tmp_path, data_dir):
+    variables = [f"VENV={Path(sys.executable).parents[1]}", "READY=", f"OUT={tmp_path}", "DRY_RUN=1", "BUDGET=small"]
+    output = subprocess.check_output(["make", "-s", "reproduce-table6", *variables], cwd=ROOT, text=True)
+    counts, trials = ([line for line in output.splitlines() if ("|" in line) == kind] for kind in (False, True))
+    assert [line.split(":")[0] for line in counts] == ["6 runs", "12 runs"]
+    assert all("benchmark=sst2" in line and "backbone distilbert/distilroberta-base" in line for line in trials)
