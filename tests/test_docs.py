@@ -66,6 +66,14 @@ def test_the_pages_that_code_and_configs_name_exist():
             assert not anchor or anchor in anchors(ROOT / page), f"{source} names {page}#{anchor}"
 
 
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_flags_in_the_prose_exist(page):
+    flag = r"--(?:model|data|cache|trainer)\.[\w.]*\w"
+    known = set(re.findall(flag, (ROOT / "mvp_lightning/cli/fit_flags.txt").read_text("utf-8")))
+    of_lightning_cli = {"--model.optimizer", "--model.optimizer.momentum"}
+    assert set(re.findall(flag, prose(page))) - known - of_lightning_cli == set()
+
+
 def test_every_public_name_is_listed():
     listed = (ROOT / "docs/architecture.md").read_text("utf-8").partition("## The public surface")[2]
     assert [name for name in mvp_lightning.__all__ if f"`{name}`" not in listed] == []
