@@ -16,7 +16,7 @@ from benchmarks.turns import in_turns, ratio, summary, table
 from benchmarks.workload import BATCH, DEVICE, Setup, best_seconds, trained
 from mvp_lightning import Predictor, from_config
 from mvp_lightning.backbone import onednn
-from mvp_lightning.backbone.int8 import has_int8
+from mvp_lightning.backbone.products import has_onednn
 from mvp_lightning.runs.records import data_options
 
 BENCHMARKS = {"ag_news": (4000, 1), "sst2": (8000, 3)}
@@ -56,7 +56,7 @@ def packs_of(case: Case, setup: Setup) -> dict[str, Predictor]:
     """At full depth, a staged pack is its recipe without stages."""
     packs = {FULL_DEPTH: Predictor.load(case.run_dir, max_disagreement=0), STAGED: Predictor.load(case.run_dir)}
     packs[BOLDER] = Predictor.load(case.run_dir, max_disagreement=0.02)
-    if has_int8(DEVICE) and "int8" not in setup.skip:
+    if has_onednn(DEVICE) and "int8" not in setup.skip:
         packs[INT8] = Predictor.load(case.run_dir, int8=True)
     return packs
 

@@ -25,7 +25,7 @@ from benchmarks.workload import (
     spread,
     variations,
 )
-from mvp_lightning.backbone.int8 import has_int8
+from mvp_lightning.backbone.products import has_onednn
 
 NAMES = {
     "fast": "Fast recipe",
@@ -47,7 +47,7 @@ NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")
 def measure(setup: Setup) -> dict[str, Any]:
     pool = sorted_pool("mnli", setup.backbone, max(POOL, setup.batches * BATCH), BATCH)
     batches, longest = spread(pool, setup.batches), sorted_pool("mnli", setup.backbone, POOL, LARGE_BATCH)[:1]
-    names = [name for name in NAMES if name not in setup.skip and (name != "int8" or has_int8(DEVICE))]
+    names = [name for name in NAMES if name not in setup.skip and (name != "int8" or has_onednn(DEVICE))]
     works = {name: Workload("mnli", setup.backbone, batches, EPOCHS if name in CACHED else 1) for name in names}
     contenders: dict[str, Any] = {name: partial(_trained, name, work) for name, work in works.items()}
     speed = in_turns(contenders | {"matrix": matrix_gflops, "help": _help_seconds}, setup.turns)

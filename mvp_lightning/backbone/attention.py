@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.adaptation import stock_attention, stock_mask
 from mvp_lightning.backbone.ragged import Ragged
 
@@ -28,6 +29,8 @@ SPARE_TOKENS = 2048
 It is an estimate: an H100 takes about as long for so many in RoBERTa-base as it waits for a dozen launches.
 """
 _MASK_ALIGNMENT = 16
+_FP32 = torch.empty(0, dtype=torch.float32, device="cpu")
+"""Stands for a query where only its format and device are read."""
 Bias = Callable[[Tensor], Tensor]
 """Maps each key's position less each query's, `(rows, queries, keys)`, to `(rows, heads or 1, queries, keys)`."""
 
@@ -93,14 +96,39 @@ class Attention:
         return replace(self, contexts=contexts)
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        """`_at_once` is the general form. The other two give the same result, faster on a CPU."""
+        """`_at_once` is the general form. The others give the same result, faster on a CPU."""
         on_cpu = is_cpu(query.device)
+        if on_cpu and not scoring.dropout and (attended := self._in_kernel(query, keys, values, scoring)) is not None:
+            return attended
         if on_cpu and not self.contexts and self.within is None:
             return self._row_by_row(query, keys, values, scoring)
         parts = [Context.of(keys, values, self.rows), *self.contexts]
         padded = self.rows.pad(query).transpose(1, 2)
         form = _part_by_part if on_cpu and self.within is not None else _at_once
         return self.rows.unpad(form(padded, parts, self._mask(padded, parts, scoring.bias), scoring).transpose(1, 2))
+
+    def _in_kernel(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor | None:
+        """Returns `None` where the kernel cannot serve, as when a gradient is needed."""
+        rows, read = self.rows, [tensor for context in self.contexts for tensor in context[:2]]
+        most_keys = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
+        if not kernels.can_attend(query, [keys, values, *read], most_keys):
+            return None
+        if self.contexts or self.within is not None:
+            parts = [Context.of(keys, values, rows), *self.contexts]
+            keys, values = (torch.cat([part[at] for part in parts], 1).flatten(0, 1) for at in (0, 1))
+            key_bounds, mask = torch.arange(0, len(keys) + 1, most_keys), self._mask(_FP32, parts, scoring.bias)
+        else:
+            key_bounds, mask = rows.bounds, self._bias_in_row(_FP32, scoring.bias)
+        if mask is not None and mask.requires_grad:
+            return None
+        return kernels.attend(query, keys, values, (rows.bounds, key_bounds), scoring.scale, mask)
+
+    def _bias_in_row(self, query: Tensor, bias: Bias | None) -> Tensor | None:
+        """The bias of the longest row, `(1, heads or 1, longest, longest)`, of which a shorter row takes a corner."""
+        if bias and self._last_mask[:2] != [bias, query.dtype]:
+            places = torch.arange(self.rows.longest)
+            self._last_mask[:] = bias, query.dtype, bias((places - places[:, None])[None]).to(query.dtype).contiguous()
+        return self._last_mask[2] if bias else None
 
     def _mask(self, query: Tensor, parts: list[Context], bias: Bias | None) -> Tensor:
         if self._last_mask[:2] != [bias, query.dtype]:
@@ -112,9 +140,7 @@ class Attention:
 
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """Attends with no padding, so not even rounding depends on other rows. Equally long neighbours go as one."""
-        lengths, bias = self.rows.lengths.tolist(), scoring.bias
-        places = torch.arange(max(lengths))
-        added = bias((places - places[:, None])[None]).to(query.dtype) if bias else None
+        lengths, added = self.rows.lengths.tolist(), self._bias_in_row(query, scoring.bias)
         by_head = (tensor.unflatten(1, (-1, query.shape[2])) for tensor in (keys, values))
         attended = []
         shapes = [(len(list(same)), length) for length, same in groupby(lengths)]
@@ -233,14 +259,38 @@ class SideBySide:
 
     parts: list[Attends]
     sizes: list[int]
+    keeps: list[list[Tensor] | None]
+    """Where each part's keys and values are appended. That comes first, so that the other parts can read them."""
 
     @property
     def positions(self) -> Tensor:
         return torch.cat([part.positions for part in self.parts])
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        shares = zip(self.parts, *(tensor.split(self.sizes) for tensor in (query, keys, values)), strict=True)
-        return torch.cat([part(q, k, v, scoring) for part, q, k, v in shares])
+        shares = list(zip(*(tensor.split_with_sizes(self.sizes) for tensor in (query, keys, values)), strict=True))
+        for keep, (_, *projections) in zip(self.keeps, shares, strict=True):
+            if keep is not None:
+                keep.extend(projections)
+        return torch.cat([part(*share, scoring) for part, share in zip(self.parts, shares, strict=True)])
+
+
+@dataclass
+class Reading:
+    """Attends to a text too, whose keys and values may come from the same call of the layer."""
+
+    attention: Attention
+    text: Ragged
+    projections: list[Tensor]
+    at: int
+    """The place of the keys among `projections`. The values follow them."""
+
+    @property
+    def positions(self) -> Tensor:
+        return self.attention.positions
+
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        text = Context.of(self.projections[self.at], self.projections[self.at + 1], self.text)
+        return self.attention.over([text])(query, keys, values, scoring)
 
 
 class Call(NamedTuple):

@@ -15,6 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from mvp_lightning.backbone.attention import Attends, Attention, Call, Projected
 from mvp_lightning.backbone.families import StockFamily, family_of
 from mvp_lightning.backbone.fingerprint import fingerprint
+from mvp_lightning.backbone.precision import MIN_WIDTH, best_dtype
 from mvp_lightning.backbone.quantised import quantised_layers
 from mvp_lightning.backbone.ragged import Ragged, send
 from mvp_lightning.backbone.stock import StockLayers
@@ -65,6 +66,8 @@ class Backbone(nn.Module):
         self.layers = self.stock.layers if self.stock else self.family.layers_of(self.encoder)
         self.dim: int = self.family.config.hidden_size
         self.checkpoints_activations = False
+        self.fused_layers: dict[int, Any] = {}
+        """Faster forms of some layers, by their index. Each says which states it `accepts`."""
         self.depth = self._encoder_depth = len(self.layers)
         self.head_transform, self.dialect = nn.Sequential(), None
         self.word_bias = nn.Parameter(torch.zeros(self.family.config.vocab_size, device=model.device))
@@ -135,6 +138,11 @@ class Backbone(nn.Module):
         """The format of the states between layers: fp32, under autocast too, unless the model was cast as a whole."""
         return self.word_bias.dtype
 
+    def default_dtype(self, device: torch.device) -> torch.dtype:
+        """The format of a prediction's products: the device's fastest if that keeps the answers, and otherwise fp32."""
+        dtype = best_dtype(device)
+        return dtype if dtype in self.family.keeps_answers_in and self.dim >= MIN_WIDTH else torch.float32
+
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Turns off gradients and dropout, for states that are used many times."""
@@ -196,10 +204,12 @@ class Backbone(nn.Module):
         bias = family.bias(self.encoder, layer)
         if bias and self.checkpoints_activations and self.is_trained:
             bias = partial(bias)  # It equals no other, so its mask is not reused, and a second run repeats the first.
-        call = Call(attention, bias, [])
+        call, fused = Call(attention, bias, []), self.fused_layers.get(index)
         try:
-            # The gradient of `[0]` would be a copy.
-            states = family.run(self.encoder, layer, states[None], attention.positions, call).squeeze(0)
+            if fused and fused.accepts(states):
+                states = fused(states, call)
+            else:  # The gradient of `[0]` would be a copy.
+                states = family.run(self.encoder, layer, states[None], attention.positions, call).squeeze(0)
         except Projected:
             return states, *call.projections
         if not call.projections:  # The rows would have attended to each other.

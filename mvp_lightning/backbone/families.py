@@ -20,7 +20,7 @@ from transformers import (
 
 from mvp_lightning.backbone.adaptation import pass_on_request_for_maps
 from mvp_lightning.backbone.attention import IMPLEMENTATION, Bias, Call
-from mvp_lightning.backbone.precision import at_least_fp32
+from mvp_lightning.backbone.precision import HALF_DTYPES, at_least_fp32
 from mvp_lightning.backbone.projections import project
 from mvp_lightning.backbone.ragged import send
 from mvp_lightning.errors import MVPError
@@ -52,6 +52,8 @@ class Family:
     causal = False
     summary_at = 0
     """The token that stands for a whole row: the first, or the last (-1)."""
+    keeps_answers_in: tuple[torch.dtype, ...] = HALF_DTYPES
+    """The 16-bit formats in which at most 1% of labels change, as `python -m benchmarks.precision` measures it."""
 
     is_stock = False
     """True for a type that has no family of its own, and so runs through the stock model's `forward`."""
@@ -317,6 +319,7 @@ class StockFamily(Family, model_type=None):
     """Stands in for the family of any other type. It holds what the config tells, and `stock.py` runs the layers."""
 
     is_stock = True
+    keeps_answers_in = ()
     implementation = None
     head_transform = ()
 

@@ -1,7 +1,7 @@
 """Matrix products of frozen layers in 8-bit integers, on a CPU."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,27 +9,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.onednn import in_few_sizes
+from mvp_lightning.backbone.kernels import Rounding, Scaled
 from mvp_lightning.backbone.precision import HalfLinear
+from mvp_lightning.backbone.products import Product, has_onednn
 from mvp_lightning.backbone.quantised import is_quantised
 from mvp_lightning.errors import MVPError
-from mvp_lightning.tokens import Tokens
 
 MAX_WEIGHT, MAX_STATE = 127, 255
 """Weights are rounded to signed bytes, and states to unsigned ones."""
 _MIN_STEP = torch.tensor(1e-30)
 _WHOLE = 1.5 * 2**23
 """Around this, fp32 holds whole numbers alone. So adding it rounds a number, and leaves that in the lowest bits."""
-_PROBE = "On Monday, 3 of the café's owners said: \"Prices didn't rise much, but who knows?\" It was great news."
-
-
-def has_int8(device: torch.device) -> bool:
-    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
 
 
 def require_int8(device: torch.device) -> None:
-    if not has_int8(device):
+    if not has_onednn(device):
         raise MVPError(f"int8 needs an x86 CPU with AVX2, which this {device.type} device is not. Leave it out.")
 
 
@@ -41,51 +35,7 @@ def linear_layers(backbone: Backbone) -> list[nn.Linear]:
     raise MVPError(f"int8 is for plain linear layers, and this '{backbone.config.model_type}' has none.")
 
 
-def to_int8(backbone: Backbone, layers: Sequence[nn.Linear]) -> Callable[[], None]:
-    """Returns a function that undoes it. The layers keep their weights, whose format some models read."""
-    seen: dict[Any, Tensor] = {}
-
-    def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        seen[layer] = inputs[0]
-
-    own_forwards: dict[Any, Any] = {layer: vars(layer)["forward"] for layer in layers if "forward" in vars(layer)}
-    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
-    with backbone.frozen():
-        backbone.mean_states([Tokens(backbone.tokenizer.encode(_PROBE))])
-    for hook in hooks:
-        hook.remove()
-    for states in dict.fromkeys(seen.values()):
-        readers = [layer for layer in seen if seen[layer] is states]
-        shared = SharedProduct(readers, states.flatten(0, -2).float())
-        for at, layer in enumerate(readers):
-            layer.forward = partial(shared.part, at)
-
-    def restore() -> None:
-        for layer in seen:
-            del layer.forward
-        for layer, forward in own_forwards.items():
-            layer.forward = forward
-
-    return restore
-
-
-class SharedProduct:
-    """One product for layers that are called in turn on the same states, as query, key and value are."""
-
-    def __init__(self, layers: Sequence[nn.Linear], sample: Tensor) -> None:
-        self._whole, self._widths = Int8Linear(layers, sample), [layer.out_features for layer in layers]
-        self._pending: tuple[Tensor, Sequence[Tensor]] | None = None
-
-    def part(self, at: int, states: Tensor) -> Tensor:
-        if len(self._widths) == 1:
-            return self._whole(states)
-        if (pending := self._pending) is None or pending[0] is not states:
-            pending = states, self._whole(states).split(self._widths, -1)
-        self._pending = pending if at < len(self._widths) - 1 else None
-        return pending[1][at]
-
-
-class Int8Linear:
+class Int8Linear(Product):
     """Frozen layers' outputs, side by side. Their inputs' gradient is a product in int8 too (Wortsman et al. 2023).
 
     A few features are far larger than the others in every text, and would leave those few of a token's 255 steps. So
@@ -94,7 +44,9 @@ class Int8Linear:
     """
 
     def __init__(self, layers: Sequence[nn.Linear], sample: Tensor) -> None:
-        self._weights, centre = [layer.weight.detach() for layer in layers], sample.mean(0)
+        super().__init__(layers)
+        sample = sample.float()
+        centre = sample.mean(0)
         sizes = (sample - centre).abs().amax(0)
         self._shrink = (sizes / sizes.quantile(0.9).clamp(min=1e-6)).clamp(min=1).rsqrt()
         self._shift = -centre * self._shrink
@@ -103,30 +55,24 @@ class Int8Linear:
         scaled = (sample - centre) * self._shrink
         below = -scaled.amin(1) / (scaled.amax(1) - scaled.amin(1)).clamp(min=1e-30)
         self._matrix = Int8Matrix(torch.cat(self._weights).float().div_(self._shrink), bias, float(below.mean()))
+        self.format = Rounding(self._shrink, self._shift, self._matrix.zero)
 
     def __call__(self, states: Tensor) -> Tensor:
-        return _WithGradient.apply(states, self)
+        return super().__call__(states).to(states.dtype)
 
-    def outputs(self, states: Tensor) -> Tensor:
-        return self._matrix.times(torch.addcmul(self._shift, states.float(), self._shrink)).to(states.dtype)
+    def times(self, tokens: Tensor) -> Tensor:
+        return self._matrix.times(torch.addcmul(self._shift, tokens, self._shrink))
 
-    def input_gradient(self, gradient: Tensor) -> Tensor:
-        return self._transposed.times(gradient.to(torch.float32, copy=True)).to(gradient.dtype)
+    def multiply(self, operand: Scaled) -> Scaled:
+        product = self._matrix.of_bytes(operand.values, torch.bfloat16)  # Its rounding is small beside int8's.
+        return operand._replace(values=product, bias=self._matrix.bias)
+
+    def times_transposed(self, gradient: Tensor) -> Tensor:
+        return self._transposed.times(gradient.clone())
 
     @cached_property
     def _transposed(self) -> "Int8Matrix":
         return Int8Matrix(torch.cat(self._weights).float().T.contiguous())
-
-
-class _WithGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, states: Tensor, layer: Int8Linear) -> Tensor:
-        context.layer = layer
-        return layer.outputs(states)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return context.layer.input_gradient(gradient), None
 
 
 class Int8Matrix:
@@ -139,26 +85,27 @@ class Int8Matrix:
         """
         pairs = weight[:, :-1:2] + weight[:, 1::2]
         self._scale = torch.maximum(*map(_Steps(MAX_WEIGHT, MAX_WEIGHT), (weight, pairs)))[:, 0]
-        self._zero = min(max(round(below * MAX_STATE), 1), MAX_STATE - 1)
-        self._steps = _Steps(self._zero, MAX_STATE - self._zero)
+        self.zero = min(max(round(below * MAX_STATE), 1), MAX_STATE - 1)
+        self._steps = _Steps(self.zero, MAX_STATE - self.zero)
         # Torch's kernels are several times slower where two operands are the same along a row.
-        self._offset = torch.full(weight.shape[1:], _WHOLE + self._zero)
-        self._bias = torch.zeros(len(weight)) if bias is None else bias
+        self._offset = torch.full(weight.shape[1:], _WHOLE + self.zero)
+        self.bias = torch.zeros(len(weight)) if bias is None else bias
         rounded = weight.div_(self._scale[:, None]).round_().to(torch.int8)
         self._packed = torch.ops.onednn.qlinear_prepack(rounded, None)
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+        self._weight_zeros = torch.zeros(len(weight), dtype=torch.long)
 
-    def times(self, states: Tensor) -> Tensor:
-        """Computes `F.linear`, and overwrites `states`."""
-        scale = self._steps(tokens := states.flatten(0, -2))
+    def times(self, tokens: Tensor) -> Tensor:
+        """Computes `F.linear` of `(tokens, inputs)`, and overwrites those."""
+        scale = self._steps(tokens)
         rounded = torch.addcdiv(self._offset, tokens, scale, out=tokens).view(torch.int32).to(torch.uint8)
-        product = in_few_sizes(self._product, rounded)
-        return torch.addcmul(self._bias, product, scale, out=product).view(*states.shape[:-1], len(self._scale))
+        product = self.of_bytes(rounded, torch.float32)
+        return torch.addcmul(self.bias, product, scale, out=product)
 
-    def _product(self, tokens: Tensor) -> Tensor:
-        weight = self._packed, self._scale, self._zeros
-        return torch.ops.onednn.qlinear_pointwise(
-            tokens, 1.0, self._zero, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+    def of_bytes(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
+        """The product of rounded tokens, without their scales or the bias."""
+        weight = self._packed, self._scale, self._weight_zeros
+        return torch.ops.onednn.qlinear_pointwise.default(
+            tokens, 1.0, self.zero, *weight, None, 1.0, 0, dtype, "none", [], ""
         )
 
 

@@ -78,11 +78,13 @@ def _turn(step: Step) -> tuple[int, bool]:
 def _take(steps: list[Step]) -> Pass[Sequence[Tensor]]:
     if len(steps) == 1:
         return [(yield steps[0])]
+    layer, states = steps[0].layer, torch.cat([step.states for step in steps])
     sizes, projections = [len(step.states) for step in steps], list[Tensor]()
-    attention: Attends = SideBySide([step.attention for step in steps], sizes)
-    if isinstance(steps[0].attention, KeysOnly):  # So that this pass can be joined with others in turn.
-        attention = KeysOnly(attention.positions)
-    output = yield Step(steps[0].layer, torch.cat([step.states for step in steps]), attention, projections)
+    attention = SideBySide([step.attention for step in steps], sizes, [step.keep for step in steps])
+    if not isinstance(steps[0].attention, KeysOnly):
+        return (yield Step(layer, states, attention)).split_with_sizes(sizes)
+    # It stays a `KeysOnly`, so that this pass can be joined with others in turn.
+    output = yield Step(layer, states, KeysOnly(attention.positions), projections)
     for step, *own in zip(steps, *(tensor.split(sizes) for tensor in projections), strict=True):
         if step.keep is not None:
             step.keep.extend(own)

@@ -3,7 +3,7 @@
 States between layers and all trained weights are fp32. Frozen matrices may be held in 16 bits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import copy
 from functools import partial
 from itertools import chain
@@ -16,8 +16,10 @@ from transformers.pytorch_utils import Conv1D
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 HALF_DTYPES = (torch.bfloat16, torch.float16)
-MAX_WIDENED_WEIGHTS = 500_000_000
-"""A 16-bit model that computes in fp32 is converted once if it is no larger, and otherwise at every product."""
+MAX_COPIED_WEIGHTS = 500_000_000
+"""The largest model whose weights are copied for speed: packed for a CPU, or widened once from 16 bits to fp32."""
+MIN_WIDTH = 256
+"""The products of a narrower model take too little of its time for 16 bits or packed weights to gain anything."""
 _CHUNK_WEIGHTS = 2**21
 """The number of weights that such a product converts at a time."""
 
@@ -31,6 +33,10 @@ def best_precision(device_type: str) -> str:
     return "32-true"
 
 
+def best_dtype(device: torch.device) -> torch.dtype:
+    return DTYPES[best_precision(device.type)]
+
+
 def at_least_fp32(tensor: Tensor) -> Tensor:
     """Converts probabilities and sums over rows, for which 16 bits are too coarse."""
     return tensor if tensor.dtype == torch.float64 else tensor.float()
@@ -40,7 +46,7 @@ class HalfLinear(nn.Linear):
     """A linear layer that holds its frozen weight in 16 bits, and computes as if it held it in fp32."""
 
     def forward(self, states: Tensor) -> Tensor:
-        dtype = _autocast_dtype(states) or states.dtype
+        dtype = compute_dtype(states)
         if self.weight.dtype == dtype or self.weight.requires_grad:
             return F.linear(states, self.weight.to(dtype), self.bias)
         product = _ConvertingProduct.apply(states.to(dtype), self.weight)
@@ -119,33 +125,37 @@ def _is_other_product(module: nn.Module) -> bool:
 
 def _with_converted_weights(module: nn.Module, states: Tensor, *arguments: Any, **options: Any) -> Any:
     """Runs a module on copies of its weights in the format of the computation. Other threads see the stored ones."""
-    dtype, converted = _autocast_dtype(states) or states.dtype, copy(module)
+    dtype, converted = compute_dtype(states), copy(module)
     converted._parameters = {name: w if w is None else w.to(dtype) for name, w in module._parameters.items()}  # type: ignore[misc]
     return type(module).forward(converted, states, *arguments, **options)
 
 
 def _outside_fp16(layer: nn.Linear, states: Tensor) -> Tensor:
     """Runs a layer that its model marks as overflowing in fp16, as Flan-T5's `wo` does, in fp32 instead."""
-    if _autocast_dtype(states) != torch.float16:
+    if compute_dtype(states) != torch.float16:
         return F.linear(states, layer.weight, layer.bias)
     with torch.autocast(states.device.type, enabled=False):
         return F.linear(states.to(layer.weight.dtype), layer.weight, layer.bias)
 
 
-def _autocast_dtype(tensor: Tensor) -> torch.dtype | None:
-    device = tensor.device.type
+def compute_dtype(states: Tensor) -> torch.dtype:
+    """The format in which a linear layer would multiply these states: that of autocast, or else their own."""
+    device = states.device.type
     is_enabled = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if is_enabled else None
+    return torch.get_autocast_dtype(device) if is_enabled else states.dtype
 
 
-def lower_frozen_weights(model: nn.Module, dtype: torch.dtype) -> Callable[[], None]:
+def lower_frozen_weights(
+    model: nn.Module, dtype: torch.dtype, leaving: Collection[nn.Module] = ()
+) -> Callable[[], None]:
     """Converts the frozen linear layers to `dtype` once, which would otherwise happen at every step.
 
     Returns a function that restores the exact weights. Those that are mapped from a file are not copied for that.
     A model that was cast as a whole is left as it is, and so is a head that is tied to the embeddings.
     """
     embeddings = {layer.weight for layer in model.modules() if isinstance(layer, nn.Embedding)}
-    layers = [layer for layer in model.modules() if type(layer) in (nn.Linear, HalfLinear) or _is_other_product(layer)]
+    modules = (module for module in model.modules() if module not in leaving)
+    layers = [layer for layer in modules if type(layer) in (nn.Linear, HalfLinear) or _is_other_product(layer)]
     if dtype == torch.float32:
         _widen_if_small([layer for layer in layers if isinstance(layer, HalfLinear) or _is_converting(layer)])
     if dtype == torch.float16:
@@ -170,7 +180,7 @@ def _is_converting(layer: nn.Module) -> bool:
 
 def _widen_if_small(layers: list[nn.Module]) -> None:
     """Converting at every product gives the same results, but slows the decoding of one token at a time."""
-    if sum(weight.numel() for layer in layers for weight in _matrices(layer)) > MAX_WIDENED_WEIGHTS:
+    if sum(weight.numel() for layer in layers for weight in _matrices(layer)) > MAX_COPIED_WEIGHTS:
         return
     for layer in layers:
         for weight in _matrices(layer):

@@ -21,9 +21,15 @@ class Ragged:
         """`positions`, `(tokens,)` on the host, are for rows that are not whole texts counted from 0."""
         self.lengths, self.device = torch.as_tensor(lengths), device
         self.starts = self.lengths.cumsum(0) - self.lengths
-        self._is_real = torch.arange(int(self.lengths.max())) < self.lengths[:, None]
+        self.longest = int(self.lengths.max())
+        self._is_real = torch.arange(self.longest) < self.lengths[:, None]
         self._positions = self._is_real.nonzero()[:, 1] if positions is None else positions
         self._even = bool(self._is_real.all())
+
+    @cached_property
+    def bounds(self) -> Tensor:
+        """`(rows + 1,)` on the host: where each row starts, and where the last one ends."""
+        return torch.cat([self.starts, self.starts[-1:] + self.lengths[-1:]]).long()
 
     @cached_property
     def mask(self) -> Tensor:

@@ -69,7 +69,7 @@ def _our_flags(prefix: str, cls: Any) -> Iterator[Flag]:
 def _trainer_flags() -> Iterator[Flag]:
     summaries = {
         "max_epochs": "auto: 3, on your own file raised or lowered to take from 160 to 6,000 steps.",
-        "precision": "Default: the fastest that the device has, or fp32 with --model.int8.",
+        "precision": "Default: the fastest that the device has. 32-true also scores in fp32.",
     }
     for name, parameter in inspect.signature(Trainer).parameters.items():
         if name not in REFUSED_TRAINER_FLAGS:

@@ -28,7 +28,8 @@ def add_pack_flags(parser: Parser, runs: bool = True) -> None:
         add_dialect_flag(parser)
         add("--batch_size", metavar="N", type=positive, default=32, help="Rows through the model at once. Default: 32.")
         add("--device", help="Default: CUDA if there is one.")
-        add("--mixed_precision", action="store_true", help="Use bf16 or fp16 where the device has it.")
+        add("--fp32", action="store_true", help="Compute in fp32. Default: in 16 bits, where that keeps the answers.")
+        add("--mixed_precision", action="store_true", help="Use 16 bits even where that changes more answers.")
         add("--int8", action="store_true", help="Multiply in 8-bit integers, on an x86 CPU with AVX2.")
         add(
             "--max_disagreement",
@@ -85,4 +86,5 @@ def load_predictor(packs: dict[str, Found], options: Namespace) -> "Predictor":
         max_disagreement=options.max_disagreement,
         int8=options.int8,
         dialect=options.dialect,
+        fp32=options.fp32,
     )

@@ -83,11 +83,11 @@ class ModelOptions:
     """balanced: each class counts equally in the loss, however few rows it has. Or a weight for some labels, as in
     '{spam: 5}'. Default: each row counts equally."""
     int8: bool = False
-    """While training on a CPU, multiply with the frozen layers in 8-bit integers. The pack still predicts in fp32."""
+    """While training on a CPU, multiply with the frozen layers in 8-bit integers. Scores and the pack do not."""
     activation_checkpointing: bool = False
     """Keep only each layer's input, and run the layer again in the backward pass: less memory, and the same result."""
     quick_scores: bool = False
-    """Score the reported splits in --trainer.precision, and not in fp32 as a pack predicts."""
+    """Score the reported splits in --trainer.precision even where a pack predicts in fp32, as in generation."""
     num_beams: int | None = None
     """In generation, the beams of the final scoring and of the pack, 16 at most. Default: greedy search."""
 

@@ -29,7 +29,7 @@ def export_packs(
     with staged(out) as draft:
         draft.mkdir()
         loaded = LoadedPacks(
-            [{name: pack.folder for name, pack in packs.items()}], backbone, plugins, "cpu", dialect=dialect
+            [{name: pack.folder for name, pack in packs.items()}], backbone, plugins, "cpu", dialect=dialect, fp32=True
         )
         (to_onnx if format == "onnx" else folder).write(loaded, draft)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mvp_lightning.backbone.attention import Attention, Context, can_spare
+from mvp_lightning.backbone.attention import Attention, Reading, can_spare
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import Pass, Step, last_layer
 from mvp_lightning.backbone.ragged import Padded, Ragged, send
@@ -149,9 +149,17 @@ class PromptGroup(NamedTuple):
 
 
 def prompt_pass(
-    backbone: Backbone, batch: Sequence[Tokens], encoding: TextEncoding, groups: Sequence[PromptGroup]
+    backbone: Backbone,
+    batch: Sequence[Tokens],
+    groups: Sequence[PromptGroup],
+    mask_states: Tensor,
+    projections: list[Tensor],
+    first: int = 0,
 ) -> Pass[list[Tensor]]:
     """Compute Eq. 4 for read-only prompts, which attend to encoded texts. All must enter at the same layer.
+
+    `mask_states` and `projections` are as in `TextEncoding`, but the keys of the entry layer are at `first`. A text's
+    pass that is joined with this one may still be adding to them.
 
     Each group gets its prompts' final states, `(its rows, its prompt tokens, dim)`.
     """
@@ -170,12 +178,12 @@ def prompt_pass(
     def gathered(parts: list[Tensor]) -> Tensor:
         return torch.cat([part.flatten(0, 1) for part in parts]).index_select(0, by_text)
 
-    states = gathered([bank.enter(encoding.mask_states[send(rows, device)]) for bank, rows in groups])
+    states = gathered([bank.enter(mask_states[send(rows, device)]) for bank, rows in groups])
     layers, attention = groups[0].bank.layers, Attention(prompts, within=own_prompt)
-    for layer, keys, values in zip(layers, encoding.projections[::2], encoding.projections[1::2], strict=True):
+    for at, layer in enumerate(layers):
         if any(bank.shifts(layer) for bank, _ in groups):
             states = states + gathered([bank.offset(layer).expand(len(rows), -1, -1) for bank, rows in groups])
-        states = yield Step(layer, states, attention.over([Context.of(keys, values, text)]))
+        states = yield Step(layer, states, Reading(attention, text, projections, first + 2 * at))
     shares = states.index_select(0, send(order.argsort(), device)).split([len(r) * sum(b.lengths) for b, r in groups])
     return [share.unflatten(0, (len(rows), -1)) for share, (_, rows) in zip(shares, groups, strict=True)]
 

@@ -4,7 +4,9 @@ A pass has two parts. The lower depends on the text alone, so it runs once for a
 The upper is the method's own.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -81,7 +83,7 @@ def job_pass(
     if not plan.prompts:
         return read_only_branches(plan, lower, None, slice(None))
     group = PromptGroup(plan.prompts, torch.arange(len(batch)))
-    [prompts] = yield from prompt_pass(backbone, batch, lower, [group])
+    [prompts] = yield from prompt_pass(backbone, batch, [group], lower.mask_states, lower.projections)
     return read_only_branches(plan, lower, prompts, slice(None))
 
 
@@ -134,19 +136,20 @@ def _shared_pass(backbone: Backbone, jobs: Sequence[Job]) -> Pass[list[Branches]
 
 
 def _read_only_pass(backbone: Backbone, jobs: Sequence[Job], texts: TextPass) -> Pass[list[Branches]]:
-    """Finish the pass over the texts, and then run together all the prompts that enter at the same layer."""
+    """Finish the pass over the texts. The prompts go through each layer with them, so its weights are read once."""
     row_of = {row.key: at for at, row in enumerate(texts.batch)}
-    encodings = yield from texts.finish()
     rows = [torch.tensor([row_of[row.key] for row in batch]) for _, batch in jobs]
-    prompts: dict[int, Tensor] = {}
-    for entry, encoding in {plan.entry: encodings[plan.view] for plan, _ in jobs if plan.prompts}.items():
-        groups = {
-            at: PromptGroup(plan.prompts, rows[at])
-            for at, (plan, _) in enumerate(jobs)
-            if plan.prompts and plan.entry == entry
-        }
-        final = yield from prompt_pass(backbone, texts.batch, encoding, list(groups.values()))
-        prompts.update(zip(groups, final, strict=True))
+    by_entry: dict[int, dict[int, PromptGroup]] = defaultdict(dict)
+    for at, (plan, _) in enumerate(jobs):
+        if plan.prompts:
+            by_entry[plan.entry][at] = PromptGroup(plan.prompts, rows[at])
+    yield from texts.climb(max(by_entry, default=0))
+    passes: list[Pass[Any]] = [
+        prompt_pass(backbone, texts.batch, list(groups.values()), texts.masks[at], texts.projections, texts.keys_at(at))
+        for at, groups in by_entry.items()
+    ]
+    encodings, *finals = yield from joined([texts.finish(), *passes])
+    prompts = dict(zip(chain(*by_entry.values()), chain(*finals), strict=True))
     return [
         read_only_branches(plan, encodings[plan.view], prompts.get(at), send(rows[at], backbone.device))
         for at, (plan, _) in enumerate(jobs)

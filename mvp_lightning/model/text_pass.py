@@ -94,13 +94,16 @@ class TextPass:
         return texts
 
     def climb(self, layer: int) -> Pass[None]:
-        rows, lowest = self._rows(), min((view.entry for view in self.views if view.has_prompts), default=layer)
-        attention = Attention(rows)
+        attention = Attention(rows := self._rows())
         while self.layer < layer:
-            kept = self.projections if self.layer >= lowest else None
+            kept = self.projections if self.keys_at(self.layer) >= 0 else None
             self.states = yield Step(self.layer, self.states, attention, kept)
             self.layer += 1
             self._note(rows)
+
+    def keys_at(self, layer: int) -> int:
+        """The place of a layer's keys among `projections`. It is negative for a layer whose keys no prompt reads."""
+        return 2 * (layer - min((view.entry for view in self.views if view.has_prompts), default=self.backbone.depth))
 
     def finish(self) -> Pass[dict[TextView, TextEncoding]]:
         backbone, rows, projections = self.backbone, self._rows(), self.projections

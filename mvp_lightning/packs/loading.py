@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 
-from mvp_lightning.backbone import onednn
-from mvp_lightning.backbone.int8 import linear_layers, require_int8, to_int8
+from mvp_lightning.backbone.int8 import linear_layers, require_int8
 from mvp_lightning.backbone.language_model import LanguageModel
-from mvp_lightning.backbone.precision import DTYPES, best_precision, lower_frozen_weights
+from mvp_lightning.backbone.precision import best_dtype
+from mvp_lightning.backbone.preparing import prepare
 from mvp_lightning.errors import MVPError, first_line
 from mvp_lightning.formats.fingerprints import same_backbone
 from mvp_lightning.model.catalog import import_plugins
@@ -32,6 +32,8 @@ class LoadedBackbone:
         self.source = backbone_of(first.folder, first.manifest, first.folder if first.is_own_backbone else moved_to)
         self.backbone, self.identity = self.source.load(None if first.alters_backbone else kept, first.generates)
         self.dialect: Dialect | None = None
+        self.dtype = torch.float32
+        """The format of its matrix products."""
         self.is_altered = first.alters_backbone
         """Whether the first pack changes what it computes, so that no other can share it."""
         self._views = {first.generates: (self.backbone, self.identity.fingerprint)}
@@ -52,6 +54,7 @@ class LoadedBackbone:
     def attach(self, pack: Pack) -> None:
         pack.attach(self._views[pack.generates][0])
         pack.model.requires_grad_(False).to(self.backbone.device)
+        pack.dtype = self.dtype
 
     def carries(self, pack: Pack) -> bool:
         return any(pack.model.backbone is view for view, _ in self._views.values())
@@ -80,12 +83,17 @@ class LoadedPacks:
         mixed_precision: bool = False,
         int8: bool = False,
         dialect: str | Path | None = None,
+        fp32: bool = False,
         kept: BackboneCache | None = None,
     ) -> None:
         self.device, self.plugins = find_device(device), [plugins] if isinstance(plugins, str) else plugins
-        self.dtype = DTYPES[best_precision(self.device.type)] if mixed_precision else torch.float32
-        if int8 and mixed_precision:
-            raise MVPError("int8 cannot be combined with mixed_precision. Leave one out.")
+        formats = {"fp32": fp32, "int8": int8, "mixed_precision": mixed_precision}
+        if len(asked := [name for name, is_asked in formats.items() if is_asked]) > 1:
+            raise MVPError(f"{asked[0]} cannot be combined with {asked[1]}. Leave one out.")
+        self._dtype: torch.dtype | None = None
+        """The format that was asked for. By default each backbone has its own."""
+        if asked:
+            self._dtype = best_dtype(self.device) if mixed_precision else torch.float32
         if int8:
             require_int8(self.device)
         self._int8, self._kept = int8, kept
@@ -143,17 +151,14 @@ class LoadedPacks:
         exported = next(filter(None, (exported_dialect(pack.folder) for pack in packs.values())), None)
         loaded.dialect = self._dialect or (Dialect(exported) if exported else None)
         own_layers = linear_layers(backbone) if self._int8 else []
+        loaded.dtype = self._dtype or backbone.default_dtype(self.device)
         self._attach(packs, loaded)
         if loaded.dialect:
             loaded.dialect.require_backbone(loaded.identity)
             loaded.dialect.attach(backbone)
-        lower_frozen_weights(backbone.network, self.dtype)  # First, so that the device gets no fp32 copy.
+        prepare(backbone, loaded.dtype, self.device, own_layers)  # First, so that the device gets no fp32 copy.
         for module in (backbone, *(pack.model for pack in packs.values())):
             module.to(self.device)
-        if own_layers:
-            to_int8(backbone, own_layers)
-        elif self.dtype == torch.float32 and onednn.is_faster(self.device):
-            onednn.use_in(backbone.network)
 
     def _attach(self, packs: Mapping[str, Pack], loaded: LoadedBackbone) -> None:
         """A dialect pack changes all of a backbone's packs. Unless the caller named it, each was exported with it."""

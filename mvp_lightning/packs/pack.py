@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from mvp_lightning.atomic import staged
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example, examples_of
@@ -32,6 +34,9 @@ _FAMILIARITY = [f"familiarity.{name}" for name in Familiarity._fields]
 
 class Pack:
     """A pack that has been read and checked. `attach` puts it on a backbone."""
+
+    dtype = torch.float32
+    """The format of its backbone's matrix products."""
 
     def __init__(self, folder: Path, plugins: Collection[str] = ()) -> None:
         self.folder = folder

@@ -20,7 +20,7 @@ class _Candidate(NamedTuple):
     features: Tensor
 
 
-def pick(results: Iterable[BatchResult], count: int, dtype: torch.dtype) -> list[int]:
+def pick(results: Iterable[BatchResult], count: int) -> list[int]:
     """Return the keys of the best rows, the best first. Keys are the rows' places, and results are at full depth.
 
     A text that occurs twice is picked once, at its first place.
@@ -28,7 +28,7 @@ def pick(results: Iterable[BatchResult], count: int, dtype: torch.dtype) -> list
     candidates: dict[Hashable, _Candidate] = {}
     for pack, requests, examples, _, output, *_ in results:
         assert output
-        with inferring(pack.model.backbone, dtype):
+        with inferring(pack.model.backbone, pack.dtype):
             features = (
                 pack.model.task.features(pack.model.backbone, replace(output.branches, depths=None))
                 .mean(1)

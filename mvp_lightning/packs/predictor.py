@@ -44,22 +44,27 @@ class Predictor:
         max_disagreement: float | None = None,
         int8: bool = False,
         dialect: str | Path | None = None,
+        fp32: bool = False,
     ) -> "Predictor":
         """Load packs, and each of their backbones once.
+
+        Matrix products use bf16 or fp16 where the device has it natively and it is known to keep the answers.
 
         Args:
             packs: Pack folders, run directories, exports or hub names. A mapping gives them new names.
             backbone: Where the backbone is now, if it has moved, or the loaded model. Its weights must be the same.
             plugins: Modules with your own methods, gates or model families.
             device: Default: CUDA if there is one.
-            mixed_precision: Use bf16 or fp16 where the device has it: faster, and exact to about two digits.
+            mixed_precision: Use bf16 or fp16 where the device has it, even where that changes more answers.
             max_disagreement: For staged packs, the share of answers that may differ from those at full depth.
                 At 0 no row stops early. Default: each pack's own.
             int8: Multiply in 8-bit integers, on an x86 CPU with AVX2: faster, and a few labels change.
             dialect: A dialect pack, to go in front of all the packs. Default: that of an export, if it has one.
+            fp32: Compute in fp32 on any device: slower, and the same to about five digits everywhere.
         """
         _require_share(max_disagreement)
-        return cls(LoadedPacks(packs, backbone, plugins, device, mixed_precision, int8, dialect), max_disagreement)
+        loaded = LoadedPacks(packs, backbone, plugins, device, mixed_precision, int8, dialect, fp32)
+        return cls(loaded, max_disagreement)
 
     @property
     def tasks(self) -> list[str]:
@@ -186,7 +191,7 @@ class Predictor:
         pack.manifest.require_pickable(count)
         requests = (Request(pack, pack.inputs.texts(row), at) for at, row in enumerate(_rows(inputs)))
         usable = (request for request in requests if pack.inputs.has_text(request.texts))
-        return pick(self.run(usable, batch_size, stop_early=False), count, self.loaded.dtype)
+        return pick(self.run(usable, batch_size, stop_early=False), count)
 
     def run(
         self,
@@ -209,10 +214,11 @@ class Predictor:
             raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
         max_disagreement = self.max_disagreement if stop_early else 0.0
         _require_share(max_disagreement)
-        remaining, cuts, dtype = iter(requests), Counts(), self.loaded.dtype
+        remaining, cuts = iter(requests), Counts()
         while chunk := list(islice(remaining, CHUNK_ROWS * max(len(self.packs), 1))):
             batches = (
-                Batches(own, batch_size, dtype, max_disagreement, decoding, explain) for own in _by_backbone(chunk)
+                Batches(own, batch_size, own[0].pack.dtype, max_disagreement, decoding, explain)
+                for own in _by_backbone(chunk)
             )
             for result in chain.from_iterable(batches):
                 manifest = result.pack.manifest

@@ -77,9 +77,7 @@ def trainer_arguments(request: Request, **given: Any) -> dict[str, Any]:
     """Return the arguments of a request's `Trainer`. The accelerator and precision default to the machine's best."""
     arguments = parser.trainer_arguments(request.trainer | {"max_epochs": epochs(request)}) | given
     on_cuda = arguments["accelerator"] in ("auto", "gpu", "cuda") and torch.cuda.is_available()
-    # In bf16, int8 would convert the states twice at every product.
-    fastest = "32-true" if request.model.int8 else best_precision("cuda" if on_cuda else "cpu")
     return arguments | {
         "accelerator": "cpu" if arguments["accelerator"] == "auto" and not on_cuda else arguments["accelerator"],
-        "precision": arguments["precision"] or fastest,
+        "precision": arguments["precision"] or best_precision("cuda" if on_cuda else "cpu"),
     }

@@ -53,6 +53,7 @@ from mvp_lightning.training.optimizers import (
 )
 from mvp_lightning.training.scores import Scores
 from mvp_lightning.training.seeding import seeded
+from mvp_lightning.training.speedups import product_dtype
 
 
 class MVPModule(BaseModule):
@@ -212,16 +213,19 @@ class MVPModule(BaseModule):
         if not hasattr(self, "model") or getattr(self.trainer, "datamodule", None) is None:
             raise MVPError("An MVPModule takes its rows from an MVPDataModule: trainer.fit(module, data).")
         self.speedups.stop()  # In case an error or an interrupt ended the last fit.
+        backbone, device = self.model.backbone, self.trainer.strategy.root_device
         if stage == "fit" and self.options.int8:
-            require_int8(self.trainer.strategy.root_device)
-            linear_layers(self.model.backbone)
-        elif stage == "fit" or self.options.quick_scores:
-            self.speedups.lower(self.model.backbone, self.trainer.precision)
+            require_int8(device)
+            linear_layers(backbone)
+        elif stage in ("fit", "validate"):
+            self.speedups.prepare(backbone, product_dtype(backbone, self.trainer.precision), device)
+        else:
+            self.speedups.prepare(backbone, self._reported_dtype(), device)
         if stage == "fit":
-            self.model.backbone.checkpoint_activations(self.options.activation_checkpointing)
-            self.model.backbone.train()  # Until training starts, or Lightning warns of modules in eval mode.
+            backbone.checkpoint_activations(self.options.activation_checkpointing)
+            backbone.train()  # Until training starts, or Lightning warns of modules in eval mode.
         # They never change, and DDP would broadcast them at every step.
-        self._ddp_params_and_buffers_to_ignore = list(dict(self.model.backbone.named_buffers("model.backbone")))
+        self._ddp_params_and_buffers_to_ignore = list(dict(backbone.named_buffers("model.backbone")))
 
     def on_train_start(self) -> None:
         if getattr(self, "_optimised_with", self.options) != self.options:  # The schedule would undo a found rate.
@@ -311,8 +315,16 @@ class MVPModule(BaseModule):
             fit_exits(self.model, self.model.exits, self.trainer)
             self._calibrated_at = self.global_step
 
+    def _reported_dtype(self) -> torch.dtype:
+        """Scores are computed as the pack will predict, and never in fewer bits than the trainer has."""
+        backbone = self.model.backbone
+        trainers = product_dtype(backbone, self.trainer.precision)
+        is_packs = trainers == backbone.default_dtype(self.trainer.strategy.root_device)
+        return trainers if is_packs or self.options.quick_scores else backbone.dtype
+
     def _reported_precision(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.options.quick_scores else torch.autocast(self.device.type, enabled=False)
+        is_exact = self._reported_dtype() == self.model.backbone.dtype
+        return torch.autocast(self.device.type, enabled=False) if is_exact else nullcontext()
 
     # Checkpoints
 

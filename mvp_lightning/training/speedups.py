@@ -5,8 +5,9 @@ from contextlib import ExitStack
 import torch
 
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.int8 import linear_layers, to_int8
-from mvp_lightning.backbone.precision import DTYPES, lower_frozen_weights
+from mvp_lightning.backbone.int8 import linear_layers
+from mvp_lightning.backbone.precision import DTYPES
+from mvp_lightning.backbone.preparing import prepare
 from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.tasks.task_models import TaskModels
@@ -15,7 +16,7 @@ from mvp_lightning.training.text_cache import TextCache
 
 
 class Speedups:
-    """They round some values, so reported scores use none of them."""
+    """Reported scores use neither the cache nor int8, which round more than a pack does."""
 
     def __init__(self) -> None:
         self.cache: TextCache | None = None
@@ -23,23 +24,19 @@ class Speedups:
         """Whether the cache outlasts a fit, so that the next fold finds its rows in memory."""
         self._undo, self._restore = ExitStack(), ExitStack()
 
-    def lower(self, backbone: Backbone, precision: str) -> None:
-        """Convert the frozen weights for mixed precision. Done on the host, it keeps fp32 copies off the device."""
-        if precision.endswith("mixed"):
-            self._restore.callback(lower_frozen_weights(backbone.network, DTYPES[precision]))
+    def prepare(self, backbone: Backbone, dtype: torch.dtype, device: torch.device) -> None:
+        """Pack or convert the frozen weights. Done on the host, it keeps fp32 copies off the device."""
+        self._restore.callback(prepare(backbone, dtype, device))
 
     def start(
         self, model: TaskModel | TaskModels, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str
     ) -> None:
         self.end_training()
-        _keep_freed_memory()
         backbone = model.backbone
-        dtype = DTYPES[precision] if precision.endswith("mixed") else backbone.dtype
+        dtype = product_dtype(backbone, precision)
         if int8:
-            self._undo.callback(to_int8(backbone, linear_layers(backbone)))
+            self._undo.callback(prepare(backbone, dtype, backbone.device, linear_layers(backbone)))
             fingerprint += "-int8"
-        else:
-            self._restore.callback(lower_frozen_weights(backbone.network, dtype))
         if model.has_frozen_part:
             if not (self.cache and self.keeps_cache):
                 self.cache = TextCache(budgets, fingerprint, backbone.device, dtype)
@@ -69,9 +66,6 @@ class Speedups:
         return Speedups, ()
 
 
-def _keep_freed_memory() -> None:
-    """Or a small step's memory goes back to the system, and the next step waits for every page of it again.
-
-    glibc keeps twice the largest block under 32 MiB that was ever freed (M_MMAP_THRESHOLD in `man mallopt`).
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+def product_dtype(backbone: Backbone, precision: str) -> torch.dtype:
+    """The format of the matrix products under a trainer's precision."""
+    return DTYPES[precision] if precision.endswith("mixed") else backbone.dtype

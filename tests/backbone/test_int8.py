@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mvp_lightning import MVPError, Predictor, from_config
-from mvp_lightning.backbone.int8 import Int8Linear, Int8Matrix, SharedProduct, has_int8
+from mvp_lightning.backbone.int8 import Int8Linear, Int8Matrix
+from mvp_lightning.backbone.products import has_onednn
 from tests.tiny import TEXTS, largest_gap
 
-pytestmark = pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="This CPU has no AVX2.")
+pytestmark = pytest.mark.skipif(not has_onednn(torch.device("cpu")), reason="This CPU has no AVX2.")
 
 
 def error(found, exact):
@@ -45,7 +46,7 @@ def test_the_largest_states_and_weights_do_not_overflow(tokens, inputs, same_sig
         torch.ones(rows, inputs) if same_sign else torch.randn(rows, inputs).sign() for rows in (9, tokens)
     )
     matrix = Int8Matrix(weight.clone(), below=below)
-    states *= torch.where(states > 0, 255 - matrix._zero, matrix._zero) / 255
+    states *= torch.where(states > 0, 255 - matrix.zero, matrix.zero) / 255
     found = matrix.times(states.clone())
     torch.testing.assert_close(found, states @ weight.T, rtol=0.01, atol=0.01)
 
@@ -70,9 +71,9 @@ def test_layers_that_share_a_product_give_what_each_would_alone():
     torch.manual_seed(0)
     layers = [nn.Linear(64, width).requires_grad_(False) for width in (48, 16, 32)]
     states, others = torch.randn(2, 10, 64)
-    shared, alone = SharedProduct(layers, states), [Int8Linear([layer], states) for layer in layers]
+    shared, alone = Int8Linear(layers, states), [Int8Linear([layer], states) for layer in layers]
     for at, read in [(0, states), (1, states), (2, states), (0, others), (1, states), (2, others), (2, states)]:
-        assert torch.equal(shared.part(at, read), alone[at](read))
+        assert torch.equal(shared.share(at, read), alone[at](read))
 
 
 @pytest.mark.parametrize("method", ["fast", "lora"])

@@ -138,7 +138,7 @@ def test_a_trainers_device_gets_only_lowered_weights_and_the_mapped_ones_return(
 
 
 def test_a_predictors_device_gets_only_lowered_weights(pack, monkeypatch):
-    monkeypatch.setattr("mvp_lightning.packs.loading.best_precision", lambda _: "bf16-mixed")
+    monkeypatch.setattr("mvp_lightning.backbone.precision.best_precision", lambda _: "bf16-mixed")
     monkeypatch.setattr("mvp_lightning.packs.loading.find_device", lambda _: torch.device("meta"))
     moved, to = set(), torch.Tensor.to
 

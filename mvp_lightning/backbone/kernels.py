@@ -1,0 +1,156 @@
+"""Calls `kernels.c`, which pip compiles where there is a compiler for x86. Without it, torch's operations serve."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_double, c_int64, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+WIDTH_STEP = 32
+"""The kernels take states and heads whose width is a multiple of this."""
+MAX_KEYS, MAX_HEAD_SIZE = 1024, 128
+"""One head's keys and values are copied to a thread's stack."""
+_DTYPES = (torch.float32, torch.bfloat16)
+
+
+def _load() -> Any:
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return None
+    try:
+        return ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
+    except OSError:  # It was not built, or this torch has no OpenMP runtime to share.
+        return None
+
+
+LIBRARY = _load()
+
+
+class _Matrix(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("stride", c_int64), ("is_bf16", c_int64))
+
+
+class _Steps(ctypes.Structure):
+    _fields_ = (
+        *(("tokens", c_int64), ("width", c_int64), ("input", _Matrix), ("input_scales", c_void_p), ("bias", c_void_p)),
+        *(("has_gelu", c_int64), ("residual", _Matrix)),
+        *(("norm_weight", c_void_p), ("norm_bias", c_void_p), ("norm_epsilon", c_double)),
+        *(("states", _Matrix), ("operand", _Matrix)),
+        *(("bytes", c_void_p), ("byte_scales", c_void_p), ("shrink", c_void_p), ("shift", c_void_p), ("zero", c_int64)),
+    )
+
+
+class _Attention(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int64) for name in ("rows", "heads", "key_heads", "size")),
+        *(("scale", c_double), ("query_starts", c_void_p), ("key_starts", c_void_p)),
+        *((name, _Matrix) for name in ("queries", "keys", "values", "output")),
+        *(("mask", c_void_p), ("mask_strides", c_int64 * 3)),
+    )
+
+
+def can_take(*tensors: Tensor) -> bool:
+    """Whether the kernels are there, and these are plain tensors in a CPU's memory that need no gradient."""
+    if not LIBRARY or torch.compiler.is_compiling():
+        return False
+    return all(
+        type(tensor) is Tensor and tensor.is_cpu and tensor.dtype in _DTYPES and not tensor.requires_grad
+        for tensor in tensors
+    )
+
+
+class Rounding(NamedTuple):
+    """How an int8 product wants its tokens: `shrink * token + shift`, as bytes that are 0 at `zero`."""
+
+    shrink: Tensor
+    shift: Tensor
+    zero: int
+
+
+class Scaled(NamedTuple):
+    """What goes into a product or comes out of it. In int8, it stands for `scales * values + bias`."""
+
+    values: Tensor  # (rows, width), where the rows beyond `tokens` are padding
+    tokens: int
+    scales: Tensor | None = None  # (tokens,)
+    bias: Tensor | None = None  # (width,)
+
+
+def between_products(
+    given: Scaled,
+    into: torch.dtype | Rounding,
+    rows: int,
+    gelu: bool = False,
+    residual: Tensor | None = None,
+    norm: nn.LayerNorm | None = None,
+    states: Tensor | None = None,
+) -> Scaled:
+    """Returns `norm(gelu(given) + residual)`, converted `into` a format and padded with zeros to so many `rows`.
+
+    `states`, `(tokens, width)`, gets a copy.
+    """
+    tokens, width = given.tokens, given.values.shape[1]
+    steps = _Steps(tokens, width, _matrix(given.values), has_gelu=gelu)
+    if given.scales is not None and given.bias is not None:
+        steps.input_scales, steps.bias = given.scales.data_ptr(), given.bias.data_ptr()
+    if residual is not None:
+        steps.residual = _matrix(residual)
+    if norm is not None:
+        steps.norm_weight, steps.norm_bias, steps.norm_epsilon = norm.weight.data_ptr(), norm.bias.data_ptr(), norm.eps
+    if states is not None:
+        steps.states = _matrix(states)
+    if isinstance(into, Rounding):
+        values, scales = torch.empty(rows, width, dtype=torch.uint8), torch.empty(tokens, dtype=torch.float32)
+        steps.bytes, steps.byte_scales = values.data_ptr(), scales.data_ptr()
+        steps.shrink, steps.shift, steps.zero = into.shrink.data_ptr(), into.shift.data_ptr(), into.zero
+    else:
+        values, scales = torch.empty(rows, width, dtype=into), None
+        steps.operand = _matrix(values)
+    row_bytes = width * values.itemsize
+    ctypes.memset(values.data_ptr() + tokens * row_bytes, 0, (rows - tokens) * row_bytes)
+    LIBRARY.between_products(ctypes.byref(steps))
+    return Scaled(values, tokens, scales)
+
+
+def can_attend(query: Tensor, keys: Sequence[Tensor], most_keys: int) -> bool:
+    """`keys` are all the keys and values that a row may attend to."""
+    size = query.shape[2]
+    return size % WIDTH_STEP == 0 and size <= MAX_HEAD_SIZE and most_keys <= MAX_KEYS and can_take(query, *keys)
+
+
+def attend(
+    query: Tensor, keys: Tensor, values: Tensor, bounds: tuple[Tensor, Tensor], scale: float, mask: Tensor | None
+) -> Tensor:
+    """Softmax attention within rows that lie end to end.
+
+    Args:
+        query: `(tokens, heads, head dim)`, as the result is.
+        keys: `(key tokens, width)`.
+        values: Likewise.
+        bounds: For the queries and for the keys, `(rows + 1,)`: where each row starts, and where the last one ends.
+        scale: Multiplies the scores.
+        mask: Is added to them, `(rows or 1, heads or 1, longest queries or 1, longest keys)`.
+    """
+    (tokens, heads, size), rows = query.shape, bounds[0].shape[0] - 1
+    output = torch.empty(tokens, heads * size, dtype=query.dtype)
+    matrices = [_with_whole_rows(tensor) for tensor in (query.flatten(1), keys, values, output)]
+    starts = (own.data_ptr() for own in bounds)
+    attention = _Attention(rows, heads, keys.shape[1] // size, size, scale, *starts, *map(_matrix, matrices))
+    if mask is not None:
+        mask = _with_whole_rows(mask.float())
+        strides = (stride if count > 1 else 0 for count, stride in zip(mask.shape[:3], mask.stride(), strict=False))
+        attention.mask, attention.mask_strides = mask.data_ptr(), tuple(strides)
+    LIBRARY.attend(ctypes.byref(attention))
+    return output.view(tokens, heads, size)
+
+
+def _with_whole_rows(tensor: Tensor) -> Tensor:
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def _matrix(tensor: Tensor) -> _Matrix:
+    assert tensor.stride(1) == 1
+    assert tensor.dtype in _DTYPES
+    return _Matrix(tensor.data_ptr(), tensor.stride(0), tensor.dtype == torch.bfloat16)
