@@ -2,6 +2,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mvp_lightning import MVPError, Predictor
@@ -41,6 +42,7 @@ def test_analyze_agrees_with_the_predictions(pack, mvp, tmp_path, labelled):
             len(words),
             pytest.approx(sum(words) / len(words)) if words else None,
         )
+        assert prompt["words_deviation"] == (pytest.approx(np.std(words)) if words else None)
     assert found["accuracy"] == (pytest.approx(predictor.evaluate(texts, labels)["accuracy"]) if labelled else None)
 
 
