@@ -14,5 +14,7 @@ trainer:
   max_epochs: auto
   gradient_clip_val: 1.0
 when:
+  classification: # Rows stop at them with --max_disagreement.
+    model.method.exits: all
   label_names: # Phrases with the labels' names are unlike any text in their words, which the lower layers keep.
     model.method.depths: [0.5, 1.0]

@@ -3,4 +3,4 @@ extends: method/fast
 model:
   method:
     name: mvp
-    exits: [0.17, 0.34, 0.5, 0.67, 0.84]
+    exits: [0.0, 0.17, 0.34, 0.5, 0.67, 0.84]

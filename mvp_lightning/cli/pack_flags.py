@@ -35,7 +35,7 @@ def add_pack_flags(parser: Parser, runs: bool = True) -> None:
             "--max_disagreement",
             metavar="SHARE",
             type=share,
-            help="The share of a staged pack's answers that may differ from those at full depth. Default: its own.",
+            help="Let rows stop early, so that this share of the answers may change. Default: each pack's own.",
         )
 
 

@@ -64,7 +64,8 @@ def predict(args: Sequence[str]) -> None:
     }
     answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
     if output:
-        write_predictions(output, table, packs, answers, flags_raised(predictor, table, inputs, rows), options.explain)
+        flags = flags_raised(predictor, table, inputs, rows)
+        write_predictions(output, table, packs, answers, flags, options.explain, options.max_disagreement)
         log.info("Wrote %s rows to %s.", f"{len(rows):,}", options.output)
     else:
         for at, (_, predictions) in enumerate(answers):

@@ -80,7 +80,7 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
         )
     if task.per_token and description.get("read_only", method.read_only):
         cure = "Set --model.method.read_only false."
-        if "depths" in description:
+        if method.reads_depths:
             cure = "Use --model.method fast or steered."
         if options.init_from:
             cure = "Start from a pack of this kind of task, or leave out --model.init_from."
@@ -91,19 +91,17 @@ def check_spec(spec: RunSpec, method: Method | None = None) -> None:
         raise MVPError("--model.method.exits need read-only prompts and MVP's own pass, as in method/staged.")
     if (data.windows or 1) > 1 and not task.pools_windows:
         raise MVPError(f"--data.windows is for classification and regression, not for {task.kind}.")
-    if (data.windows or 1) > 1 and description.get("exits"):
-        raise MVPError("A text that is read in windows cannot stop early. Leave out method/staged or --data.windows.")
-    if data.folds and description.get("exits") and not data.selection_rows:
-        raise MVPError("With --data.folds, no rows are left to calibrate the exits on. Add --data.selection_rows N.")
+    if (data.windows or 1) > 1 and description.get("exits") and method.max_disagreement:
+        raise MVPError("A text that is read in windows cannot stop early. Leave out the exits or --data.windows.")
     if options.int8 and (method.alters_backbone or method.replaces_backbone):
         raise MVPError(
             f"--model.int8 is for methods that leave the backbone as it is, not for '{description['name']}'."
         )
     if options.class_weight and not task.single_label:
         raise MVPError(f"--model.class_weight is for classification with one label a row, not for {task.kind}.")
-    if "depths" in description and data.words:
+    if method.reads_depths and data.words:
         raise MVPError("Label words need the mask, which method/depths does not read. Use --model.method fast.")
-    fits_depths = "depths" in description and task.single_label and options.fit_head and not options.init_from
+    fits_depths = method.reads_depths and task.single_label and options.fit_head and not options.init_from
     if data.unlabelled is not None and not fits_depths:
         raise MVPError(
             "--data.unlabelled is for a classifier with one label a row, whose heads --model.method depths fits "

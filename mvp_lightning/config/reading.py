@@ -180,7 +180,9 @@ def unmet_needs(request: Request, is_task: bool = False) -> dict[str, Need]:
         "model.head_lr": Need("a method that trains", trains, model.head_lr is None),
         "model.prompt_scale": Need("prompts", has_prompts, model.prompt_scale in (1, AUTO)),
         "model.method.max_disagreement": Need(
-            "exits, as method/staged has", bool(method.get("exits")), method.get("max_disagreement") == 0.01
+            "exits, as method/depths and method/staged have",
+            bool(method.get("exits")),
+            method.get("max_disagreement") == 0.01,
         ),
         "model.head_variance": Need("--model.fit_head", fits_head, model.head_variance == ModelOptions.head_variance),
         "model.name_norm": Need("--model.fit_head", fits_head, model.name_norm is None),

@@ -68,7 +68,7 @@ def resolve(request: Request, facts: Facts, method: Method | None = None) -> Run
             "data.batching": "random" if method.needs_random_batches else "by_length",
             "model.prompt_scale": PROMPT_SCALE if method.has_input_prompts and not generates else 1.0,
             "trainer.max_epochs": epochs(request),
-            "model.fit_head": _fits_head(request, facts),
+            "model.fit_head": _fits_head(request, facts, method),
         },
     )
     return RunSpec.of(request)
@@ -82,7 +82,7 @@ def draft_method(description: Settings) -> Method:
 def epochs(request: Request) -> int | None:
     """Return `trainer.max_epochs`. It needs no facts of the backbone, so a `Trainer` can be made before that loads."""
     data, asked = request.data, request.trainer.get("max_epochs")
-    if asked == AUTO and "depths" in request.method and request.model.fit_head is not False:
+    if asked == AUTO and request.model.fit_head is not False and draft_method(request.method).reads_depths:
         return 1  # The fit leaves little to learn.
     if asked != AUTO or request.file_rows is None:
         return EPOCHS if asked == AUTO else asked
@@ -142,7 +142,7 @@ def _folds(request: Request, facts: Facts) -> int | None:
     """Cross-validate where the run would otherwise hold out a good part of a user's file, and needs no such rows."""
     data = request.data
     is_whole_file = data.train not in (None, LABEL_NAMES) and data.splits and not (data.train_rows or data.eval_rows)
-    needs_held_out = request.model.packs or request.method.get("exits")
+    needs_held_out = request.model.packs
     has_size = facts.foldable_texts >= FOLDS and (facts.training_rows or 0) <= MAX_FOLDED_ROWS
     return FOLDS if is_whole_file and has_size and not needs_held_out else None
 
@@ -154,10 +154,10 @@ def _selection_rows(data: DataOptions, facts: Facts) -> int | None:
     return max(1, min(trained // 10, MAX_SELECTION_ROWS))
 
 
-def _fits_head(request: Request, facts: Facts) -> bool:
+def _fits_head(request: Request, facts: Facts, method: Method) -> bool:
     if request.data.task_class.per_token:
         return False
-    if "depths" in request.method:
+    if method.reads_depths:
         return True
     if request.model.init_from:
         return not facts.start_has_labels(request.data)

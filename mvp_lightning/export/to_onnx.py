@@ -26,7 +26,7 @@ def write(loaded: LoadedPacks, out: Path) -> None:
     [(name, pack)] = loaded.packs.items()
     model, example = PaddedModel(pack.model, pack.encoder.mask_id).eval(), padded_inputs(_rows(pack, _TRACED))
     outputs = [str(pack.model.task.onnx_output), "gate"]
-    if pack.model.exits:
+    if pack.model.stops_early():
         log.warning("An ONNX model has no exits: every row goes to full depth, as with --max_disagreement 0.")
     log.info("Tracing the model, which can take a minute.")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

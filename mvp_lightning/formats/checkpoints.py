@@ -23,7 +23,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> bool:
         _from_2(checkpoint)
     if version < 4:
         _from_3(checkpoint)
-    metadata["format"] = FORMAT
+    metadata["format"], metadata["settings"] = FORMAT, upgrade_settings(metadata["settings"])
     return version < FORMAT
 
 

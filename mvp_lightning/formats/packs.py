@@ -22,7 +22,7 @@ def upgrade_pack(content: Mapping[str, Any]) -> Content:
 
 def upgrade_dialect(content: Mapping[str, Any]) -> Content:
     """Return the content of a `dialect.json` in the present format. Before format 4, all of them had the number 1."""
-    return {**content, "format": FORMAT} if content["format"] == 1 else dict(content)
+    return {**content, "format": FORMAT} if content["format"] in (1, 4) else dict(content)
 
 
 def upgrade_method(description: Mapping[str, Any], kind: str | None) -> Content:
@@ -87,6 +87,11 @@ def _from_3(pack: Content) -> Content:
     return pack | {"method": upgrade_method(pack["method"], pack["task"]), "members": members, "precisions": precisions}
 
 
+def _from_4(pack: Content) -> Content:
+    """Format 5 added exits at the heads of several depths, and at the embedding layer."""
+    return pack
+
+
 def _assured_precisions(precisions: Mapping[str, Mapping[str, float]]) -> Content:
     """Lower each precision to the low end of its 99% interval on the fewest rows that could have given it.
 
@@ -100,4 +105,4 @@ def _assured_precisions(precisions: Mapping[str, Mapping[str, float]]) -> Conten
     return assured
 
 
-_STEPS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3}
+_STEPS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

@@ -176,6 +176,11 @@ def _from_3(settings: Content) -> Content:
     return {"format": 4, "method": _recipe(model, data), **unset, **kept}
 
 
+def _from_4(settings: Content) -> Content:
+    """Format 5 added exits at the heads of several depths, and at the embedding layer."""
+    return settings | {"format": 5}
+
+
 def _fill(options: Content, meaning_of_null: Content) -> None:
     options |= {name: value for name, value in meaning_of_null.items() if options.get(name) is None}
 
@@ -224,4 +229,4 @@ def _trial_settings(settings: Mapping[str, Any]) -> Content:
     }
 
 
-_STEPS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3}
+_STEPS: dict[int, Callable[[Content], Content]] = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.method import Branches, Method, check_exits, exit_layers, require_one_of
 from mvp_lightning.model.plan import Encoded, Plan
-from mvp_lightning.model.text_pass import Pooling
+from mvp_lightning.model.text_pass import Pooling, TextPass
 
 VARIANCE_FLOOR = 0.3
 """This share of a depth's mean variance is added to each feature's, which few rows estimate badly."""
@@ -28,11 +28,13 @@ class Depths(Method):
     Args:
         depths: Shares of the layers below each head, from 0 for the word embeddings to 1 for the final states.
         pooling: How the final states are pooled: 'mean', 'cls', 'last' or 'first'. Lower ones are always averaged.
-        exits: Shares of the depth at which a row may stop in prediction.
-        max_disagreement: With exits, the share of answers that may differ from those at full depth.
+        exits: With 'all', a row may stop at any of these heads, with the sum so far as its answer. Shares of the depth
+            add separate heads there, as they do to prompts.
+        max_disagreement: With exits, the share of answers that may differ from those at full depth. Default: 0 with
+            'all', so that rows stop only where a prediction asks for it, and otherwise 0.01.
     """
 
-    read_only = True
+    read_only = reads_depths = True
     free_options = ("exits", "max_disagreement")
     centre: Tensor
     scale: Tensor
@@ -42,15 +44,18 @@ class Depths(Method):
         self,
         depths: Sequence[float] = (0.0, 0.17, 0.34, 0.5, 0.67, 0.84, 1.0),
         pooling: Pooling = "mean",
-        exits: Sequence[float] = (),
-        max_disagreement: float = 0.01,
+        exits: Literal["all"] | Sequence[float] = (),
+        max_disagreement: float | None = None,
     ) -> None:
         super().__init__()
         if not depths or not all(0 <= share <= 1 for share in depths):
             raise MVPError(f"--model.method.depths are one or more shares of the depth, from 0 to 1, not {depths}.")
         require_one_of("pooling", pooling, get_args(Pooling))
-        check_exits(exits, max_disagreement)
-        self.depths, self.exits, self.max_disagreement = list(depths), list(exits), max_disagreement
+        self.depths, self.exits_at_depths = list(depths), exits == "all"
+        self.exits = [] if exits == "all" else list(exits)
+        usual = 0.0 if self.exits_at_depths else Method.max_disagreement
+        self.max_disagreement = usual if max_disagreement is None else max_disagreement
+        check_exits(self.exits, self.max_disagreement)
         self.pooling: Pooling = pooling
 
     def attach(self, backbone: Backbone) -> None:
@@ -71,11 +76,18 @@ class Depths(Method):
 
     def read(self, encoded: Encoded) -> Branches:
         assert encoded.depths is not None
-        return replace(super().read(encoded), depths=self.standardised(encoded.depths))
+        states = self.standardised(encoded.depths)
+        return replace(super().read(encoded), depths=states, exits=states[:, :-1] if self.exits_at_depths else None)
+
+    def exit_features(self, texts: TextPass, layers: Sequence[int]) -> Tensor:
+        if not self.exits_at_depths:
+            return super().exit_features(texts, layers)
+        return self.standardised(torch.stack([texts.means[layer] for layer in layers], 1))
 
     def standardised(self, states: Tensor) -> Tensor:
-        """Centre and scale `(batch, depths, dim)`, and give each state the length 1."""
-        return F.normalize((at_least_fp32(states) - self.centre) / self.scale, dim=-1)
+        """Centre and scale `(batch, depths, dim)`, or its lowest depths, and give each state the length 1."""
+        count = states.shape[1]
+        return F.normalize((at_least_fp32(states) - self.centre[:count]) / self.scale[:count], dim=-1)
 
     def standardised_shares(self, shares: Tensor) -> Tensor:
         """Map the tokens' shares of one text's states, `(tokens, depths, dim)`, to their shares of the head's input."""

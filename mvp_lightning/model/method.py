@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
+import torch
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.attention import Context
@@ -15,6 +16,7 @@ from mvp_lightning.model.global_batch import GlobalBatch
 from mvp_lightning.model.plan import Branches as Branches
 from mvp_lightning.model.plan import Encoded, Plan, Reads
 from mvp_lightning.model.scheduler import Job, job_pass
+from mvp_lightning.model.text_pass import TextPass
 from mvp_lightning.tokens import Tokens
 
 
@@ -49,6 +51,8 @@ class Method(nn.Module):
     """True if a loss term takes each batch for a fair sample of the rows."""
     has_heads = False
     """True if it returns `Branches.logits`. Its weights then belong to one list of labels."""
+    reads_depths = False
+    """True if the head reads the text's mean states at several depths, to which it is fitted before training."""
     trains = True
     """False if not even the head learns."""
     free_options: ClassVar[tuple[str, ...]] = ()
@@ -57,6 +61,8 @@ class Method(nn.Module):
     """In a run on several tasks, the attributes whose weights each task has for itself. It shares all others."""
     max_disagreement = 0.01
     """For a plan with exits, the share of answers that may differ from those at full depth."""
+    exits_at_depths = False
+    """True if a row may stop at each of `Plan.depths`. None does unless some disagreement is allowed."""
 
     reads: Reads = "summary"
     """What the task's head reads. The model sets this and `outputs` before `attach`."""
@@ -118,6 +124,10 @@ class Method(nn.Module):
         tokens = None if encoded.tokens is None else encoded.tokens[:, 0]
         return Branches.single(encoded.summary[:, 0], encoded.mask[:, 0], tokens)
 
+    def exit_features(self, texts: TextPass, layers: Sequence[int]) -> Tensor:
+        """Return `Branches.exits` for the exits after `layers`, from a pass that has come only that far."""
+        return torch.stack([texts.exit_features(layer) for layer in layers], 1)
+
     def forward(self, backbone: Backbone, batch: Sequence[Tokens]) -> Branches:
         """Carry out the plan for one batch. A subclass that overrides this shares nothing with other packs."""
         return run(backbone, self.steps(backbone, batch))
@@ -144,15 +154,16 @@ def layers_from(entry: float, depth: int) -> range:
 
 
 def check_exits(exits: Sequence[float], max_disagreement: float) -> None:
-    if not all(0 < share < 1 for share in exits):
-        raise MVPError(f"--model.method.exits are shares of the depth, above 0 and below 1, not {exits}.")
+    if not all(0 <= share < 1 for share in exits):
+        raise MVPError(f"--model.method.exits are shares of the depth, at least 0 and below 1, not {exits}.")
     if not 0 <= max_disagreement <= 1:
         raise MVPError(f"--model.method.max_disagreement is a share from 0 to 1, not {max_disagreement}.")
 
 
 def exit_layers(exits: Sequence[float], depth: int) -> tuple[int, ...]:
-    """Return how many layers lie below each exit, given as a share of the depth."""
-    return tuple(sorted({layers_from(share, depth).start for share in exits} - {0}))
+    """Return how many layers lie below each exit, given as a share of the depth. Only 0 stands for the embeddings."""
+    layers = {share: layers_from(share, depth).start for share in exits}
+    return tuple(sorted({layer for share, layer in layers.items() if layer or not share}))
 
 
 def require_one_of(option: str, value: Any, choices: Sequence[Any]) -> None:

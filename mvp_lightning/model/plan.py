@@ -35,7 +35,7 @@ class Branches:
     tokens: Tensor | None = None
     """`(tokens, K, dim)`, the texts' final states end to end, for a task with an output for each token."""
     exits: Tensor | None = None
-    """`(batch, exits, 2 * dim)`, what the head at each of `Plan.exits` reads."""
+    """`(batch, exits, features)`, what the head at each exit reads."""
     members: Sequence["Branches"] = ()
     """In a mixture, whose branches these are end to end: those of its own method, and then of each source."""
     embedding: Tensor | None = None
@@ -112,7 +112,7 @@ class Plan:
     every_token: bool = False
     """True if `read` needs `Encoded.tokens`."""
     exits: tuple[int, ...] = ()
-    """After how many layers a row may stop. Only a read-only plan has exits."""
+    """After how many layers a head is added, at which a row may stop. Only a read-only plan has exits."""
     depths: tuple[int, ...] = ()
     """In place of read-only prompts: after how many layers the head reads the text."""
     alters_backbone: bool = False

@@ -193,5 +193,5 @@ def read_only_branches(plan: Plan, encoding: TextEncoding, prompts: Tensor | Non
     summary, masks = encoding.text_states[rows], encoding.mask_states[rows, None]
     depths = None if encoding.depths is None else encoding.depths[rows]
     branches = plan.read(Encoded(summary[:, None], masks, masks[:, :0] if prompts is None else prompts, depths=depths))
-    exits = None if encoding.exits is None else encoding.exits[rows]
+    exits = branches.exits if encoding.exits is None else encoding.exits[rows]
     return replace(branches, exits=exits, embedding=summary if plan.has_embedding else None)

@@ -20,7 +20,7 @@ from mvp_lightning.data.examples import Example, examples_of, layout_of
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.kinds import Prediction, Texts
 from mvp_lightning.model.scheduler import run_jobs
-from mvp_lightning.model.text_pass import TextPass, mean_states
+from mvp_lightning.model.text_pass import TextPass
 from mvp_lightning.packs.evidence import Evidence, token_weights, weighed_words
 from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tasks.exits import Exits, confidence, for_decoding
@@ -76,7 +76,7 @@ class Batches:
         requests: They are tokenised at once, and sorted by length.
         size: The number of sequences in a batch. Requests that share a text's pass count once.
         dtype: The format of the matrix products.
-        max_disagreement: For staged packs, as in `Predictor.load`.
+        max_disagreement: As in `Predictor.load`.
         decoding: For packs that generate.
         explain: Give each row's evidence. Every pack must be able to, and no row stops early.
     """
@@ -90,7 +90,7 @@ class Batches:
         decoding: Decoding,
         explain: bool = False,
     ) -> None:
-        self._explain = explain
+        self._explain, self._max_disagreement = explain, max_disagreement
         self._rows, self._size, self._dtype, self._decoding = _tokenised(requests), size, dtype, decoding
         self._packs = list(dict.fromkeys(request.pack for request in requests))
         thresholds = {pack: pack.model.exits.threshold(max_disagreement) for pack in self._packs if pack.model.exits}
@@ -126,7 +126,7 @@ class Batches:
             branches = iter(run_jobs(backbone, jobs, texts=texts))
             for pack, rows in by_pack.items():
                 output = pack.model.output(islice(branches, len(pack.model.members)), examples[pack])
-                results.append(_result(rows, pack.model.at_full_depth(output), output))
+                results.append(_result(rows, pack.model.at_full_depth(output, self._max_disagreement), output))
         return results
 
     def _explained(self, batch: Sequence[_Tokenised]) -> Iterator[BatchResult]:
@@ -184,12 +184,11 @@ class Batches:
         """Take texts through `layer` layers. Return the answers that are safe there, and the texts that go on."""
         run(texts.backbone, texts.climb(layer))
         text_of = {row: at for at, waiting in enumerate(batch) for row in waiting.rows}
-        features, results, answered = texts.exit_features(layer), [], set[_Tokenised]()
+        results, answered = [], set[_Tokenised]()
         for pack, rows in _by_pack(text_of).items():
             if pack in self._thresholds and layer in pack.model.depths:
-                safe, answers = _safe_answers(
-                    pack, features[[text_of[row] for row in rows]], layer, self._thresholds[pack]
-                )
+                features = pack.model.method.exit_features(texts, [own for own in pack.model.depths if own <= layer])
+                safe, answers = _safe_answers(pack, features[[text_of[row] for row in rows]], self._thresholds[pack])
                 if safe:
                     results.append(_result([rows[at] for at in safe], answers))
                     answered.update(rows[at] for at in safe)
@@ -229,13 +228,14 @@ def _only_reads(pack: Pack) -> bool:
     return not pack.generates and all(member.method.frozen_text for member in pack.model.members)
 
 
-def _safe_answers(pack: Pack, features: Tensor, layer: int, threshold: float) -> tuple[list[int], Answers]:
-    """Return which rows may stop at the exit after `layer` layers, and their answers."""
+def _safe_answers(pack: Pack, features: Tensor, threshold: float) -> tuple[list[int], Answers]:
+    """Return which rows may stop at the last exit that `features` are for, and their answers."""
     exits, task = cast(Exits, pack.model.exits), pack.model.task
-    outputs = exits.outputs(task, exits.layers.index(layer), features)
+    outputs, layer = exits.every_output(task, features)[:, -1], exits.layers[features.shape[1] - 1]
     safe = (confidence(outputs) >= threshold).nonzero()[:, 0].tolist()
     gates: list[list[float]] = [[] for _ in safe]
-    return safe, Answers(for_decoding(task, outputs[safe]), gates, [layer] * len(safe), mean_states(features[safe]))
+    embeddings = exits.embeddings(features[safe, -1])
+    return safe, Answers(for_decoding(task, outputs[safe]), gates, [layer] * len(safe), embeddings)
 
 
 def _result(rows: Sequence[_Tokenised], answers: Answers, output: Output | None = None) -> BatchResult:

@@ -1,6 +1,7 @@
 """A pack's scores on labelled rows."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -31,7 +32,7 @@ class Evaluation:
         self.out = None if out is None else atomic.require_writable(out, "Name a new folder.")
         self._samples = Samples()
         self._learned, self._learned_rows = set(learned_by([pack.folder]).trained.tolist()), 0
-        self._scorecard, self._coverage, self._layers = Scorecard(pack.model.task), Coverage(), 0
+        self._scorecard, self._coverage, self._layers = Scorecard(pack.model.task), Coverage(), Counter[int]()
 
     def run(
         self, rows: Iterable[Labelled], answer: Callable[[Iterable[Request]], Iterator[BatchResult]]
@@ -60,7 +61,8 @@ class Evaluation:
             raise MVPError("There are no rows to score.")
         scores = {name: value for name, value in self._scorecard.scores().items() if name != "rows"}
         scores |= self._coverage.shares() if self._coverage.rows else {}
-        scores |= {**({"layers": self._layers / count} if self._layers else {}), "rows": count}
+        scores |= {"layers": sum(self._layers.elements()) / count} if self._layers else {}
+        scores["rows"] = count
         if self.out:
             with atomic.staged(self.out) as draft:
                 draft.mkdir()
@@ -84,7 +86,7 @@ class Evaluation:
         entities = enumerate(model.task.entities(outputs, result.examples))
         self._scorecard.add_entities(entities, rows.__getitem__ if self.out else None)
         self._samples.add([line for line, _ in rows], model.task.samples(outputs, result.examples))
-        self._layers += sum(result.answers.layers or ())
+        self._layers.update(result.answers.layers)
         if any(self.thresholds):
             predictions = model.predictions(result.answers, result.examples, *self.thresholds)
             for prediction, right in zip(predictions, model.task.named(targets), strict=True):

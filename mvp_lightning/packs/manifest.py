@@ -82,9 +82,10 @@ class Manifest(BaseModel):
     def task_class(self) -> type[TaskKind]:
         return KINDS[self.task]
 
-    @property
-    def exits(self) -> bool:
-        """Whether rows may stop early."""
+    def stops_early(self, max_disagreement: float | None = None) -> bool:
+        """Return what `TaskModel.stops_early` would, with no need to load the pack."""
+        if self.method.get("exits") == "all":
+            return bool(self.method.get("max_disagreement") or max_disagreement)
         return bool(self.method.get("exits"))
 
     @property

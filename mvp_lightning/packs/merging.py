@@ -139,7 +139,7 @@ class Merger:
         for part, member in zip(self.parts, self.manifest.members, strict=True):
             if member.lacks:
                 log.info("'%s' (%s) lacks the labels %s.", member.name, part.folder, listed(member.lacks, 10))
-        if any(part.manifest.exits for part in self.parts):
+        if any(part.manifest.stops_early() for part in self.parts):
             log.warning("A merged pack has no exits: every row goes to full depth.")
 
 

@@ -23,9 +23,10 @@ SHEET_DIGITS = 4
 _FACTS = {"layers": int, "unfamiliar": bool, "cut": bool, "unreadable": bool}
 
 
-def no_prediction(manifest: Manifest, explain: bool = False) -> dict[str, Any]:
+def no_prediction(manifest: Manifest, explain: bool = False, max_disagreement: float | None = None) -> dict[str, Any]:
     """Return the prediction for a row with no text."""
-    facts = ({"layers": 0} if manifest.exits else {}) | ({"unfamiliar": None} if manifest.unfamiliar else {})
+    facts: dict[str, Any] = {"layers": 0} if manifest.stops_early(max_disagreement) else {}
+    facts |= {"unfamiliar": None} if manifest.unfamiliar else {}
     return deepcopy(manifest.task_class.empty_prediction) | {"gate": []} | facts | ({"evidence": []} if explain else {})
 
 
@@ -49,13 +50,14 @@ def write_predictions(
     answers: PredictedRows,
     flags: Mapping[str, Collection[str]],
     explain: bool = False,
+    max_disagreement: float | None = None,
 ) -> None:
     """`flags` has, for each pack, those such as `cut` that some row has. Every row then gets a value for them."""
 
     def marked(predictions: Predictions) -> Predictions:
         return {name: row | {flag: flag in row for flag in flags[name]} for name, row in predictions.items()}
 
-    blank = marked({name: no_prediction(pack.manifest, explain) for name, pack in packs.items()})
+    blank = marked({name: no_prediction(pack.manifest, explain, max_disagreement) for name, pack in packs.items()})
     rows = ((cells, marked(predictions)) for cells, predictions in answers)
     if path.suffix.lower() in JSON_LINES:
         _write_lines(path, table, blank, rows)

@@ -56,7 +56,7 @@ class Predictor:
             plugins: Modules with your own methods, gates or model families.
             device: Default: CUDA if there is one.
             mixed_precision: Use bf16 or fp16 where the device has it, even where that changes more answers.
-            max_disagreement: For staged packs, the share of answers that may differ from those at full depth.
+            max_disagreement: For packs with exits, the share of answers that may differ from those at full depth.
                 At 0 no row stops early. Default: each pack's own.
             int8: Multiply in 8-bit integers, on an x86 CPU with AVX2: faster, and a few labels change.
             dialect: A dialect pack, to go in front of all the packs. Default: that of an export, if it has one.
@@ -155,7 +155,8 @@ class Predictor:
             for request, prediction, words in zip(result.requests, decoded, result.evidence or (), strict=False):
                 prediction["evidence"] = located(words, result.pack.inputs.as_given(asked[request.key][1]))
             answered.update(zip((request.key for request in result.requests), decoded, strict=True))
-        predictions = (answered.get(at) or no_prediction(pack.manifest, explain) for at, (pack, _) in enumerate(asked))
+        blank = partial(no_prediction, explain=explain, max_disagreement=self.max_disagreement)
+        predictions = (answered.get(at) or blank(pack.manifest) for at, (pack, _) in enumerate(asked))
         if to_all:
             return [dict(zip(packs, islice(predictions, len(packs)), strict=True)) for _ in rows]
         return list(predictions)

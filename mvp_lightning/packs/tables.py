@@ -48,6 +48,7 @@ def predict_table(
     """`inputs` are each pack's columns, `rows` some of the table's, and `options` those of `Predictor.predict`."""
     no_text, packs = {name: Tally(table.unit) for name in inputs}, predictor.packs
     rows, explain = with_progress(rows), options.get("explain", False)
+    blank = partial(no_prediction, explain=explain, max_disagreement=predictor.max_disagreement)
     while chunk := list(islice(rows, ROWS_IN_MEMORY)):
         usable = {}
         for index, (number, cells) in enumerate(chunk):
@@ -62,10 +63,7 @@ def predict_table(
         for (index, name), prediction in by_row.items() if explain else ():
             prediction["evidence"] = located(prediction["evidence"], inputs[name].as_given(chunk[index][1]))
         for index, (_, cells) in enumerate(chunk):
-            yield (
-                cells,
-                {name: by_row.get((index, name)) or no_prediction(packs[name].manifest, explain) for name in inputs},
-            )
+            yield cells, {name: by_row.get((index, name)) or blank(packs[name].manifest) for name in inputs}
     for name, tally in no_text.items():
         if tally:
             log.warning("%s: '%s' gave no label to %s with no text.", table.source, name, tally)

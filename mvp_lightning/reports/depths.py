@@ -1,4 +1,4 @@
-"""Where a staged pack stops some rows: accuracy against layers, and Table 7 by depth."""
+"""Where a pack with exits stops some rows: accuracy against layers, and Table 7 by depth."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from mvp_lightning import atomic
 from mvp_lightning.errors import MVPError
+from mvp_lightning.model.method import Method
 from mvp_lightning.packs.predictor import Predictor
 from mvp_lightning.plotting import save_figure
 from mvp_lightning.reports.gates import at_full_depth, words_and_flesch
@@ -26,7 +27,8 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
     """Every row goes to full depth once, which shows what it would answer under any setting."""
     model = predictor.pack().model
     exits = cast(Exits, model.exits)
-    settings = sorted({*DISAGREEMENTS, exits.max_disagreement})
+    shown = exits.max_disagreement or Method.max_disagreement
+    settings = sorted({*DISAGREEMENTS, shown})
     stops: dict[float, list[tuple[int, int]]] = defaultdict(list)
     alone, labels, styles = [], [], []
     examples: dict[int, tuple[int, str]] = {}  # For each depth, the place and the start of the first row to stop there.
@@ -34,12 +36,12 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
         output, requests = cast(Output, result.output), result.requests
         for setting in settings:
             outputs, _, layers, _ = model.answers(output, setting)
-            stops[setting] += zip(layers or (), outputs.argmax(1).tolist(), strict=True)
+            stops[setting] += zip(layers or model.depths[-1:] * len(outputs), outputs.argmax(1).tolist(), strict=True)
         early = exits.every_output(model.task, cast(torch.Tensor, output.branches.exits))
         alone += torch.cat([early, output.mixed[:, None]], 1).argmax(-1).tolist()
         labels += [request.key[1] for request in requests]
         styles += [words_and_flesch(request.texts) for request in requests]
-        for request, (layer, _) in zip(requests, stops[exits.max_disagreement][-len(requests) :], strict=True):
+        for request, (layer, _) in zip(requests, stops[shown][-len(requests) :], strict=True):
             example = request.key[0], " | ".join(request.texts)[:EXAMPLE_CHARACTERS]
             examples[layer] = min(examples.get(layer, example), example)
     if not labels:
@@ -49,7 +51,7 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
         return _mean([guess == labels[row] for row, guess in guesses.items() if labels[row] >= 0])
 
     def at_depth(at: int, layers: int) -> dict[str, Any]:
-        own = {row: guess for row, (layer, guess) in enumerate(stops[exits.max_disagreement]) if layer == layers}
+        own = {row: guess for row, (layer, guess) in enumerate(stops[shown]) if layer == layers}
         return {
             "layers": layers,
             "rows": len(own),
@@ -62,7 +64,7 @@ def analyse(predictor: Predictor, rows: Rows) -> dict[str, Any]:
 
     return {
         "rows": len(labels),
-        "max_disagreement": exits.max_disagreement,
+        "max_disagreement": shown,
         "depths": [at_depth(at, layers) for at, layers in enumerate([*exits.layers, model.backbone.depth])],
         "settings": [
             {

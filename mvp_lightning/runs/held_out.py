@@ -124,6 +124,9 @@ def _calibrate_and_score(
     if task.has_scores and any(len(part.unseen) for part in parts):
         unseen = {name: torch.cat([part.scored[name][part.unseen] for part in parts]) for name in parts[0].scored}
         results["coverage"] = calibrate(model, unseen["outputs"], unseen["deepest"], unseen["wanted"])
+        # A single model that stops early was calibrated before it was scored, and must answer as it did then.
+        if model.exits and (len(parts) > 1 or not model.stops_early()):
+            model.exits.calibrate(task, unseen["exits"], unseen["deepest"], unseen["wanted"])
     for part in parts:
         outputs = calibrated_outputs(model, part.scored["outputs"], part.scored["deepest"]) if task.has_scores else None
         scorecard.add(part.scored["found"], part.scored["wanted"], outputs, part.split.hashes.tolist(), part.row)

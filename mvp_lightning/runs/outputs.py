@@ -142,7 +142,7 @@ def _samples(run: Run) -> Samples:
 def _results(run: Run) -> dict[str, Any]:
     trainer, module, model = run.trainer, run.module, run.module.model
     reported = list(run.data.reported)
-    layers = {"layers": {name: module.results[name]["layers"] for name in reported}} if model.exits else {}
+    layers = {"layers": {name: module.results[name]["layers"] for name in reported}} if model.stops_early() else {}
     return {
         "metrics": run.scores(reported),
         **layers,

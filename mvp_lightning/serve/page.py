@@ -57,8 +57,9 @@ def add_page(
         texts = {name: loaded[name].inputs.texts(form.fields) for name in names}
         if not all(loaded[name].inputs.has_text(texts[name]) for name in names):
             raise MVPError("There is no text to answer from.")
-        # A staged pack shows where it stopped, and evidence would take it to full depth.
-        explained = [name for name in names if not (loaded[name].why_no_evidence or loaded[name].manifest.exits)]
+        # A pack that stops early shows where it stopped, and evidence would take it to full depth.
+        stopping = [name for name in names if loaded[name].manifest.stops_early(predictor.max_disagreement)]
+        explained = [name for name in names if not (loaded[name].why_no_evidence or name in stopping)]
         [preds] = await submit([Job(form.fields, names, explained=explained)], request)
         # In a thread, since a view tokenises its text, which would hold up other requests.
         views = await asyncio.to_thread(lambda: [answer_view(loaded[name], form.fields, preds[name]) for name in names])

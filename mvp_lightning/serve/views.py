@@ -62,7 +62,7 @@ def _pack_view(name: str, pack: "Pack") -> dict[str, Any]:
         "kind": task.title or spoken(task.kind),
         "labels": task.possible_answers(manifest.labels),
         "prompts": manifest.method.get("lengths", []),
-        "staged": manifest.exits,
+        "staged": manifest.stops_early(),
         "depth": pack.model.backbone.depth,
     }
 

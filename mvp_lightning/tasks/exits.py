@@ -1,4 +1,4 @@
-"""Heads on the text's lower layers, and the rule by which a row stops at one."""
+"""Answers from the heads on a text's lower layers, and the rule by which a row stops at one."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvp_lightning.backbone.precision import at_least_fp32
+from mvp_lightning.model.text_pass import mean_states
+from mvp_lightning.tasks.calibration import best_temperature
 from mvp_lightning.tasks.precision import wilson
 
 if TYPE_CHECKING:
@@ -21,51 +23,91 @@ DEVIATIONS = 1.28
 
 
 class Exits(nn.Module):
-    """They are fitted, not trained. A task's outputs must be log-probabilities over their last dimension."""
+    """Answers after some of the lower layers, calibrated on held-out rows. A subclass says which heads give them.
 
-    centre: Tensor
-    weight: Tensor
-    bias: Tensor
+    Their `features` are `(batch, exits, features)`, for all the exits or the first few. A task's outputs must be
+    log-probabilities over their last dimension.
+    """
+
     temperatures: Tensor
     bounds: Tensor
     """For each of `THRESHOLDS`, at most what share of answers it changes. Until calibration, no row stops."""
 
-    def __init__(self, layers: Sequence[int], features: int, width: int, max_disagreement: float) -> None:
+    def __init__(self, layers: Sequence[int], max_disagreement: float) -> None:
         super().__init__()
         self.layers = list(layers)
         self.max_disagreement = max_disagreement
-        self.register_buffer("centre", torch.zeros(len(layers), features))
-        self.register_buffer("weight", torch.zeros(len(layers), width, features))
-        self.register_buffer("bias", torch.zeros(len(layers), width))
         self.register_buffer("temperatures", torch.ones(len(layers)))
         self.register_buffer("bounds", torch.full([len(THRESHOLDS)], 2.0))
 
-    def logits(self, at: int, features: Tensor) -> Tensor:
-        """Of one exit, before its temperature."""
+    def logits(self, task: "Task", features: Tensor) -> Tensor:
+        """Return each exit's logits before its temperature, `(batch, exits, width)`."""
         with torch.autocast(features.device.type, enabled=False):
-            features, centre, weight, bias = map(at_least_fp32, (features, self.centre, self.weight, self.bias))
-            return F.linear(features - centre[at], weight[at], bias[at])
+            return self._logits(task, at_least_fp32(features))
 
-    def outputs(self, task: "Task", at: int, features: Tensor) -> Tensor:
-        """Calibrated, `(batch, ...)`."""
-        return task.from_logits(self.logits(at, features) / self.temperatures[at])
+    def _logits(self, task: "Task", features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def embeddings(self, features: Tensor) -> Tensor:
+        """Return the part of the features that describes the whole text."""
+        return features
 
     def every_output(self, task: "Task", features: Tensor) -> Tensor:
-        """`(batch, exits, ...)`, from `(batch, exits, features)`."""
-        return torch.stack([self.outputs(task, at, own) for at, own in enumerate(features.unbind(1))], 1)
+        """Return each exit's calibrated outputs, `(batch, exits, ...)`."""
+        return task.from_logits(self.logits(task, features) / self.temperatures[: features.shape[1], None])
 
     def threshold(self, max_disagreement: float | None = None) -> float:
         """The boldest one that keeps within that share. Default: the share that the pack was trained with."""
         allowed = int((self.bounds <= (self.max_disagreement if max_disagreement is None else max_disagreement)).sum())
         return float(THRESHOLDS[allowed - 1]) if allowed else math.inf
 
-    def calibrate(self, early: Tensor, deepest: Tensor) -> None:
+    def calibrate(self, task: "Task", logits: Tensor, deepest: Tensor, targets: Tensor) -> None:
+        """Set the temperatures and the bounds, from the exits' logits and the final outputs for held-out rows."""
+        for at, own in enumerate(logits.unbind(1)):
+            self.temperatures[at] = best_temperature(task.from_logits(own), targets)
+        self.set_bounds(task.from_logits(logits / self.temperatures[:, None].to(logits)), deepest)
+
+    def set_bounds(self, early: Tensor, deepest: Tensor) -> None:
         """Set `bounds` from the outputs for held-out rows. It needs no labels."""
         depths = torch.cat([early, deepest[:, None]], 1).cpu()
         differs = (depths.argmax(-1) != depths[:, -1:].argmax(-1)).view(*depths.shape[:2], -1).any(-1)
         sure = confidence(depths[:, :-1].flatten(0, 1)).view(len(depths), -1)
         changed = torch.stack([differs.gather(1, first_sure(sure, t)[:, None]).sum() for t in THRESHOLDS.tolist()])
         self.bounds.copy_(upper_bound(changed, len(depths)).cummax(0).values)
+
+
+class SummedHeads(Exits):
+    """For a model with a head at each of several depths: an exit answers with the sum of the heads so far."""
+
+    def _logits(self, task: "Task", features: Tensor) -> Tensor:
+        """The sum is scaled up by the share of the weights that it has, so that it stands to the bias as the whole."""
+        heads, count = at_least_fp32(task.head.weight).unflatten(1, (-1, features.shape[2])), features.shape[1]
+        sums = torch.einsum("red,oed->reo", features, heads[:, :count]).cumsum(1)
+        sizes = torch.linalg.vector_norm(heads, dim=(0, 2)).clamp(min=1e-12).cumsum(0)
+        return sums * (sizes[-1] / sizes[:count, None]) + task.head.bias
+
+
+class AddedHeads(Exits):
+    """For a model whose only head is at the top, such as prompts: `training/exit_fit.py` fits one at each exit."""
+
+    centre: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, layers: Sequence[int], max_disagreement: float, features: int, width: int) -> None:
+        super().__init__(layers, max_disagreement)
+        self.register_buffer("centre", torch.zeros(len(layers), features))
+        self.register_buffer("weight", torch.zeros(len(layers), width, features))
+        self.register_buffer("bias", torch.zeros(len(layers), width))
+
+    def _logits(self, task: "Task", features: Tensor) -> Tensor:
+        centre, weight, bias = (
+            at_least_fp32(own[: features.shape[1]]) for own in (self.centre, self.weight, self.bias)
+        )
+        return torch.einsum("red,eod->reo", features - centre, weight) + bias
+
+    def embeddings(self, features: Tensor) -> Tensor:
+        return mean_states(features)
 
 
 def confidence(outputs: Tensor) -> Tensor:

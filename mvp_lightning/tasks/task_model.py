@@ -14,8 +14,7 @@ from mvp_lightning.kinds import Prediction
 from mvp_lightning.model.method import Branches, Method
 from mvp_lightning.model.plan import require_family
 from mvp_lightning.model.scheduler import Job, TextCache, frozen_embeddings, run_jobs
-from mvp_lightning.model.text_pass import mean_states
-from mvp_lightning.tasks.exits import Exits, confidence, first_sure, for_decoding
+from mvp_lightning.tasks.exits import AddedHeads, Exits, SummedHeads, confidence, first_sure, for_decoding
 from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.tasks.precision import Steps, at_precision
 from mvp_lightning.tasks.task import Task
@@ -58,12 +57,14 @@ class TaskModel(nn.Module):
         self.backbone, self.method, self.task, self.dropout = backbone, method, task, dropout
         self.cache: TextCache | None = None
         """Training puts the text cache here."""
-        self.exits = None
+        self.exits: Exits | None = None
         self.precisions: Steps | None = None
         self.familiarity: Familiarity | None = None
         """Like the temperature, a run on a user's file fits these two after training."""
         if exits := method.plan().exits:
-            self.exits = Exits(exits, 2 * backbone.dim, task.width(), method.max_disagreement)
+            self.exits = AddedHeads(exits, method.max_disagreement, 2 * backbone.dim, task.width())
+        elif method.exits_at_depths and depths[:-1]:
+            self.exits = SummedHeads(depths[:-1], method.max_disagreement)
         if not method.trains:
             task.requires_grad_(False)
 
@@ -80,6 +81,12 @@ class TaskModel(nn.Module):
     def has_frozen_part(self) -> bool:
         """Whether some of a text's pass can be cached."""
         return any(member.method.plan().shares_text for member in self.members)
+
+    def stops_early(self, max_disagreement: float | None = None) -> bool:
+        """Return whether it is to stop early, as it was trained or at that share. Its answers then have `layers`."""
+        if self.method.exits_at_depths:
+            return bool(self.method.max_disagreement or max_disagreement)
+        return bool(self.exits)
 
     def initialise(self, targets: Sequence[Any] = ()) -> Self:
         self.method.initialise(self.backbone)
@@ -111,7 +118,11 @@ class TaskModel(nn.Module):
         return self.method.plan().has_embedding
 
     def embeddings(self, batch: Sequence[Example]) -> Tensor:
-        """Return each row's embedding at each of `depths`, `(batch, depths, dim)`, if the model `has_embedding`."""
+        """Return each row's embedding, `(batch, depths, dim)`: at any exits that it uses, and then at full depth."""
+        if self.method.exits_at_depths and self.stops_early():
+            own = self.own_branches(sequences_of(batch))
+            assert own.exits is not None and own.embedding is not None
+            return torch.cat([own.exits, own.embedding[:, None].float()], 1)
         job = Job(self.method.plan(), sequences_of(batch))
         return self.row_mean(batch)(frozen_embeddings(self.backbone, job, self.cache).float())
 
@@ -137,6 +148,8 @@ class TaskModel(nn.Module):
                 rows.logits = mean(branches.logits)
             if branches.depths is not None:
                 rows.depths = mean(branches.depths)
+            if branches.exits is not None:
+                rows.exits = mean(branches.exits)
         read = rows if self.task.pools_windows else branches
         with torch.autocast(self.backbone.device.type, enabled=False):  # bf16 is too coarse for logits.
             return Output(self.task(self.backbone, read, rows.log_weights, batch), rows)
@@ -153,15 +166,15 @@ class TaskModel(nn.Module):
             outputs += [member.task(self.backbone, own, weights.expand_as(own.log_weights), batch) for weights in alone]
         return outputs
 
-    def at_full_depth(self, output: Output) -> Answers:
+    def at_full_depth(self, output: Output, max_disagreement: float | None = None) -> Answers:
         gates = output.branches.log_weights.exp().tolist()
-        layers = [self.backbone.depth] * len(gates) if self.exits else None
+        layers = [self.backbone.depth] * len(gates) if self.stops_early(max_disagreement) else None
         return Answers(output.mixed, gates, layers, output.branches.embedding)
 
     def answers(self, output: Output, max_disagreement: float | None = None) -> Answers:
         """Answer each row at its first safe exit. This is the definition; `packs/batches.py` skips the work above."""
-        deepest = self.at_full_depth(output)
-        if not self.exits or output.branches.exits is None:
+        deepest = self.at_full_depth(output, max_disagreement)
+        if not (self.exits and deepest.layers) or output.branches.exits is None:
             return deepest
         early = self.exits.every_output(self.task, output.branches.exits)
         sure = confidence(early.flatten(0, 1)).view(early.shape[:2])
@@ -169,9 +182,8 @@ class TaskModel(nn.Module):
         outputs = torch.cat([for_decoding(self.task, early), output.mixed[:, None]], 1)[range(len(stops)), stops]
         gates = [gate if stop == early.shape[1] else [] for gate, stop in zip(deepest.gates, stops, strict=True)]
         if (embeddings := deepest.embeddings) is not None:
-            embeddings = torch.cat([mean_states(output.branches.exits), embeddings[:, None]], 1)[
-                range(len(stops)), stops
-            ]
+            embeddings = torch.cat([self.exits.embeddings(output.branches.exits), embeddings[:, None]], 1)
+            embeddings = embeddings[range(len(stops)), stops]
         return Answers(outputs, gates, [self.depths[stop] for stop in stops], embeddings)
 
     @property
@@ -187,16 +199,22 @@ class TaskModel(nn.Module):
             found = [at_precision(self.task, row, self.precisions or {}, min_precision) for row in found]
         facts: dict[str, Any] = {"gate": answers.gates, "layers": answers.layers}
         if self.familiarity and answers.embeddings is not None:
-            depths = list(map(self.depths.index, answers.layers or self.depths[-1:] * len(batch)))
-            facts["unfamiliar"] = (self.familiarity.likeness(answers.embeddings, depths) < 0).tolist()
+            layers = answers.layers or self.depths[-1:] * len(batch)
+            facts["unfamiliar"] = self._unfamiliar(self.familiarity, answers.embeddings, layers)
         return [
             row | {key: values[at] for key, values in facts.items() if values} | dict.fromkeys(batch[at].flags, True)
             for at, row in enumerate(found)
         ]
 
+    def _unfamiliar(self, familiarity: Familiarity, embeddings: Tensor, layers: list[int]) -> list[bool | None]:
+        """It is `None` for a row that stopped early in a model that was not trained to, and has no means for that."""
+        known = {layer: at for at, layer in enumerate(self.depths[-len(familiarity.least) :])}
+        flags = (familiarity.likeness(embeddings, [known.get(layer, 0) for layer in layers]) < 0).tolist()
+        return [flag if layer in known else None for flag, layer in zip(flags, layers, strict=True)]
+
     @property
     def trainable_weights(self) -> int:
-        fitted = [self.exits.centre, self.exits.weight, self.exits.bias] if self.exits else []
+        fitted = [self.exits.centre, self.exits.weight, self.exits.bias] if isinstance(self.exits, AddedHeads) else []
         return sum(weight.numel() for weight in (*fitted, *(own for own in self.parameters() if own.requires_grad)))
 
     def trained_state(self) -> dict[str, Tensor]:

@@ -18,7 +18,6 @@ from mvp_lightning.data.splits import SELECTION, Split, Splits, divided
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows, tokenise
 from mvp_lightning.errors import MVPError
-from mvp_lightning.model.depths import Depths
 from mvp_lightning.model.method import Method
 from mvp_lightning.training.arguments import keywords_of, require_known, set_hyperparameters
 from mvp_lightning.training.loaders import Loader, PredictionLoader, TrainingLoader
@@ -125,7 +124,7 @@ class MVPDataModule(LightningDataModule):
         self.train = rows("train", train)
         self.reported = {name: rows(name, split) for name, split in reported.items()}
         if self.fold is None:  # A fold is given those of its run.
-            has_use = isinstance(module.method, Depths) and options.task_class.single_label
+            has_use = module.method.reads_depths and options.task_class.single_label
             texts = unlabelled_texts(options) if has_use else []
             self.unlabelled = examples_of(encoder, texts) if texts else []
         self._spec, self.module = options, module

@@ -1,4 +1,4 @@
-"""Fits a staged model's exits to its answers on the training rows, and calibrates them on held-out rows."""
+"""Calibrates a model's exits on held-out rows, after fitting any heads that they add."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,9 +12,7 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.data.sources import sample_order
 from mvp_lightning.data.splits import VALIDATION, unseen_rows
 from mvp_lightning.progress import Progress
-from mvp_lightning.tasks.calibration import best_temperature
-from mvp_lightning.tasks.exits import Exits
-from mvp_lightning.tasks.task import Task
+from mvp_lightning.tasks.exits import AddedHeads, Exits
 from mvp_lightning.tasks.task_model import TaskModel
 from mvp_lightning.training.head_fit import MAX_ROWS, longest_first, most_probable_head, rows_at_once, training_sample
 
@@ -23,23 +21,29 @@ VARIANCE = 15.0
 
 
 def fit_exits(model: TaskModel, exits: Exits, trainer: Trainer) -> None:
-    """To the present weights. Without held-out rows they are not calibrated, so no row stops.
+    """Bring the exits into line with the present weights. Without held-out rows, no row stops."""
+    if isinstance(exits, AddedHeads):
+        _fit_heads(model, exits, trainer)
+    if held_out := _held_out(model, trainer):
+        features, deepest = _read(model, held_out, trainer, "Calibrating the exits")
+        with torch.no_grad():
+            exits.calibrate(model.task, exits.logits(model.task, features), deepest, model.task.targets(held_out))
+    # Ranks must agree to the bit, and GPUs need not.
+    exits.load_state_dict(trainer.strategy.broadcast({name: value.cpu() for name, value in exits.state_dict().items()}))
 
-    The heads learn the scores at full depth. Fitted to the labels, they would make other mistakes than it does, and
-    each would count as a changed answer.
+
+def _fit_heads(model: TaskModel, exits: AddedHeads, trainer: Trainer) -> None:
+    """The heads learn the scores at full depth.
+
+    Fitted to the labels, they would make other mistakes than it does, and each would count as a changed answer.
     """
-    task = model.task
     features, deepest = _read(model, training_sample(model, trainer), trainer, "Fitting the exits")
 
     def loss(logits: Tensor) -> Tensor:
-        return -(deepest.exp() * task.from_logits(logits)).flatten(1).sum(1)
+        return -(deepest.exp() * model.task.from_logits(logits)).flatten(1).sum(1)
 
     for at, own in enumerate(features.unbind(1)):
-        exits.centre[at], exits.weight[at], exits.bias[at] = standard_head(own, task.width(), loss)
-    if held_out := _held_out(trainer):
-        _calibrate(exits, task, *_read(model, held_out, trainer, "Calibrating the exits"), task.targets(held_out))
-    # Ranks must agree to the bit, and GPUs need not.
-    exits.load_state_dict(trainer.strategy.broadcast({name: value.cpu() for name, value in exits.state_dict().items()}))
+        exits.centre[at], exits.weight[at], exits.bias[at] = standard_head(own, model.task.width(), loss)
 
 
 def standard_head(
@@ -53,16 +57,13 @@ def standard_head(
     return centre, head["weight"] / spread, head["bias"]
 
 
-def _calibrate(exits: Exits, task: Task, features: Tensor, deepest: Tensor, targets: Tensor) -> None:
-    for at, own in enumerate(features.unbind(1)):
-        exits.temperatures[at] = best_temperature(task.from_logits(exits.logits(at, own)), targets)
-    exits.calibrate(exits.every_output(task, features), deepest)
+def _held_out(model: TaskModel, trainer: Trainer) -> list[Example]:
+    """Return the selection rows, or else the held-out rows of a user's file, if stopping will affect their scores.
 
-
-def _held_out(trainer: Trainer) -> list[Example]:
-    """The selection rows, or else the held-out rows of a user's file."""
+    If it will not, the run calibrates the exits from those scores, which spares a pass over the rows.
+    """
     data: Any = trainer.datamodule  # type: ignore[attr-defined]
-    if not (rows := data.selection or data.reported.get(VALIDATION)):
+    if not (rows := data.selection or (model.stops_early() and data.reported.get(VALIDATION))):
         return []
     usable = np.arange(len(rows)) if data.selection else unseen_rows(data.splits)
     return longest_first(rows, usable[sample_order(len(usable), 0)[:MAX_ROWS]])

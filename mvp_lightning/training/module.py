@@ -181,6 +181,8 @@ class MVPModule(BaseModule):
             answers = self.model.answers(output)
             compared = self._scores[batch.split].update(answers.outputs, batch, answers.layers)
         kept = {"outputs": answers.outputs, "deepest": output.mixed, "gate": output.branches.log_weights.exp()}
+        if self.model.exits:
+            kept["exits"] = self.model.exits.logits(self.model.task, output.branches.exits)
         samples: dict[str, Any] = {"samples": self.model.task.samples(answers.outputs, batch.examples)}
         samples["entities"] = self.model.task.entities(answers.outputs, batch.examples)
         return compared | {name: rows[: len(batch)] for name, rows in (kept | samples).items()}
@@ -269,7 +271,7 @@ class MVPModule(BaseModule):
 
     def on_validation_epoch_start(self) -> None:
         task, testing = self.model.task, self.trainer.testing
-        stops = bool(self.model.exits) and testing
+        stops = self.model.stops_early() and testing
         self._scores: dict[str, Scores] = defaultdict(lambda: Scores(task, stops, testing, True).to(self.device))
 
     def on_validation_epoch_end(self) -> None:
@@ -310,7 +312,7 @@ class MVPModule(BaseModule):
             member.task.class_weights = (weights / weights[labels].mean()).to(self.device)
 
     def _calibrate(self) -> None:
-        """Fit the exits again. This runs wherever weights may be kept, so that they agree with the prompts."""
+        """Fit the exits again. This runs wherever weights may be kept, so that they agree with those."""
         if self.model.exits and self._calibrated_at != self.global_step:
             fit_exits(self.model, self.model.exits, self.trainer)
             self._calibrated_at = self.global_step

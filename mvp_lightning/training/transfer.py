@@ -138,7 +138,7 @@ def _require_mixable(part: Part, method: Method, request: Request) -> None:
             f"The prompts of {part.folder} are read-only, so they cannot change the output for each token that a "
             f"{task.kind} task has. Leave that source out."
         )
-    if own.get("exits") and not part.method.frozen_text:
+    if own.get("exits") and method.max_disagreement and not part.method.frozen_text:
         raise MVPError(
             f"A staged run needs sources with read-only prompts, unlike {part.folder}. "
             "Leave that source out, or use method/fast."

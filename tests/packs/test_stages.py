@@ -27,6 +27,11 @@ def staged(fit):
 
 
 @pytest.fixture(scope="module")
+def depths(fit):
+    return fit("sst2", "method/depths", *LEARNING, "--model.method.max_disagreement=0.1")
+
+
+@pytest.fixture(scope="module")
 def tags(fit):
     return fit("go_emotions", "method/staged", *LEARNING, "--name=tags", "--model.method.max_disagreement=0.2")
 
@@ -36,21 +41,22 @@ def spread_over_the_depths(predictor):
     for pack in predictor.packs.values():
         if exits := pack.model.exits:
             output = pack.model(pack.examples([(text,) for text in TEXTS]))
-            exits.temperatures *= torch.tensor([1.5, 1.0, 0.6])
+            exits.temperatures *= torch.tensor([2.0, 1.5, 1.0, 0.6])[-len(exits.layers) :]
             sure = confidence(exits.every_output(pack.model.task, output.branches.exits).flatten(0, 1))
             exits.bounds.copy_(torch.where(sure.median() <= THRESHOLDS, 0.01, 1.0))
     return predictor
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 100])
-@pytest.mark.parametrize("name", ["staged", "tags"])
+@pytest.mark.parametrize("name", ["staged", "depths", "tags"])
 def test_stopping_rows_gives_the_answers_of_the_definition(name, batch_size, request):
     predictor = spread_over_the_depths(Predictor.load(request.getfixturevalue(name)))
     pack = predictor.pack()
     examples = pack.examples([(text,) for text in TEXTS])
     expected = pack.model.predictions(pack.model.answers(pack.model(examples)), examples)
     assert largest_gap(predictor.predict(TEXTS, batch_size=batch_size), expected) < 1e-4
-    assert {1, 4} < {row["layers"] for row in expected}
+    assert {min(pack.model.depths), 4} == {0, 4}
+    assert {4} < {row["layers"] for row in expected}
     assert all(bool(row["gate"]) == (row["layers"] == 4) for row in expected)
 
 
@@ -117,7 +123,7 @@ def test_the_commands_take_the_setting_and_write_the_layers(staged, mvp, data_di
 
     assert "Rows that stop" in mvp("analyze", *rows, "--out", tmp_path)
     analysis = json.loads((tmp_path / "depths.json").read_text())
-    assert [depth["rows"] for depth in analysis["depths"]] == [layers.count(depth) for depth in (1, 2, 3, 4)]
+    assert [depth["rows"] for depth in analysis["depths"]] == [layers.count(depth) for depth in range(5)]
     [own] = [row for row in analysis["settings"] if row["max_disagreement"] == 0.1]
     assert own["accuracy"] == pytest.approx(evaluated["accuracy"])
 
@@ -153,11 +159,11 @@ def simulated(rows, generator):
 
 
 def test_the_share_of_changed_answers_holds_on_fresh_rows():
-    generator, exits, shares = torch.Generator().manual_seed(0), Exits([1, 2, 3], 1, 3, 0.05), []
+    generator, exits, shares = torch.Generator().manual_seed(0), Exits([1, 2, 3], 0.05), []
     early, deepest = simulated(20_000, generator)
     guesses = torch.cat([early, deepest[:, None]], 1).argmax(-1)
     for _ in range(20):
-        exits.calibrate(*simulated(400, generator))
+        exits.set_bounds(*simulated(400, generator))
         stops = first_sure(early.amax(-1), exits.threshold())
         shares.append(float((guesses.gather(1, stops[:, None])[:, 0] != guesses[:, -1]).float().mean()))
     assert sum(share <= 0.05 for share in shares) >= 16
@@ -166,8 +172,8 @@ def test_the_share_of_changed_answers_holds_on_fresh_rows():
 
 @given(st.integers(1, 60), st.floats(0, 1), st.floats(0, 1))
 def test_allowing_more_never_makes_a_row_go_deeper(rows, one, other):
-    exits = Exits([1, 2, 3], 1, 3, None)
-    exits.calibrate(*simulated(rows, torch.Generator().manual_seed(rows)))
+    exits = Exits([1, 2, 3], 0.01)
+    exits.set_bounds(*simulated(rows, torch.Generator().manual_seed(rows)))
     assert exits.threshold(0) == math.inf >= exits.threshold(min(one, other)) >= exits.threshold(max(one, other))
 
 

@@ -32,9 +32,54 @@ def test_every_row_is_trained_on_and_scored(few):
     assert (found["train"]["rows"], found["metrics"]["validation"]["rows"], found["folds"]) == (12, 12, 5)
 
 
-@pytest.mark.parametrize("flag", [NO_FOLDS, "--model.method=fast", "--model.method.exits=[0.5]", "--data.train_rows=9"])
+@pytest.mark.parametrize("flag", [NO_FOLDS, "--model.method=fast", "--data.train_rows=9"])
 def test_rows_are_held_out_where_folds_would_not_serve(own, flag):
     assert configs.read_yaml(own(table(16), flag)[0] / "config.yaml")["data"]["folds"] is None
+
+
+@pytest.fixture(scope="module")
+def many(own):
+    return own(table(400))[0]
+
+
+def test_rows_stop_at_the_heads_only_where_that_is_asked_for(many):
+    texts, predictor = list(table(200, seed=1).text), Predictor.load(many)
+    deepest, predictor.max_disagreement = predictor.predict(texts), 0.05
+    early = predictor.predict(texts)
+    assert results(many)["folds"] == 5 and "layers" not in results(many) and "layers" not in deepest[0]
+    assert sum(row["layers"] for row in early) < 3 * len(texts)
+    assert sum(one["label"] != other["label"] for one, other in zip(early, deepest, strict=True)) < 0.08 * len(texts)
+    assert all((row["unfamiliar"] is None) == (row["layers"] < 4) for row in early)
+
+
+@pytest.mark.parametrize("flags", [[], ["--explain"]])
+def test_a_table_of_rows_that_may_stop_has_their_layers(many, mvp, tmp_path, flags):
+    pd.DataFrame({"id": [1, 2], "text": [TEXTS[1], ""]}).to_csv(rows := tmp_path / "in.csv", index=False)
+    mvp("predict", "--pack", many, "--input", rows, "--output", tmp_path / "out.csv", "--max_disagreement=1", *flags)
+    assert list(pd.read_csv(tmp_path / "out.csv").layers) == [4 if flags else 0, 0]
+
+
+@pytest.mark.parametrize("flag", ["--model.method.max_disagreement=0.05", "--model.method=staged"])
+def test_folds_calibrate_a_pack_that_stops_by_default(own, flag):
+    run, _ = own(table(200), flag, "--data.folds=2", "--model.method.max_disagreement=0.1")
+    found = Predictor.load(run).predict(list(table(50, seed=1).text))
+    assert min(row["layers"] for row in found) < 4
+    assert all(isinstance(row["unfamiliar"], bool) for row in found)
+
+
+def test_an_exit_adds_up_the_heads_so_far(many):
+    pack = Predictor.load(many).pack()
+    model, output = pack.model, pack.model(pack.examples([(text,) for text in TEXTS[1:3]]))
+    exits, bias = model.exits.logits(model.task, output.branches.exits), model.task.head.bias
+    for at in model.exits.layers:
+        so_far = model.task.head((output.branches.depths * (torch.arange(5) <= at)[:, None]).flatten(1))
+        scales = (exits[:, at] - bias) / (so_far - bias)
+        assert scales.min() > 1 and scales.max() < 1.01 * scales.min()
+
+
+def test_a_pack_of_another_kind_starts_from_one_with_exits(many, own):
+    rows = table(20, seed=2).assign(label=lambda rows: rows.text.str.len() / 7)
+    assert "pearson" in results(own(rows, f"--model.init_from={many}")[0])["metrics"]["validation"]
 
 
 def test_the_head_reads_the_stock_models_mean_states(few, backbone_dir):

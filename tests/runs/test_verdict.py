@@ -129,7 +129,6 @@ def test_folds_serve_other_kinds(own):
         (["--data.folds=1"], "at least 2"),
         (["--data.folds=9"], "8 different texts"),
         (["--data.folds=2", "--data.validation=FILE"], "takes the place of"),
-        (["--data.folds=2", "--config=method/staged"], "selection_rows"),
         (["--data.windows=65"], "at most 64"),
         (["--data.windows=2", "--config=method/staged"], "cannot stop early"),
     ],

@@ -16,7 +16,7 @@ class ScoredRows(Callback):
     """`splits` then has what `test_step` returned for the rows of all ranks, in each split's own order.
 
     That is `found` and `wanted`, which the metrics take, the `gate` weights, and for a classifier the `outputs`,
-    as answered and at the `deepest` layer.
+    as answered and at the `deepest` layer, with the logits of any `exits`.
     """
 
     def __init__(self) -> None:
@@ -42,7 +42,9 @@ class ScoredRows(Callback):
         self.samples[batch.split].add(batch.indices.tolist(), outputs["samples"])
         self.entities[batch.split].update(zip(batch.indices.tolist(), outputs["entities"], strict=False))
         if len(batch):
-            names = ["found", "wanted", "gate", *["outputs", "deepest"] * module.model.task.has_scores]
+            names = ["found", "wanted", "gate"]
+            if module.model.task.has_scores:
+                names += [name for name in ("outputs", "deepest", "exits") if name in outputs]
             batches.append({"index": torch.tensor(batch.indices)} | {name: _kept(outputs[name]) for name in names})
 
     def on_test_end(self, trainer: Trainer, module: Any) -> None:
