@@ -1,7 +1,9 @@
-"""Progress as whole lines of the log, which a job's log file keeps as they are."""
+"""Progress as whole lines of the log, which a job's log file keeps as they are, or as a bar in a terminal."""
 
 import logging
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -23,3 +25,10 @@ class Progress:
             left = tqdm.format_interval((now - self._started) * (self.total - self._done) / (self._done - self._first))
             log.info("%s: %d of %d %s%s, about %s left", self.phase, self._done, self.total, self.unit, note, left)
             self._due = now + SECONDS
+
+
+@contextmanager
+def bar_or_lines(phase: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], object]]:
+    """Yields the function to call with each piece of work that is done."""
+    with tqdm(desc=phase, total=total, unit=f" {unit}", disable=None, leave=False) as bar:
+        yield Progress(phase, total, unit).advance if bar.disable else bar.update

@@ -64,9 +64,9 @@ def test_running_out_of_memory_names_a_cure(fit, mvp, pack, monkeypatch):
         mvp("predict", "--pack", pack, "--input", ROOT / "demo/new.jsonl")
 
 
-def test_prediction_imports_neither_lightning_nor_wandb(pack):
+def test_prediction_imports_nothing_that_only_training_and_scoring_need(pack):
     modules = imported("predict", "--pack", pack, "--input", ROOT / "demo/new.jsonl")
-    assert modules & {"torch", "lightning", "wandb"} == {"torch"}
+    assert modules & {"torch", "lightning", "wandb", "torchmetrics", "nltk", "sacrebleu"} == {"torch"}
 
 
 def test_an_error_is_one_line():

@@ -20,7 +20,8 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.wording import class_table, score_line
 from mvp_lightning.files.columns import trained_targets
 from mvp_lightning.files.labelled import TargetRows
-from mvp_lightning.packs.tables import pack_inputs, with_progress
+from mvp_lightning.packs.tables import pack_inputs
+from mvp_lightning.progress import bar_or_lines
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +52,7 @@ def evaluate(args: Sequence[str]) -> None:
     pack = predictor.pack()
     require_decoding([pack], decoding)
     evaluation = Evaluation(pack, options.min_confidence, options.min_precision, out)
-    scores = evaluation.run(
-        with_progress(rows), partial(predictor.run, batch_size=options.batch_size, decoding=decoding)
-    )
+    with bar_or_lines("Scoring", len(rows)) as predictor.on_batch:
+        scores = evaluation.run(rows, partial(predictor.run, batch_size=options.batch_size, decoding=decoding))
     log.info("%s\n%s", class_table(evaluation.results), score_line(scores, evaluation.results))
     print(json.dumps(scores))

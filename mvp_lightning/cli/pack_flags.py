@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, get_args
 
 from mvp_lightning.cli.arguments import Parser, positive, share
 from mvp_lightning.decoding import Decoding
+from mvp_lightning.importing import imported
 from mvp_lightning.packs.artifacts import artifacts_among, pinned, record_use
 from mvp_lightning.packs.manifest import require_generation
 from mvp_lightning.packs.places import Found, Place, find_packs, from_argument
@@ -75,9 +76,7 @@ def pack_places(arguments: Sequence[str], command: str) -> list[Place]:
 
 def load_predictor(packs: dict[str, Found], options: Namespace) -> "Predictor":
     """Call it last: importing torch takes seconds."""
-    from mvp_lightning.packs.predictor import Predictor
-
-    return Predictor.load(
+    return imported("mvp_lightning.packs.predictor").Predictor.load(
         {name: folder for name, (folder, _) in packs.items()},
         backbone=options.backbone,
         plugins=options.plugin,

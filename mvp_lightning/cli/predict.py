@@ -2,7 +2,10 @@
 
 import json
 import logging
+import sys
 from collections.abc import Sequence
+
+from tqdm import tqdm
 
 from mvp_lightning.cli.arguments import Parser, positive, user_path
 from mvp_lightning.cli.file_flags import SOURCE_HELP, add_reading_flags, open_input
@@ -19,6 +22,7 @@ from mvp_lightning.files.writing import require_output
 from mvp_lightning.packs.cuts import counting_cuts
 from mvp_lightning.packs.outputs import line, write_predictions
 from mvp_lightning.packs.tables import flags_raised, pack_inputs, pick_rows, predict_table
+from mvp_lightning.progress import bar_or_lines
 
 log = logging.getLogger(__name__)
 
@@ -63,10 +67,13 @@ def predict(args: Sequence[str]) -> None:
         for name in ("batch_size", "min_confidence", "min_precision", "branches", "explain")
     }
     answers = predict_table(predictor, table, inputs, rows, **asked, **vars(decoding))
+    with bar_or_lines("Predicting", len(rows) * len(packs), "answers") as predictor.on_batch:
+        if output:
+            flags = flags_raised(predictor, table, inputs, rows)
+            write_predictions(output, table, packs, answers, flags, options.explain, options.max_disagreement)
+        else:
+            write = tqdm.write if sys.stdout.isatty() else print  # It keeps the bar out of the lines.
+            for at, (_, predictions) in enumerate(answers):
+                write(json.dumps(({"line": picked[at][0]} if picked else {}) | line(predictions)))
     if output:
-        flags = flags_raised(predictor, table, inputs, rows)
-        write_predictions(output, table, packs, answers, flags, options.explain, options.max_disagreement)
         log.info("Wrote %s rows to %s.", f"{len(rows):,}", options.output)
-    else:
-        for at, (_, predictions) in enumerate(answers):
-            print(json.dumps(({"line": picked[at][0]} if picked else {}) | line(predictions)))

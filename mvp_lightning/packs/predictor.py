@@ -1,7 +1,7 @@
 """Prediction from one pack, or from many."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
@@ -32,6 +32,8 @@ class Predictor:
         self.loaded, self._changing = loaded, Lock()
         self.max_disagreement = max_disagreement
         """As `load` describes it. It may be changed at any time."""
+        self.on_batch: Callable[[int], object] | None = None
+        """Is called with the number of answers in each batch, as a progress bar's `update` can be."""
 
     @classmethod
     def load(
@@ -225,6 +227,8 @@ class Predictor:
                 manifest = result.pack.manifest
                 limit = manifest.max_length * result.pack.encoder.windows
                 cuts.update((manifest.name, limit, example.cut) for example in result.examples)
+                if self.on_batch:
+                    self.on_batch(len(result.requests))
                 yield result
         with counting_cuts() as counts:
             counts.update(cuts)

@@ -1,12 +1,10 @@
 """Packs applied to a table. Columns and labels are checked without torch, which takes seconds to import."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
-
-from tqdm import tqdm
 
 from mvp_lightning.data.examples import examples_of
 from mvp_lightning.errors import MVPError
@@ -16,12 +14,14 @@ from mvp_lightning.files.labelled import row_texts, unlabelled_rows
 from mvp_lightning.files.table import Table, Tally
 from mvp_lightning.packs.outputs import PredictedRows, located, no_prediction
 from mvp_lightning.packs.places import Found
+from mvp_lightning.progress import bar_or_lines
 
 if TYPE_CHECKING:
     from mvp_lightning.packs.predictor import Predictor
 
 log = logging.getLogger(__name__)
-ROWS_IN_MEMORY = 2048
+FIRST_ROWS, ROWS_IN_MEMORY = 32, 2048
+"""Rows are answered in chunks that grow from the one to the other, so that the first answers come soon."""
 NumberedRow = tuple[int, dict[str, Any]]
 """A row's line in its file, and its cells."""
 
@@ -47,10 +47,10 @@ def predict_table(
 ) -> PredictedRows:
     """`inputs` are each pack's columns, `rows` some of the table's, and `options` those of `Predictor.predict`."""
     no_text, packs = {name: Tally(table.unit) for name in inputs}, predictor.packs
-    rows, explain = with_progress(rows), options.get("explain", False)
+    rows, explain, size = iter(rows), options.get("explain", False), FIRST_ROWS
     blank = partial(no_prediction, explain=explain, max_disagreement=predictor.max_disagreement)
-    while chunk := list(islice(rows, ROWS_IN_MEMORY)):
-        usable = {}
+    while chunk := list(islice(rows, size)):
+        usable, size = {}, min(4 * size, ROWS_IN_MEMORY)
         for index, (number, cells) in enumerate(chunk):
             for name, columns in inputs.items():
                 if columns.has_text(texts := row_texts(table, columns, number, cells)):
@@ -87,13 +87,10 @@ def pick_rows(predictor: "Predictor", table: Table, inputs: Inputs, count: int, 
     """Return the rows most worth labelling, the best first. Rows that have a label already are left out."""
     manifest = predictor.pack().manifest
     candidates = partial(unlabelled_rows, table, inputs, manifest.label_field, manifest.labels)
-    if next(candidates(), None) is None:
+    if not (total := sum(1 for _ in candidates())):
         raise MVPError(f"Every row of {table.source} has a label already. Give --pick a file with unlabelled rows.")
-    texts = (row_texts(table, inputs, *row) for row in with_progress(candidates()))
-    ranks = {place: rank for rank, place in enumerate(predictor.pick(texts, count, batch_size=batch_size))}
+    texts = (row_texts(table, inputs, *row) for row in candidates())
+    with bar_or_lines("Reading the rows to pick from", total) as predictor.on_batch:
+        ranks = {place: rank for rank, place in enumerate(predictor.pick(texts, count, batch_size=batch_size))}
     picked = {ranks[place]: row for place, row in enumerate(candidates()) if place in ranks}
     return [picked[rank] for rank in sorted(picked)]
-
-
-def with_progress(rows: Iterable[Any]) -> Iterator[Any]:
-    return iter(tqdm(rows, unit=" rows", disable=None, leave=False))

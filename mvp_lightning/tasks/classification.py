@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch.nn.functional as F
-import torchmetrics
 from torch import Tensor
 
 from mvp_lightning.backbone.backbone import Backbone
@@ -14,12 +13,12 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import ClassificationKind, Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
-from mvp_lightning.tasks import metrics
 from mvp_lightning.tasks.calibration import best_temperature
+from mvp_lightning.tasks.deferred import metrics, torchmetrics
 from mvp_lightning.tasks.task import MetricSpec, Task
 
 
-def multiclass(metric: str, classes: int, **options: Any) -> torchmetrics.Metric:
+def multiclass(metric: str, classes: int, **options: Any) -> "torchmetrics.Metric":
     return getattr(torchmetrics, metric)("multiclass", num_classes=classes, validate_args=False, **options)
 
 

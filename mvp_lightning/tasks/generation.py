@@ -10,7 +10,7 @@ from torch import Tensor
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example, Target
 from mvp_lightning.kinds import GenerationKind, Prediction
-from mvp_lightning.tasks import text_scores
+from mvp_lightning.tasks.deferred import text_scores
 from mvp_lightning.tasks.task import MetricSpec, Task
 
 

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-import torchmetrics
 from torch import Tensor
 
 from mvp_lightning.backbone.backbone import Backbone
@@ -15,7 +14,7 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import MultiLabelKind, Prediction
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
-from mvp_lightning.tasks.metrics import f1_cases
+from mvp_lightning.tasks.deferred import metrics, torchmetrics
 from mvp_lightning.tasks.task import MetricSpec, Task
 
 THRESHOLD = 0.5
@@ -23,12 +22,12 @@ MIN_THRESHOLD_ROWS = 10
 """A label needs so many held-out rows for a threshold of its own."""
 
 
-def _f1(average: Any, labels: int) -> torchmetrics.Metric:
+def _f1(average: Any, labels: int) -> "torchmetrics.Metric":
     return torchmetrics.classification.MultilabelF1Score(labels, average=average, validate_args=False)
 
 
 def _cases(average: str, labels: int, preds: Tensor, targets: Tensor) -> float:
-    return f1_cases(preds.sum(0), targets.sum(0), average)
+    return metrics.f1_cases(preds.sum(0), targets.sum(0), average)
 
 
 class MultiLabel(Task, MultiLabelKind):

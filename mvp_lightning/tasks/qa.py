@@ -8,14 +8,13 @@ from typing import Any, ClassVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchmetrics.functional.text import squad
 
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import Prediction, QuestionAnsweringKind
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
-from mvp_lightning.tasks import metrics
+from mvp_lightning.tasks.deferred import metrics, torchmetrics
 from mvp_lightning.tasks.task import NEVER, MetricSpec, Task
 
 LONGEST_ANSWER = 30
@@ -26,7 +25,7 @@ _SQUAD_METRICS = ("f1", "exact_match")
 def _squad(answer: str, answers: list[str]) -> list[float]:
     """One row's `_SQUAD_METRICS`, from 0 to 1."""
     theirs: Any = {"id": "", "answers": {"text": answers}}
-    scores = squad({"id": "", "prediction_text": answer}, theirs)
+    scores = torchmetrics.functional.text.squad({"id": "", "prediction_text": answer}, theirs)
     return [float(scores[name]) / 100 for name in _SQUAD_METRICS]
 
 

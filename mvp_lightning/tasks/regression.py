@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-import torchmetrics
 from torch import Tensor
 
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import Prediction, RegressionKind
 from mvp_lightning.model.method import Branches
+from mvp_lightning.tasks.deferred import torchmetrics
 from mvp_lightning.tasks.task import MetricSpec, Task
 
 LOGITS_PER_DEVIATION = 4.0

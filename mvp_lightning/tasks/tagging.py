@@ -14,7 +14,7 @@ from mvp_lightning.files.tagged import Span, spans_of
 from mvp_lightning.kinds import Prediction, TaggingKind
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
-from mvp_lightning.tasks import metrics
+from mvp_lightning.tasks.deferred import metrics
 from mvp_lightning.tasks.task import Entity, MetricSpec, Task
 
 _IGNORED = -100

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
-import torchmetrics
 from torch import Tensor
 
 from mvp_lightning.backbone import ragged
@@ -15,8 +14,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.kinds import Prediction, TaskKind, is_metric_class
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
-from mvp_lightning.tasks import metrics
-from mvp_lightning.tasks.metric_classes import make_metric, metric_name
+from mvp_lightning.tasks.deferred import metric_classes, metrics, torchmetrics
 from mvp_lightning.tokens import Tokens
 
 HEAD_STD = 0.02
@@ -27,7 +25,7 @@ NEVER = -1e4
 
 
 class MetricSpec(NamedTuple):
-    make: Callable[[int], torchmetrics.Metric]
+    make: Callable[[int], "torchmetrics.Metric"]
     """Makes the metric from the number of labels."""
     is_share: bool = True
     """Whether it runs from 0 to 1, and so can be shown as a percentage."""
@@ -169,18 +167,21 @@ class Task(torch.nn.Module, TaskKind):
     def send(self, tensor: Tensor) -> Tensor:
         return ragged.send(tensor, self.device)
 
-    def metrics(self) -> torchmetrics.MetricCollection:
+    def metrics(self) -> "torchmetrics.MetricCollection":
         made = {name: self.known_metrics[name].make(len(self.labels)) for name in self.metric_names}
         return metrics.Fp32Metrics(made)
 
-    def class_metrics(self) -> torchmetrics.MetricCollection:
+    def class_metrics(self) -> "torchmetrics.MetricCollection":
         """The metrics that were named by their class. They take probabilities, or in regression, values."""
         paths = filter(is_metric_class, self.asked_metrics)
         return metrics.Fp32Metrics(
-            {metric_name(path): make_metric(path, type(self), len(self.labels)) for path in paths}
+            {
+                metric_classes.metric_name(path): metric_classes.make_metric(path, type(self), len(self.labels))
+                for path in paths
+            }
         )
 
-    def scores(self, metrics: torchmetrics.MetricCollection) -> dict[str, float]:
+    def scores(self, metrics: "torchmetrics.MetricCollection") -> dict[str, float]:
         """In order: the first chooses the best epoch. A correlation that is not defined counts as 0."""
         values = metrics.compute()
         return {name: float(values[name].nan_to_num()) for name in self.metric_names}
