@@ -37,6 +37,19 @@ SHAPES = {
     "t5": (AutoModel, {"d_model": 32, "d_kv": 4, "d_ff": 48, "num_layers": 3, "num_heads": 4}),
     "xlm-roberta": (AutoModelForMaskedLM, _BERT),
 }
+_WIDE = {"hidden_size": 64, "num_attention_heads": 2, "intermediate_size": 96, "initializer_range": 0.1}
+WIDE_HEADS = {
+    **dict.fromkeys(SHAPES, _WIDE),
+    **{
+        name: _WIDE | {"num_key_value_heads": 1, "head_dim": 32}
+        for name in ("gemma", "gemma3_text", "mistral", "qwen3")
+    },
+    "bart": {"encoder_attention_heads": 1},
+    "distilbert": {"n_heads": 1, "hidden_dim": 64},
+    "gpt2": {"n_head": 1},
+    "t5": {"d_kv": 32},
+}
+"""For each family, the options that give it heads as wide as the CPU's kernels need."""
 STOCK_SHAPES = {
     "albert": (AutoModelForMaskedLM, _BERT | {"embedding_size": 16}),
     "bloom": (AutoModelForCausalLM, {"hidden_size": 32, "n_layer": 3, "n_head": 4}),

@@ -140,3 +140,12 @@ def test_the_encoding_can_be_named(mvp, pack, tmp_path):
     (path := tmp_path / "in.csv").write_text("sentence\nGröße\n", encoding="cp850")
     mvp("predict", "--pack", pack, "--input", path, "--encoding=cp850", "--output", output := tmp_path / "out.jsonl")
     assert lines(output.read_text("utf-8"))[0]["sentence"] == "Größe"
+
+
+@pytest.mark.parametrize(("command", "phase"), [("predict", "Predicting"), ("evaluate", "Scoring")])
+def test_a_log_gets_the_progress_of_the_answers(command, phase, mvp, pack, tmp_path, caplog):
+    rows = (json.dumps({"sentence": f"great {at}", "label": "positive"}) for at in range(50))
+    (file := tmp_path / "rows.jsonl").write_text("\n".join(rows))
+    with caplog.at_level("INFO", "mvp_lightning"):
+        mvp(command, "--pack", pack, "--input", file, "--batch_size=8")
+    assert f"{phase}: 8 of 50" in caplog.text

@@ -1,0 +1,85 @@
+import platform
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from mvp_lightning.backbone import kernels
+from mvp_lightning.backbone.kernels import Rounding, Scaled
+
+CAN_HAVE_KERNELS = (
+    platform.system() == "Linux" and torch.backends.cpu.get_cpu_capability() == "AVX512" and shutil.which("cc")
+)
+pytestmark = pytest.mark.skipif(not CAN_HAVE_KERNELS, reason="The kernels need Linux, AVX-512 and a compiler.")
+DTYPES = st.sampled_from([torch.float32, torch.bfloat16])
+WIDTHS = st.sampled_from([32, 96, 128])
+
+
+def test_the_install_has_built_them():
+    assert kernels.LIBRARY
+
+
+@given(st.integers(1, 9), WIDTHS, DTYPES, st.booleans(), st.booleans(), st.booleans())
+def test_the_steps_between_products_are_torchs(tokens, width, dtype, is_int8, gelu, normalises):
+    torch.manual_seed(0)
+    values, norm = (4 * torch.randn(tokens + 2, 2 * width)).to(dtype)[:, width:], nn.LayerNorm(width)
+    nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    scales, bias, residual = torch.rand(tokens), torch.randn(width), torch.randn(tokens, width)
+    expected = values[:tokens].float() * scales[:, None] + bias if is_int8 else values[:tokens].float()
+    expected = F.gelu(expected) if gelu else expected
+    expected = norm(expected + residual) if normalises else expected
+
+    steps = {"gelu": gelu} | ({"residual": residual, "norm": norm} if normalises else {})
+    product = Scaled(values, tokens, scales, bias) if is_int8 else Scaled(values, tokens)
+    states = torch.empty(tokens, width)
+    operand = kernels.between_products(product, dtype, tokens + 3, states=states, **steps)
+    torch.testing.assert_close(states, expected, rtol=1e-5, atol=1e-5)
+    assert torch.equal(operand.values, F.pad(states, (0, 0, 0, 3)).to(dtype))
+
+
+@given(st.integers(1, 9), WIDTHS, st.integers(1, 254), st.sampled_from([0, 1e-3, 1e4]))
+def test_bytes_are_within_half_a_step_and_use_the_whole_range(tokens, width, zero, size):
+    torch.manual_seed(0)
+    states, shrink, shift = size * torch.randn(tokens, width), torch.rand(width), size * torch.randn(width)
+    found = kernels.between_products(Scaled(states, tokens), Rounding(shrink, shift, zero), tokens)
+    steps = found.values.float() - zero
+    assert ((states * shrink + shift) / found.scales[:, None] - steps).abs().max() <= 0.501
+    assert not size or ((found.values.amin(1) == 0) | (found.values.amax(1) == 255)).all()
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 70)), min_size=1, max_size=4),
+    WIDTHS,
+    st.sampled_from([(1, 1), (4, 4), (4, 2)]),
+    DTYPES,
+    st.sampled_from([None, "shared", "own"]),
+)
+def test_attention_is_torchs_in_each_row(lengths, size, counts, dtype, masks):
+    torch.manual_seed(0)
+    (heads, key_heads), (queries, keys) = counts, map(list, zip(*lengths, strict=True))
+    query = (3 * torch.randn(sum(queries), heads, size)).to(dtype)
+    key, value = torch.randn(sum(keys), 2 * key_heads * size).to(dtype).chunk(2, 1)
+    mask = torch.randn(len(lengths), heads, max(queries), max(keys))
+    mask[..., 1:][mask[..., 1:] < -0.5] = -torch.inf
+    mask = {None: None, "shared": mask[:1, :1], "own": mask}[masks]
+    bounds = tuple(torch.tensor([0, *own]).cumsum(0) for own in (queries, keys))
+    found = kernels.attend(query, key, value, bounds, 0.2, mask).split(queries)
+    for row, (q, k, v) in enumerate(zip(query.split(queries), key.split(keys), value.split(keys), strict=True)):
+        own = None if mask is None else mask[row % len(mask), :, : len(q), : len(k)]
+        by_head = (part.float().view(len(part), -1, size).transpose(0, 1) for part in (q, k.clone(), v.clone()))
+        expected = F.scaled_dot_product_attention(*by_head, own, scale=0.2, enable_gqa=True).transpose(0, 1)
+        torch.testing.assert_close(found[row], expected.to(dtype), atol=2e-5, rtol=4 * torch.finfo(dtype).eps)
+
+
+def test_the_largest_head_fits_a_threads_stack_and_a_nan_stays_one():
+    query, keys = torch.randn(3, 2, kernels.MAX_HEAD_SIZE), torch.randn(kernels.MAX_KEYS, 2 * kernels.MAX_HEAD_SIZE)
+    query[0, 0, 0], bounds = torch.nan, (torch.tensor([0, 3]), torch.tensor([0, kernels.MAX_KEYS]))
+    found = kernels.attend(query, keys, keys, bounds, 0.1, None)
+    assert found.isnan().all(2).tolist() == [[True, False], [False, False], [False, False]]
+    assert kernels.can_attend(query, [keys], kernels.MAX_KEYS)
+    assert not kernels.can_attend(query, [keys], kernels.MAX_KEYS + 1)
+    assert not kernels.can_attend(query, [keys.requires_grad_()], 8)

@@ -1,0 +1,132 @@
+"""A prepared backbone computes what the stock layers do."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from mvp_lightning.backbone import kernels
+from mvp_lightning.backbone.families import FAMILIES
+from mvp_lightning.backbone.fused_layer import FusedLayer
+from mvp_lightning.backbone.int8 import linear_layers
+from mvp_lightning.backbone.preparing import prepare
+from mvp_lightning.backbone.products import PackedLinear, has_onednn, has_product, install
+from mvp_lightning.model.scheduler import Job, run_jobs
+from mvp_lightning.packs.backbones import BackboneSource
+from tests.backbone.test_families import methods_on, numbers, rows_for
+from tests.families import WIDE_HEADS, write_family
+from tests.tiny import task_model
+
+CPU = torch.device("cpu")
+FUSED = {"bert", "distilbert", "electra", "mpnet", "roberta", "xlm-roberta"}
+pytestmark = pytest.mark.skipif(not has_onednn(CPU), reason="This CPU has no AVX2.")
+
+
+@pytest.fixture(autouse=True)
+def _any_width(monkeypatch):
+    monkeypatch.setattr("mvp_lightning.backbone.preparing.MIN_WIDTH", 0)
+
+
+@pytest.fixture
+def fused_calls(monkeypatch):
+    calls, call = [], FusedLayer.__call__
+    monkeypatch.setattr(FusedLayer, "__call__", lambda *arguments: calls.append(1) or call(*arguments))
+    return calls
+
+
+@pytest.fixture(scope="module")
+def wide(backbone_dir, tmp_path_factory):
+    write_family("roberta", backbone_dir, folder := tmp_path_factory.mktemp("wide"), **WIDE_HEADS["roberta"])
+    return folder
+
+
+def error(found, exact):
+    return float((found - exact).norm() / exact.norm())
+
+
+@given(st.lists(st.integers(0, 70), min_size=1, max_size=2), st.booleans())
+def test_packed_weights_give_the_layers_outputs_and_gradients(shape, bias):
+    torch.manual_seed(0)
+    layers = [nn.Linear(8, width, bias).requires_grad_(False) for width in (5, 3)]
+    states = torch.randn(*shape, 16, requires_grad=True)
+
+    def results():
+        read = states[..., ::2]
+        outputs = torch.cat([layer(read) for layer in layers], -1)
+        return outputs, torch.autograd.grad(outputs.square().sum(), states)
+
+    expected = results()
+    install([PackedLinear(layers, torch.float32)])
+    torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_packed_layer_can_be_copied_and_unfrozen_and_leaves_other_formats_exact():
+    layer, states = nn.Linear(8, 5).requires_grad_(False), torch.randn(3, 8)
+    exact = layer(states)
+    install([PackedLinear([layer], torch.bfloat16)])
+    assert torch.equal(layer(states), exact)
+    install([PackedLinear([layer], torch.float32)])
+    layer(states)
+    torch.testing.assert_close(copy.deepcopy(layer)(states), exact)
+    layer.requires_grad_()(states).sum().backward()
+    assert layer.weight.grad.any()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_every_family_and_method_gives_the_same_states(family, backbone_dir, tmp_path, monkeypatch, fused_calls):
+    write_family(family, backbone_dir, tmp_path, **WIDE_HEADS[family])
+    backbone = BackboneSource(str(tmp_path)).load()[0]
+    jobs = [Job(method.eval().plan(), rows_for(backbone)) for method in methods_on(backbone)]
+
+    def states():
+        return torch.cat([numbers(branches) for branches in run_jobs(backbone, jobs)], 1)
+
+    with monkeypatch.context() as plain:
+        plain.setattr(kernels, "LIBRARY", None)
+        exact = states()
+    undo = prepare(backbone, torch.float32, CPU)
+    assert error(states(), exact) < 1e-4
+    assert bool(fused_calls) == (family in FUSED and bool(kernels.LIBRARY))
+    undo()
+    assert not (backbone.fused_layers or any(map(has_product, backbone.modules())))
+
+
+@pytest.mark.parametrize("library", [kernels.LIBRARY, None], ids=["kernels", "torch"])
+@torch.no_grad()
+def test_int8_stays_close_and_a_row_does_not_depend_on_its_batch(library, wide, monkeypatch):
+    monkeypatch.setattr(kernels, "LIBRARY", library)
+    backbone = BackboneSource(str(wide)).load()[0]
+    exact = backbone.mean_states(rows := rows_for(backbone))
+    prepare(backbone, torch.float32, CPU, linear_layers(backbone))
+    assert 1e-4 < error(found := backbone.mean_states(rows), exact) < 0.1
+    assert error(torch.cat([backbone.mean_states([row]) for row in rows]), found) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["adapter", "lora", "bitfit", "full"])
+def test_what_a_method_does_to_the_layers_still_counts(name, wide):
+    model = task_model(wide, {"name": name}).eval()
+    for weight in model.parameters():
+        weight.data += weight.requires_grad * 0.1 * torch.randn_like(weight)
+    model.requires_grad_(False)
+    with torch.no_grad():
+        exact = model.backbone.mean_states(rows := rows_for(model.backbone))
+        prepare(model.backbone, torch.float32, CPU)
+        assert error(model.backbone.mean_states(rows), exact) < 1e-4
+
+
+@torch.no_grad()
+def test_dropout_and_hooks_take_the_stock_layer(wide, fused_calls):
+    backbone = BackboneSource(str(wide)).load()[0]
+    prepare(backbone, torch.float32, CPU)
+    for module in backbone.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.5
+    backbone.train().mean_states(rows := rows_for(backbone))
+    for layer in backbone.layers:
+        layer.output.register_forward_hook(lambda *_: None)
+    backbone.eval().mean_states(rows)
+    assert not fused_calls
