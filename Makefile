@@ -79,8 +79,11 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
+# Without their dependencies, OpenVINO and NNCF lack the package that sends telemetry.
 bench: $(READY)
-	HF_HUB_DISABLE_PROGRESS_BARS=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m benchmarks $(FLAGS)
+	$(BIN)/pip install --quiet --no-deps openvino==2026.5.1 nncf==3.4.0
+	$(BIN)/pip install --quiet jsonschema natsort ninja psutil pydot rich
+	NNCF_CI=1 HF_HUB_DISABLE_PROGRESS_BARS=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m benchmarks $(FLAGS)
 
 bench-accuracy: $(READY)
 	$(BIN)/pip install --quiet setfit==1.2.0 sentence-transformers==6.3.0

@@ -1,126 +1,110 @@
-"""Prediction against stock transformers. Where a row stops depends on what was learnt, so staged packs are trained."""
+"""Prediction on AG News, beside the engines that a user who cares for speed would choose."""
 
-import tempfile
-from collections.abc import Iterator
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
 from functools import partial
-from operator import truediv
 from pathlib import Path
-from statistics import mean, median
-from typing import Any, NamedTuple
+from statistics import mean
+from typing import Any
 
 from transformers.utils import logging
 
-from benchmarks import stock
 from benchmarks.own_files import sets
+from benchmarks.stock import Peers, Predict
 from benchmarks.turns import in_turns, ratio, summary, table
-from benchmarks.workload import BATCH, DEVICE, Setup, best_seconds, trained
-from mvp_lightning import Predictor, from_config
-from mvp_lightning.backbone import onednn
+from benchmarks.workload import BATCH, DEVICE, Setup, best_seconds, clock, trained
+from mvp_lightning import Predictor
+from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.products import has_onednn
-from mvp_lightning.runs.records import data_options
 
-BENCHMARKS = {"ag_news": (4000, 1), "sst2": (8000, 3)}
-"""With their training rows, and how many samples of those. SST-2 has few rows to score, so one pack says little."""
-SCORED_ROWS = 2000
-STOCK, FULL_DEPTH, STAGED, INT8 = "Stock transformers", "Fast recipe", "Staged recipe", "Staged recipe, int8"
-BOLDER, CONTROL = "Staged recipe, at 0.02", "Transformers with oneDNN"
-UNTRAINED = {"Steered recipe": "steered", "The paper's recipe": "mvp"}
-
-
-class Case(NamedTuple):
-    name: str
-    run_dir: Path
-    texts: list[str]
-    labels: list[str]
-    benchmark: str | None
+TRAIN_ROWS, SELECTION_ROWS, SCORED_ROWS = 4000, 2000, 2000
+TRANSFORMERS, OPENVINO, OPENVINO_INT8 = "transformers", "OpenVINO", "OpenVINO, int8"
+FULL_DEPTH = "A pack at full depth"
+PACKS: dict[str, dict[str, Any]] = {
+    f"{FULL_DEPTH}, fp32": {"max_disagreement": 0, "fp32": True},
+    FULL_DEPTH: {"max_disagreement": 0},
+    f"{FULL_DEPTH}, int8": {"max_disagreement": 0, "int8": True},
+    "A pack that stops early": {},
+    "A pack that stops early, int8": {"int8": True},
+}
+"""The arguments of `Predictor.load`. They are all one staged pack, which at full depth is the fast recipe."""
 
 
-def trained_cases(setup: Setup) -> Iterator[Case]:
-    for name, (rows, samples) in BENCHMARKS.items():
-        settings = {"model.backbone": setup.backbone, "data.train_rows": rows, "data.splits": []}
-        split = sets.rows_of(name, data_options(name).splits[0])[:SCORED_ROWS]
-        for seed in range(samples):
-            own, sample = f"{name}_{seed}" if seed else name, {"data.selection_rows": 2000, "data.sample_seed": seed}
-            run_dir = trained(setup.out / "packs" / own, name, "method/staged", settings | sample)
-            yield Case(own, run_dir, list(split.text), list(split.label), None if seed else name)
-    for name in sets.NAMES:
-        if not ((folder := setup.out / "own_files" / name) / "test.csv").is_file():
-            sets.write_set(name, folder)
-        files = {"data.train": str(folder / "2000.csv"), "data.validation": str(folder / "dev.csv")}
-        columns = {"data.text": "text", "data.label": "label"}
-        run_dir = trained(setup.out / "packs" / f"custom_{name}", "custom", "method/staged", files | columns)
-        yield Case(f"`custom`: {name}", run_dir, *sets.read(folder / "test.csv"), None)
+def contenders(setup: Setup) -> tuple[Path, dict[str, Predict]]:
+    """Returns the pack's run too. It and the peers' models are made once, and kept."""
+    rows = {"data.train_rows": TRAIN_ROWS, "data.selection_rows": SELECTION_ROWS, "data.splits": []}
+    run_dir = trained(setup.out / "pack", "ag_news", "method/staged", {"model.backbone": setup.backbone} | rows)
+    train = sets.rows_of("ag_news", "train")[:TRAIN_ROWS]
+    peers = Peers(setup.backbone, list(train.text), list(train.label), setup.out / "peers")
+    found, has_int8 = {TRANSFORMERS: peers.transformers()}, has_onednn(DEVICE) and "int8" not in setup.skip
+    if DEVICE.type == "cpu":
+        found[OPENVINO] = peers.openvino()
+    if has_int8:
+        found |= {OPENVINO_INT8: peers.openvino(int8=True), "ONNX Runtime, int8": peers.onnx_runtime_int8()}
+    for name, options in PACKS.items():
+        if has_int8 or "int8" not in options:
+            found[name] = partial(_labels, Predictor.load(run_dir, **options))
+    return run_dir, found
 
 
-def packs_of(case: Case, setup: Setup) -> dict[str, Predictor]:
-    """At full depth, a staged pack is its recipe without stages."""
-    packs = {FULL_DEPTH: Predictor.load(case.run_dir, max_disagreement=0), STAGED: Predictor.load(case.run_dir)}
-    packs[BOLDER] = Predictor.load(case.run_dir, max_disagreement=0.02)
-    if has_onednn(DEVICE) and "int8" not in setup.skip:
-        packs[INT8] = Predictor.load(case.run_dir, int8=True)
-    return packs
-
-
-def scores(case: Case, packs: dict[str, Predictor]) -> dict[str, dict[str, float]]:
-    found = {name: predictor.predict(case.texts) for name, predictor in packs.items()}
-    deepest = [row["label"] for row in found[FULL_DEPTH]]
-
-    def agreement(rows: list[Any], labels: list[str]) -> float:
-        return 100 * mean(row["label"] == label for row, label in zip(rows, labels, strict=True))
-
-    return {
-        name: {"accuracy": agreement(rows, case.labels), "differ": 100 - agreement(rows, deepest)}
-        | {"layers": mean(row["layers"] for row in rows), "rows": len(rows)}
-        for name, rows in found.items()
-    }
+def _labels(predictor: Predictor, texts: Sequence[str]) -> list[str]:
+    return [row["label"] for row in predictor.predict(texts)]
 
 
 def measure(setup: Setup) -> dict[str, Any]:
     logging.set_verbosity_error()
-    with tempfile.TemporaryDirectory() as scratch:
-        return {"cases": {case.name: _race(case, setup, Path(scratch)) for case in trained_cases(setup)}}
+    (run_dir, predicts), test = contenders(setup), sets.rows_of("ag_news", "test")[:SCORED_ROWS]
+    texts, labels = list(test.text), list(test.label)
+    accuracy = {name: 100 * mean(map(str.__eq__, predict(texts), labels)) for name, predict in predicts.items()}
+    timed = texts[: setup.batches * BATCH]
+    single = {name: predicts[name] for name in (TRANSFORMERS, OPENVINO, FULL_DEPTH) if name in predicts}
+    return {
+        "has_kernels": bool(kernels.LIBRARY),
+        "accuracy": accuracy,
+        "layers": Predictor.load(run_dir).evaluate(texts, labels)["layers"],
+        "batches": _rates(predicts, [timed], setup.turns),
+        "single": _rates(single, [[text] for text in timed[: len(timed) // 4]], setup.turns),
+        "first_answer": [_seconds_to_first_answer(run_dir, texts) for _ in range(setup.turns)],
+    }
 
 
-def _race(case: Case, setup: Setup, scratch: Path) -> dict[str, Any]:
-    packs, texts = packs_of(case, setup), case.texts[: setup.batches * BATCH]
-    backbone = packs[STAGED].pack().manifest.backbone.name
-    contenders: dict[str, Any] = {STOCK: stock.in_transformers(backbone)}
-    if onednn.is_faster(DEVICE):
-        contenders[CONTROL] = stock.in_transformers(backbone, with_onednn=True)
-    if case.benchmark and DEVICE.type == "cpu":
-        contenders["ONNX Runtime"] = stock.in_onnx_runtime(backbone, scratch / "stock.onnx")
-    contenders |= {name: predictor.predict for name, predictor in packs.items() if case.benchmark or name != FULL_DEPTH}
-    for name, method in UNTRAINED.items() if case.benchmark else ():
-        if method in setup.skip:
-            continue
-        settings = {"model.backbone": backbone, "data.train_rows": 8}
-        module, data, _ = from_config(case.name, f"method/{method}", settings)
-        module.prepare(data)
-        module.save_pack(folder := scratch / case.name / method)
-        contenders[name] = Predictor.load(folder).predict
-    for predict in contenders.values():
-        predict(texts[:BATCH])
-    timers = {name: partial(best_seconds, partial(predict, texts), 1) for name, predict in contenders.items()}
-    return {"rows": len(texts), "seconds": in_turns(timers, setup.turns), "scores": scores(case, packs)}
+def _rates(predicts: dict[str, Predict], calls: list[list[str]], turns: int) -> dict[str, list[float]]:
+    """Rows a second, with tokenising. A first turn is not counted, since each engine compiles for new shapes."""
+
+    def rate(predict: Predict) -> float:
+        return sum(map(len, calls)) / best_seconds(lambda: list(map(predict, calls)), 1)
+
+    rates = in_turns({name: partial(rate, predict) for name, predict in predicts.items()}, turns + 1)
+    return {name: own[1:] for name, own in rates.items()}
+
+
+def _seconds_to_first_answer(run_dir: Path, texts: list[str]) -> float:
+    (file := run_dir.with_name("texts.jsonl")).write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    command = [sys.executable, "-u", "-m", "mvp_lightning", "predict", f"--pack={run_dir}", f"--input={file}"]
+    start = clock()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout
+        json.loads(process.stdout.readline())
+        seconds = clock() - start
+        process.kill()
+    return seconds
 
 
 def report(results: dict[str, Any], out: Path) -> str:
-    tables, cases = [], results["cases"]
-    peers = [peer for peer in (STOCK, CONTROL) if all(peer in case["seconds"] for case in cases.values())]
-    for name, case in cases.items():
-        seconds, rows = case["seconds"], []
-        for contender in seconds | case["scores"]:
-            own, score = seconds.get(contender), case["scores"].get(contender)
-            speed = summary(case["rows"] / each for each in own) if own else ""
-            leads = [ratio(seconds[peer], own) if own else "" for peer in peers]
-            scored = [f"{score[key]:.1f}" if score else "" for key in ("layers", "differ", "accuracy")]
-            rows.append([contender, speed, *leads, *scored])
-        against = [f"Against: {peer}" for peer in peers]
-        header = [name, "Rows a second", *against, "Mean layers", "Answers that differ, %", "Accuracy"]
-        tables.append(table(header, rows))
-    own_files = [case["seconds"] for name, case in cases.items() if name.startswith("`custom`")]
-    means = [
-        [peer, f"{mean(median(map(truediv, seconds[peer], seconds[STAGED])) for seconds in own_files):.2f}x"]
-        for peer in peers
+    tables = []
+    for title, part in {"In batches": "batches", "One row at a time": "single"}.items():
+        rates = results[part]
+        peers = [peer for peer in (OPENVINO, OPENVINO_INT8) if peer in rates] or [TRANSFORMERS]
+        rows = [
+            [name, summary(own), *(ratio(own, rates[peer]) for peer in peers), f"{results['accuracy'][name]:.1f}"]
+            for name, own in rates.items()
+        ]
+        tables.append(table([title, "Rows a second", *(f"Against {peer}" for peer in peers), "Accuracy"], rows))
+    notes = [
+        f"A row that may stop early takes {results['layers']:.1f} layers on average.",
+        f"`mvp predict` gives its first answer after {summary(results['first_answer'], unit=' s')}.",
+        f"The CPU kernels were {'' if results['has_kernels'] else 'not '}in use.",
     ]
-    return "\n\n".join([*tables, table(["Staged on `custom`, against", "Mean speed-up"], means)])
+    return "\n\n".join([*tables, " ".join(notes)])

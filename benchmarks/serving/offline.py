@@ -11,7 +11,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.turns import in_turns
-from benchmarks.workload import DEVICE, best_seconds
+from benchmarks.workload import DEVICE, DTYPE, best_seconds
 from mvp_lightning import Predictor
 
 MIXED_PACKS = 8
@@ -42,7 +42,7 @@ def shared_text(predictor: Predictor, texts: list[str], turns: int) -> dict[str,
 
 def mixed_batch(predictor: Predictor, texts: list[str], turns: int) -> dict[str, list[float]]:
     names = predictor.tasks[:MIXED_PACKS]
-    return _mixed_rates(lambda tasks: predictor.predict(texts, tasks, BATCH), names, len(texts), turns)
+    return _mixed_rates(lambda tasks: predictor.predict(texts, tasks), names, len(texts), turns)
 
 
 @torch.inference_mode()
@@ -50,7 +50,7 @@ def mixed_lora(backbone: str, texts: list[str], turns: int) -> dict[str, list[fl
     """In batches sorted by length. The encoder alone is timed, since peft cannot mix RoBERTa's classification heads."""
     tokenizer, names = AutoTokenizer.from_pretrained(backbone), [f"task{at}" for at in range(MIXED_PACKS)]
     config = LoraConfig(r=8, target_modules=["query", "value"])
-    model = get_peft_model(AutoModel.from_pretrained(backbone, dtype=torch.float32), config, names[0])
+    model = get_peft_model(AutoModel.from_pretrained(backbone, dtype=DTYPE), config, names[0])
     for name in names[1:]:
         model.add_adapter(name, config)
     model.to(DEVICE).eval()

@@ -57,4 +57,4 @@ def report(results: dict[str, Any], out: Path) -> str:
         ("Their wait, p50 and p99", f"{server['p50']:.2f} s and {server['p99']:.2f} s"),
         (f"Largest difference from offline, in {server['requests']} answers", f"{server['gap']:.0e}"),
     ]
-    return table(["In float32", "Measured"], rows)
+    return table(["At the default precision", "Measured"], rows)
