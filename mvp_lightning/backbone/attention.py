@@ -105,7 +105,7 @@ class Attention:
         parts = [Context.of(keys, values, self.rows), *self.contexts]
         padded = self.rows.pad(query).transpose(1, 2)
         form = _part_by_part if on_cpu and self.within is not None else _at_once
-        return self.rows.unpad(form(padded, parts, self._mask(padded, parts, scoring.bias), scoring).transpose(1, 2))
+        return self.rows.unpad(form(padded, parts, self.mask(padded, parts, scoring.bias), scoring).transpose(1, 2))
 
     def _in_kernel(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor | None:
         """Returns `None` where the kernel cannot serve, as when a gradient is needed."""
@@ -116,7 +116,7 @@ class Attention:
         if self.contexts or self.within is not None:
             parts = [Context.of(keys, values, rows), *self.contexts]
             keys, values = (torch.cat([part[at] for part in parts], 1).flatten(0, 1) for at in (0, 1))
-            key_bounds, mask = torch.arange(0, len(keys) + 1, most_keys), self._mask(_FP32, parts, scoring.bias)
+            key_bounds, mask = torch.arange(0, len(keys) + 1, most_keys), self.mask(_FP32, parts, scoring.bias)
         else:
             key_bounds, mask = rows.bounds, self._bias_in_row(_FP32, scoring.bias)
         if mask is not None and mask.requires_grad:
@@ -130,7 +130,8 @@ class Attention:
             self._last_mask[:] = bias, query.dtype, bias((places - places[:, None])[None]).to(query.dtype).contiguous()
         return self._last_mask[2] if bias else None
 
-    def _mask(self, query: Tensor, parts: list[Context], bias: Bias | None) -> Tensor:
+    def mask(self, query: Tensor, parts: list[Context], bias: Bias | None) -> Tensor:
+        """What is added to the scores, in the query's format. The first part holds the rows' own tokens."""
         if self._last_mask[:2] != [bias, query.dtype]:
             mask = _mask(query, parts, self.within, bias)
             # CUDA's fused kernels need a last stride of 1, and would copy a mask with unaligned rows in every layer.
@@ -289,8 +290,25 @@ class Reading:
         return self.attention.positions
 
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        text = Context.of(self.projections[self.at], self.projections[self.at + 1], self.text)
-        return self.attention.over([text])(query, keys, values, scoring)
+        text = self.projections[self.at : self.at + 2]
+        if query.requires_grad and query.shape[2] % kernels.WIDTH_STEP == 0 and kernels.can_take(*text):
+            with torch.autocast("cpu", enabled=False):
+                return self._in_place(query.float(), keys, values, scoring).to(query.dtype)
+        return self.attention.over([Context.of(text[0], text[1], self.text)])(query, keys, values, scoring)
+
+    def _in_place(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        """Leaves the text's keys and values where they lie. Copying them would take a third of a training step."""
+        rows, text, projections = self.attention.rows, self.text, self.projections[self.at : self.at + 2]
+        text_keys, text_values = (
+            kernels.FrozenText(own, text.bounds, text.longest, query.shape[2]) for own in projections
+        )
+        own, scaled = Context.of(keys, values, rows), (rows.pad(query) * scoring.scale).transpose(1, 2)
+        mask = self.attention.mask(
+            scaled, [own, own._replace(mask=text.mask, positions=text.padded_positions)], scoring.bias
+        )
+        scores = torch.cat([scaled @ _heads(own.keys, scaled).mT, text_keys.scores(scaled)], -1) + mask
+        to_own, to_text = F.dropout(scores.softmax(-1), scoring.dropout).split([rows.longest, text.longest], -1)
+        return rows.unpad((to_own @ _heads(own.values, scaled) + text_values.sums(to_text)).transpose(1, 2))
 
 
 class Call(NamedTuple):

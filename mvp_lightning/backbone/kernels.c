@@ -215,3 +215,36 @@ void attend(const Attention *attention) {
     for (int64_t row = 0; row < attention->rows; row++)
         for (int64_t head = 0; head < attention->heads; head++) attend_one_head(*attention, row, head);
 }
+
+/* Attention in training, from a few prompt tokens to a frozen text. Each of the two products is the other's gradient. */
+
+typedef struct {
+    int64_t rows, heads, key_heads, queries, size, longest;
+    const int64_t *starts;
+    Matrix text;       /* Its keys or its values. */
+    Unaligned *states; /* (rows, heads, queries, size) */
+    float *scores;     /* (rows, heads, queries, longest) */
+} Reading;
+
+/* Either scores = states text^T, or states += scores text. */
+void read_text(const Reading *reading, int gives_scores) {
+#pragma omp parallel for schedule(dynamic)
+    for (int64_t row = 0; row < reading->rows; row++) {
+        const Reading at = *reading;
+        int count = at.size / LANES, sharing = at.heads / at.key_heads;
+        for (int64_t token = at.starts[row]; token < at.starts[row + 1]; token++)
+            for (int head = 0; head < at.heads; head++)
+                for (int query = 0, column = head / sharing * at.size; query < at.queries; query++) {
+                    int64_t place = (row * at.heads + head) * at.queries + query;
+                    Unaligned *state = at.states + place * count;
+                    float *score = at.scores + place * at.longest + token - at.starts[row];
+                    if (gives_scores) {
+                        Vector sum = all(0);
+                        for (int i = 0; i < count; i++) sum += state[i] * load(at.text, token, column + i * LANES);
+                        *score = _mm512_reduce_add_ps(sum);
+                    } else {
+                        for (int i = 0; i < count; i++) state[i] += *score * load(at.text, token, column + i * LANES);
+                    }
+                }
+    }
+}

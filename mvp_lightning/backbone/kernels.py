@@ -51,6 +51,13 @@ class _Attention(ctypes.Structure):
     )
 
 
+class _Reading(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int64) for name in ("rows", "heads", "key_heads", "queries", "size", "longest")),
+        *(("starts", c_void_p), ("text", _Matrix), ("states", c_void_p), ("scores", c_void_p)),
+    )
+
+
 def can_take(*tensors: Tensor) -> bool:
     """Whether the kernels are there, and these are plain tensors in a CPU's memory that need no gradient."""
     if not LIBRARY or torch.compiler.is_compiling():
@@ -144,6 +151,42 @@ def attend(
         attention.mask, attention.mask_strides = mask.data_ptr(), tuple(strides)
     LIBRARY.attend(ctypes.byref(attention))
     return output.view(tokens, heads, size)
+
+
+class FrozenText(NamedTuple):
+    """The keys or the values of texts that lie end to end, for products that neither pad nor copy them."""
+
+    tokens: Tensor  # (tokens, width)
+    bounds: Tensor  # (rows + 1,)
+    longest: int
+    size: int
+    """The width of a head."""
+
+    def scores(self, query: Tensor) -> Tensor:
+        """Maps `(rows, heads, queries, size)` to `(rows, heads, queries, longest)`. Padding scores 0."""
+        return _TextProduct.apply(query, self, True)
+
+    def sums(self, shares: Tensor) -> Tensor:
+        """Maps `(rows, heads, queries, longest)` to `(rows, heads, queries, size)`."""
+        return _TextProduct.apply(shares, self, False)
+
+
+class _TextProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, given: Tensor, text: FrozenText, gives_scores: bool) -> Tensor:
+        context.arguments = text, not gives_scores
+        given, (rows, heads, queries, _) = given.float().contiguous(), given.shape
+        result = given.new_zeros(rows, heads, queries, text.longest if gives_scores else text.size)
+        states, scores = (given, result) if gives_scores else (result, given)
+        tokens = _with_whole_rows(text.tokens)
+        shape = rows, heads, tokens.shape[1] // text.size, queries, text.size, text.longest
+        reading = _Reading(*shape, text.bounds.data_ptr(), _matrix(tokens), states.data_ptr(), scores.data_ptr())
+        LIBRARY.read_text(ctypes.byref(reading), gives_scores)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _TextProduct.apply(gradient, *context.arguments), None, None
 
 
 def _with_whole_rows(tensor: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def add_pack_flags(parser: Parser, runs: bool = True) -> None:
     add("--backbone", metavar="DIR", help="Where the backbone is now, if it has moved.")
     if runs:
         add_dialect_flag(parser)
-        add("--batch_size", metavar="N", type=positive, default=32, help="Rows through the model at once. Default: 32.")
+        add("--batch_size", metavar="N", type=positive, help="Rows at once. Default: 32, or on a CPU 1,536 tokens.")
         add("--device", help="Default: CUDA if there is one.")
         add("--fp32", action="store_true", help="Compute in fp32. Default: in 16 bits, where that keeps the answers.")
         add("--mixed_precision", action="store_true", help="Use 16 bits even where that changes more answers.")

@@ -5,15 +5,16 @@ An early exit is a step between layers: a text leaves its batch once every pack 
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple, cast
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
+from mvp_lightning.backbone.attention import is_cpu
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import run
 from mvp_lightning.data.examples import Example, examples_of, layout_of
@@ -26,6 +27,10 @@ from mvp_lightning.packs.pack import Pack
 from mvp_lightning.tasks.exits import Exits, confidence, for_decoding
 from mvp_lightning.tasks.generation_model import GenerationModel
 from mvp_lightning.tasks.task_model import Answers, Output
+
+USUAL_ROWS, CPU_TOKENS = 32, 1536
+"""The default size of a batch. A CPU's is in tokens: enough to fill its products, and few enough for its cache."""
+Text = TypeVar("Text")
 
 
 class Request(NamedTuple):
@@ -74,8 +79,8 @@ class Batches:
 
     Args:
         requests: They are tokenised at once, and sorted by length.
-        size: The number of sequences in a batch. Requests that share a text's pass count once.
-        dtype: The format of the matrix products.
+        size: The number of sequences in a batch, or `None` for the device's usual amount of work. Requests that share
+            a text's pass count once.
         max_disagreement: As in `Predictor.load`.
         decoding: For packs that generate.
         explain: Give each row's evidence. Every pack must be able to, and no row stops early.
@@ -84,21 +89,22 @@ class Batches:
     def __init__(
         self,
         requests: Sequence[Request],
-        size: int,
-        dtype: torch.dtype,
+        size: int | None,
         max_disagreement: float | None,
         decoding: Decoding,
         explain: bool = False,
     ) -> None:
         self._explain, self._max_disagreement = explain, max_disagreement
-        self._rows, self._size, self._dtype, self._decoding = _tokenised(requests), size, dtype, decoding
+        self._rows, self._decoding = _tokenised(requests), decoding
         self._packs = list(dict.fromkeys(request.pack for request in requests))
+        self._dtype, self._size = self._packs[0].dtype, size or USUAL_ROWS
+        self._counts_tokens = size is None and is_cpu(self._packs[0].model.backbone.device)
         thresholds = {pack: pack.model.exits.threshold(max_disagreement) for pack in self._packs if pack.model.exits}
         self._thresholds = {pack: threshold for pack, threshold in thresholds.items() if threshold < math.inf}
 
     def __iter__(self) -> Iterator[BatchResult]:
         if self._explain:
-            for batch in _batches(self._rows, self._size):
+            for batch in self._batches(self._rows):
                 yield from self._explained(batch)
             return
         # Read-only packs without exits share their texts with staged ones, and take those texts to the top.
@@ -111,11 +117,29 @@ class Batches:
                 staged.append(row)
             else:
                 whole.append(row)
-        for batch in _batches(whole, self._size):
+        for batch in self._batches(whole):
             yield from self._at_full_depth(batch)
         if staged:
             yield from self._in_stages(staged, in_stages)
         yield from self._generated(generated)
+
+    def _batches(self, rows: Iterable[_Tokenised]) -> Iterator[list[_Tokenised]]:
+        for groups in self._divided(_by_text(rows), lambda group: group[0]):
+            yield list(chain.from_iterable(groups))
+
+    def _divided(self, texts: Sequence[Text], row_of: Callable[[Text], _Tokenised]) -> list[list[Text]]:
+        """Divide texts into batches, in order. All but the last are full."""
+        batches: list[list[Text]] = []
+        limit, filled = CPU_TOKENS if self._counts_tokens else self._size, math.inf
+        for text in texts:
+            sequences = row_of(text).example.sequences
+            amount = sum(len(sequence.ids) for sequence in sequences) if self._counts_tokens else len(sequences)
+            if filled + amount > limit:
+                batches.append([])
+                filled = 0
+            batches[-1].append(text)
+            filled += amount
+        return batches
 
     def _at_full_depth(self, batch: Sequence[_Tokenised], texts: TextPass | None = None) -> list[BatchResult]:
         by_pack, backbone = _by_pack(batch), batch[0].request.pack.model.backbone
@@ -159,16 +183,15 @@ class Batches:
         views = [member.method.plan().view for pack in packs for member in pack.model.members]
         exits = sorted({layer for pack in self._thresholds for layer in pack.model.depths[:-1]})
         queues: list[list[_Waiting]] = [[] for _ in range(len(exits) + 1)]
-        for start in range(0, len(groups), self._size):
-            new = groups[start : start + self._size]
+        for new in (batches := self._divided(groups, lambda group: group[0])):
             sequences = [group[0].example.sequences[0] for group in new]
             with inferring(backbone, self._dtype):
                 embedded = TextPass.start(backbone, sequences, views, 0, backbone.embed(sequences)[0])
                 queues[0] += map(_Waiting, embedded.split(), new)
-            is_last = start + self._size >= len(groups)
             for stage, queue in enumerate(queues):
-                while len(queue) >= self._size or (is_last and queue):
-                    batch, queue[: self._size] = queue[: self._size], []
+                due = self._divided(queue, lambda waiting: waiting.rows[0])
+                queue[:] = due.pop() if due and new is not batches[-1] else []
+                for batch in due:
                     with inferring(backbone, self._dtype):
                         texts = TextPass.gather([waiting.text for waiting in batch])
                         if stage < len(exits):
@@ -259,15 +282,3 @@ def _by_text(rows: Iterable[_Tokenised]) -> list[list[_Tokenised]]:
         copies[pack, text] += 1  # A thousand copies of one text must not become one row.
         groups[(text, copies[pack, text]) if pack.shares_text else row].append(row)
     return sorted(groups.values(), key=lambda group: -group[0].example.length)
-
-
-def _batches(rows: Iterable[_Tokenised], size: int) -> Iterator[list[_Tokenised]]:
-    batch, filled = list[_Tokenised](), 0
-    for group in _by_text(rows):
-        sequences = len(group[0].example.sequences)
-        if batch and filled + sequences > size:
-            yield batch
-            batch, filled = [], 0
-        batch, filled = batch + group, filled + sequences
-    if batch:
-        yield batch

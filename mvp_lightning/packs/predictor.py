@@ -101,7 +101,7 @@ class Predictor:
         self,
         inputs: Iterable[Any],
         task: str | Sequence[str] | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         min_confidence: float = 0.0,
         min_precision: float = 0.0,
         branches: bool = False,
@@ -168,7 +168,7 @@ class Predictor:
         inputs: Iterable[Any],
         labels: Iterable[Any],
         task: str | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         min_confidence: float = 0.0,
         min_precision: float = 0.0,
         out: str | Path | None = None,
@@ -188,7 +188,9 @@ class Predictor:
         evaluation = Evaluation(pack, min_confidence, min_precision, out)
         return evaluation.run(rows, partial(self.run, batch_size=batch_size, decoding=how))
 
-    def pick(self, inputs: Iterable[Any], count: int, task: str | None = None, batch_size: int = 32) -> list[int]:
+    def pick(
+        self, inputs: Iterable[Any], count: int, task: str | None = None, batch_size: int | None = None
+    ) -> list[int]:
         """Return the places of the rows most worth labelling, the best first: uncertain, and unlike each other."""
         pack = self.pack(task)
         pack.manifest.require_pickable(count)
@@ -199,7 +201,7 @@ class Predictor:
     def run(
         self,
         requests: Iterable[Request],
-        batch_size: int = 32,
+        batch_size: int | None = None,
         decoding: Decoding = AS_TRAINED,
         stop_early: bool = True,
         explain: bool = False,
@@ -208,21 +210,19 @@ class Predictor:
 
         Args:
             requests: They are read a chunk at a time, so there may be any number. Each must have some text.
-            batch_size: The number of sequences that go through the backbone at once.
+            batch_size: The number of sequences that go through the backbone at once. Default: 32, or on a CPU as many
+                as have 1,536 tokens.
             decoding: For packs that generate.
             stop_early: If false, staged packs take every row to full depth, so that every result has its `output`.
             explain: Give each result its `evidence`, at full depth. Every pack must pass `require_evidence`.
         """
-        if batch_size < 1:
+        if batch_size is not None and batch_size < 1:
             raise MVPError(f"The batch size must be at least 1, not {batch_size}.")
         max_disagreement = self.max_disagreement if stop_early else 0.0
         _require_share(max_disagreement)
         remaining, cuts = iter(requests), Counts()
         while chunk := list(islice(remaining, CHUNK_ROWS * max(len(self.packs), 1))):
-            batches = (
-                Batches(own, batch_size, own[0].pack.dtype, max_disagreement, decoding, explain)
-                for own in _by_backbone(chunk)
-            )
+            batches = (Batches(own, batch_size, max_disagreement, decoding, explain) for own in _by_backbone(chunk))
             for result in chain.from_iterable(batches):
                 manifest = result.pack.manifest
                 limit = manifest.max_length * result.pack.encoder.windows

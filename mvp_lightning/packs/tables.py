@@ -83,7 +83,9 @@ def flags_raised(
     return {name: sorted(flags) for name, flags in raised.items()}
 
 
-def pick_rows(predictor: "Predictor", table: Table, inputs: Inputs, count: int, batch_size: int) -> list[NumberedRow]:
+def pick_rows(
+    predictor: "Predictor", table: Table, inputs: Inputs, count: int, batch_size: int | None
+) -> list[NumberedRow]:
     """Return the rows most worth labelling, the best first. Rows that have a label already are left out."""
     manifest = predictor.pack().manifest
     candidates = partial(unlabelled_rows, table, inputs, manifest.label_field, manifest.labels)

@@ -22,6 +22,8 @@ from mvp_lightning.serve.page import add_page
 if TYPE_CHECKING:
     from mvp_lightning.packs.predictor import Predictor
 
+GATHERED_ROWS = 32
+"""By default, the most rows of waiting requests that are answered together."""
 GENERATING_THREADS = 4
 """A batch of texts takes seconds, and cannot be paused. So several run side by side, and apart from other tasks."""
 
@@ -49,7 +51,9 @@ class PredictResponse(BaseModel):
     predictions: list[dict[str, Any]] = Field(description="One for each input, shaped like a line of `mvp predict`.")
 
 
-def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, batch_size: int = 32) -> FastAPI:
+def make_app(
+    predictor: "Predictor", limits: Limits, token: str | None = None, batch_size: int | None = None
+) -> FastAPI:
     metrics = Metrics()
 
     def predict_batch(jobs: list[Job]) -> list[dict[str, Any]]:
@@ -74,7 +78,8 @@ def make_app(predictor: "Predictor", limits: Limits, token: str | None = None, b
         metrics.batches.observe(len(jobs))
         return results
 
-    labelling, generating = Batcher(predict_batch, batch_size), Batcher(predict_batch, batch_size, GENERATING_THREADS)
+    rows = batch_size or GATHERED_ROWS
+    labelling, generating = Batcher(predict_batch, rows), Batcher(predict_batch, rows, GENERATING_THREADS)
 
     def queued_rows() -> int:
         return labelling.queued_rows + generating.queued_rows

@@ -130,3 +130,16 @@ def test_dropout_and_hooks_take_the_stock_layer(wide, fused_calls):
         layer.output.register_forward_hook(lambda *_: None)
     backbone.eval().mean_states(rows)
     assert not fused_calls
+
+
+@pytest.mark.parametrize("family", ["roberta", "mpnet", "mistral"])
+def test_read_only_prompts_get_the_same_gradients_through_the_kernels(family, backbone_dir, tmp_path, monkeypatch):
+    write_family(family, backbone_dir, tmp_path, **WIDE_HEADS[family])
+    backbone, found = BackboneSource(str(tmp_path)).load()[0], []
+    method = next(methods_on(backbone)).eval()
+    for library in (kernels.LIBRARY, None):
+        monkeypatch.setattr(kernels, "LIBRARY", library)
+        states = numbers(method(backbone, rows_for(backbone)))
+        gradients = torch.autograd.grad(states.sin().sum(), list(method.parameters()), materialize_grads=True)
+        found.append(torch.cat([tensor.detach().flatten() for tensor in (states, *gradients)]))
+    assert error(*found) < 1e-4
