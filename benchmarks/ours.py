@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from lightning.pytorch.callbacks import LambdaCallback
 
-from benchmarks.workload import BATCH, ProductCounter, Workload, peak_gb
+from benchmarks.workload import BATCH, Workload, peak_gb
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.data.sources import sample_order
 from mvp_lightning.runs.opening import identity_of
@@ -40,9 +40,8 @@ def measure(name: str, work: Workload, flags: Sequence[str] = ()) -> dict[str, A
         warm_up = run.data.train.take(run.data.train.lengths.argsort()[-BATCH:])  # Not through the cache.
         run.module.model.to(run.trainer.strategy.root_device)(warm_up).mixed.sum().backward()
         run.module.model.zero_grad()
-        counter = ProductCounter(run.module.model)
         train_and_write(run, identity_of(run))
-        return {"seconds": seconds, "flops": counter.flops, "peak_gb": peak_gb()}
+        return {"seconds": seconds, "peak_gb": peak_gb()}
 
 
 def _write_splits(folder: Path, work: Workload) -> None:

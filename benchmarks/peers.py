@@ -11,7 +11,6 @@ from benchmarks.workload import (
     DEVICE,
     DTYPE,
     MAX_LENGTH,
-    ProductCounter,
     Row,
     Workload,
     clock,
@@ -50,9 +49,9 @@ def measure(name: str, work: Workload) -> dict[str, Any]:
     labels = [torch.tensor([row[options.label_columns[0]] for row in batch], device=DEVICE) for batch in work.batches]
     batches = [{**encode(batch), "labels": label} for batch, label in zip(work.batches, labels, strict=True)]
     step({key: tensor[:BATCH] for key, tensor in batches[0].items()})  # Warms up on the longest rows.
-    counter, start, seconds = ProductCounter(model), clock(), []
+    start, seconds = clock(), []
     for _ in range(work.epochs):
         for batch in batches:
             step(batch)
         seconds.append(clock() - start)
-    return {"seconds": seconds, "flops": counter.flops, "peak_gb": peak_gb()}
+    return {"seconds": seconds, "peak_gb": peak_gb()}

@@ -20,7 +20,6 @@ from benchmarks.workload import (
     Setup,
     Workload,
     best_seconds,
-    matrix_gflops,
     sorted_pool,
     spread,
     variations,
@@ -50,10 +49,11 @@ def measure(setup: Setup) -> dict[str, Any]:
     names = [name for name in NAMES if name not in setup.skip and (name != "int8" or has_onednn(DEVICE))]
     works = {name: Workload("mnli", setup.backbone, batches, EPOCHS if name in CACHED else 1) for name in names}
     contenders: dict[str, Any] = {name: partial(_trained, name, work) for name, work in works.items()}
-    speed = in_turns(contenders | {"matrix": matrix_gflops, "help": _help_seconds}, setup.turns)
+    speed = in_turns(contenders | {"help": _help_seconds}, setup.turns)
     large = Workload("mnli", setup.backbone, longest, 1)
     return {
-        **{"matrix_gflops": speed.pop("matrix"), "help_seconds": speed.pop("help"), "speed": speed},
+        "help_seconds": speed.pop("help"),
+        "speed": speed,
         "precision": str(DTYPE).removeprefix("torch."),
         "memory": {"fast": _trained("fast", large, *NO_CACHE), "lora": _trained("lora", large)},
         **_scaling(setup.backbone, spread(pool, max(1, setup.batches // 8))),
@@ -87,13 +87,12 @@ def rates(runs: list[dict[str, Any]], epochs: int) -> list[float]:
 
 
 def report(results: dict[str, Any], out: Path) -> str:
-    speed, gflops, (small, large) = results["speed"], median(results["matrix_gflops"]), results["scaling"]
+    speed, (small, large) = results["speed"], results["scaling"]
     ours, theirs = (results["memory"][name]["peak_gb"] for name in ("fast", "lora"))
     each = [
         [
             *(NAMES[name], summary(rates(runs, 1)), summary(rates(runs, EPOCHS)) if name in CACHED else ""),
             f"{max(run['peak_gb'] for run in runs):.1f}",
-            f"{median(run['flops'] / run['seconds'][-1] for run in runs) / 1e9 / gflops:.0%}",
         ]
         for name, runs in speed.items()
     ]
@@ -107,12 +106,11 @@ def report(results: dict[str, Any], out: Path) -> str:
         ("Fast recipe's peak memory against LoRA's, batch 64, no cache", f"{ours:.1f} GB against {theirs:.1f} GB"),
         ("Its time a row with ten times the rows", f"{per_row:.2f}x"),
         (f"Its further peak memory then, with a cache of {results['budget_gb']} GB", f"{growth:.2f} GB"),
-        (f"One large matrix product in {results['precision']}, GFLOP/s", summary(results["matrix_gflops"], ".0f")),
         ("`mvp fit --help`, s", summary(results["help_seconds"], ".2f")),
     ]
     _plot(results, out / "speed.png")
-    epochs, title = ["1 epoch", f"{EPOCHS} epochs"], f"Rows a second, on {speed['fast'][0]['rows']} of MNLI"
-    tables = [([title, *epochs, "Peak GB", "Matrix rate"], each), (["Speed-up", *epochs], leads), (["", ""], others)]
+    epochs, title = ["1 epoch", f"{EPOCHS} epochs"], f"Rows a second, in {results['precision']}"
+    tables = [([title, *epochs, "Peak GB"], each), (["Speed-up", *epochs], leads), (["", ""], others)]
     return "\n\n".join(table(*parts) for parts in tables)  # type: ignore[arg-type]
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from mvp_lightning.backbone.precision import DTYPES, best_precision
@@ -114,24 +113,3 @@ def peak_gb() -> float:
     if DEVICE.type == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
-def matrix_gflops() -> float:
-    """The machine's rate on one large product, in the precision that training uses."""
-    size = 8192 if DEVICE.type == "cuda" else 2048
-    matrix = torch.randn(size, size, device=DEVICE).to(DTYPE)
-    return 2 * size**3 / best_seconds(lambda: matrix @ matrix, repeats=20) / 1e9
-
-
-class ProductCounter:
-    """Counts the operations of a model's linear layers, with those that their backward pass will take."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self.flops = 0
-        for layer in model.modules():
-            if isinstance(layer, nn.Linear):
-                layer.register_forward_hook(self._count)
-
-    def _count(self, layer: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> None:
-        products = 1 + output.requires_grad * (inputs[0].requires_grad + layer.weight.requires_grad)
-        self.flops += 2 * output.numel() * layer.in_features * products
