@@ -116,7 +116,7 @@ class Attention:
         if self.contexts or self.within is not None:
             parts = [Context.of(keys, values, rows), *self.contexts]
             keys, values = (torch.cat([part[at] for part in parts], 1).flatten(0, 1) for at in (0, 1))
-            key_bounds, mask = torch.arange(0, len(keys) + 1, most_keys), self.mask(_FP32, parts, scoring.bias)
+            key_bounds, mask = torch.arange(0, keys.shape[0] + 1, most_keys), self.mask(_FP32, parts, scoring.bias)
         else:
             key_bounds, mask = rows.bounds, self._bias_in_row(_FP32, scoring.bias)
         if mask is not None and mask.requires_grad:

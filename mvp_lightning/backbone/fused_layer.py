@@ -56,6 +56,7 @@ class FusedLayer:
     def __init__(self, layer: nn.Module, products: list[Any], norms: tuple[Any, Any], heads: int) -> None:
         self._products: list[Product] = products
         self._norms, self._heads = norms, heads
+        self._weights = [linear.weight for product in self._products[1:] for linear in product.layers]
         self._dropouts = [module for module in layer.modules() if isinstance(module, nn.Dropout)]
         self._hooks = [own for module in layer.modules() for own in (module._forward_hooks, module._forward_pre_hooks)]
 
@@ -65,7 +66,7 @@ class FusedLayer:
             return False
         if any(self._hooks) or any(dropout.training and dropout.p for dropout in self._dropouts):
             return False
-        return all(product.accepts(states) for product in self._products)
+        return self._products[0].accepts(states) and not any(weight.requires_grad for weight in self._weights)
 
     def __call__(self, states: Tensor, call: Call) -> Tensor:
         projection, output, up, down = self._products

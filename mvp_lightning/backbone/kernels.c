@@ -31,6 +31,10 @@ static inline Vector load(Matrix matrix, int64_t row, int64_t column) {
     return (Vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
 }
 
+static inline void prefetch(Matrix matrix, int64_t row, int64_t column) {
+    __builtin_prefetch((char *)matrix.data + (row * matrix.stride + column) * (matrix.is_bf16 ? 2 : 4));
+}
+
 static inline void store(Matrix matrix, int64_t row, int64_t column, Vector x) {
     int64_t at = row * matrix.stride + column;
     if (!matrix.is_bf16) {
@@ -235,6 +239,7 @@ void read_text(const Reading *reading, int gives_scores) {
         for (int64_t token = at.starts[row]; token < at.starts[row + 1]; token++)
             for (int head = 0; head < at.heads; head++)
                 for (int query = 0, column = head / sharing * at.size; query < at.queries; query++) {
+                    prefetch(at.text, token + 2, column + query * 2 * LANES); /* Each token is on a page of its own. */
                     int64_t place = (row * at.heads + head) * at.queries + query;
                     Unaligned *state = at.states + place * count;
                     float *score = at.scores + place * at.longest + token - at.starts[row];

@@ -79,7 +79,7 @@ def _take(steps: list[Step]) -> Pass[Sequence[Tensor]]:
     if len(steps) == 1:
         return [(yield steps[0])]
     layer, states = steps[0].layer, torch.cat([step.states for step in steps])
-    sizes, projections = [len(step.states) for step in steps], list[Tensor]()
+    sizes, projections = [step.states.shape[0] for step in steps], list[Tensor]()
     attention = SideBySide([step.attention for step in steps], sizes, [step.keep for step in steps])
     if not isinstance(steps[0].attention, KeysOnly):
         return (yield Step(layer, states, attention)).split_with_sizes(sizes)

@@ -1,6 +1,7 @@
 """Rows of different lengths stored end to end, so that no matrix product is spent on padding."""
 
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -20,16 +21,26 @@ class Ragged:
     def __init__(self, lengths: Tensor | list[int], device: torch.device, positions: Tensor | None = None) -> None:
         """`positions`, `(tokens,)` on the host, are for rows that are not whole texts counted from 0."""
         self.lengths, self.device = torch.as_tensor(lengths), device
-        self.starts = self.lengths.cumsum(0) - self.lengths
-        self.longest = int(self.lengths.max())
-        self._is_real = torch.arange(self.longest) < self.lengths[:, None]
-        self._positions = self._is_real.nonzero()[:, 1] if positions is None else positions
-        self._even = bool(self._is_real.all())
+        self._counts, self._given_positions = lengths if isinstance(lengths, list) else lengths.tolist(), positions
+        self.longest: int = max(self._counts)
+        self._even = min(self._counts) == self.longest
 
     @cached_property
     def bounds(self) -> Tensor:
         """`(rows + 1,)` on the host: where each row starts, and where the last one ends."""
-        return torch.cat([self.starts, self.starts[-1:] + self.lengths[-1:]]).long()
+        return torch.tensor([0, *accumulate(self._counts)])
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return self.bounds[:-1]
+
+    @cached_property
+    def _is_real(self) -> Tensor:
+        return torch.arange(self.longest) < self.lengths[:, None]
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        return self._is_real.nonzero()[:, 1] if self._given_positions is None else self._given_positions
 
     @cached_property
     def mask(self) -> Tensor:
@@ -54,7 +65,8 @@ class Ragged:
 
     def pad(self, tokens: Tensor) -> Tensor:
         """Padding repeats a real token; `mask` says which places to ignore."""
-        return (tokens if self._even else tokens.index_select(0, self._token_of_slot)).unflatten(0, self._is_real.shape)
+        slots = tokens if self._even else tokens.index_select(0, self._token_of_slot)
+        return slots.view(len(self._counts), self.longest, *tokens.shape[1:])
 
     def unpad(self, rows: Tensor) -> Tensor:
         tokens = rows.flatten(0, 1)
@@ -62,7 +74,7 @@ class Ragged:
 
     def mean(self, tokens: Tensor) -> Tensor:
         """From `(tokens, ...)` to `(rows, ...)`."""
-        return torch.stack([row.mean(0) for row in tokens.split(self.lengths.tolist())])
+        return torch.stack([row.mean(0) for row in tokens.split(self._counts)])
 
     def pool(self, tokens: Tensor, pooling: str) -> Tensor:
         """Each row's `mean`, its first token (`cls`), or its `last`."""
@@ -72,7 +84,7 @@ class Ragged:
 
     def select(self, tokens: Tensor, chosen: Tensor) -> tuple[Tensor, "Ragged"]:
         """The tokens that are true in `chosen`, `(tokens,)` on the host, and their rows."""
-        counts = torch.stack([row.sum() for row in chosen.split(self.lengths.tolist())])
+        counts = torch.stack([row.sum() for row in chosen.split(self._counts)])
         return tokens[send(chosen.nonzero()[:, 0], self.device)], Ragged(counts, self.device, self._positions[chosen])
 
 
