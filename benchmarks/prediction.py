@@ -21,32 +21,44 @@ from mvp_lightning.backbone.products import has_onednn
 
 TRAIN_ROWS, SELECTION_ROWS, SCORED_ROWS = 4000, 2000, 2000
 TRANSFORMERS, OPENVINO, OPENVINO_INT8 = "transformers", "OpenVINO", "OpenVINO, int8"
-FULL_DEPTH = "A pack at full depth"
-PACKS: dict[str, dict[str, Any]] = {
-    f"{FULL_DEPTH}, fp32": {"max_disagreement": 0, "fp32": True},
-    FULL_DEPTH: {"max_disagreement": 0},
-    f"{FULL_DEPTH}, int8": {"max_disagreement": 0, "int8": True},
-    "A pack that stops early": {},
-    "A pack that stops early, int8": {"int8": True},
+RECIPES = {"staged": {}, "depths": {"model.method.max_disagreement": 0.01}}
+"""Both can stop early. At full depth, a staged pack is one of the fast recipe."""
+PACKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "`fast`": ("staged", {"max_disagreement": 0}),
+    "`fast`, int8": ("staged", {"max_disagreement": 0, "int8": True}),
+    "`staged`": ("staged", {}),
+    "`staged`, int8": ("staged", {"int8": True}),
+    "`depths`": ("depths", {"max_disagreement": 0}),
+    "`depths`, stopping early, int8": ("depths", {"int8": True}),
 }
-"""The arguments of `Predictor.load`. They are all one staged pack, which at full depth is the fast recipe."""
+"""Each contender's recipe, and the arguments of `Predictor.load`."""
+ONE_ROW_AT_A_TIME = (TRANSFORMERS, OPENVINO, "`fast`", "`depths`")
 
 
-def contenders(setup: Setup) -> tuple[Path, dict[str, Predict]]:
-    """Returns the pack's run too. It and the peers' models are made once, and kept."""
-    rows = {"data.train_rows": TRAIN_ROWS, "data.selection_rows": SELECTION_ROWS, "data.splits": []}
-    run_dir = trained(setup.out / "pack", "ag_news", "method/staged", {"model.backbone": setup.backbone} | rows)
+def peers(setup: Setup) -> dict[str, Predict]:
     train = sets.rows_of("ag_news", "train")[:TRAIN_ROWS]
-    peers = Peers(setup.backbone, list(train.text), list(train.label), setup.out / "peers")
-    found, has_int8 = {TRANSFORMERS: peers.transformers()}, has_onednn(DEVICE) and "int8" not in setup.skip
+    made = Peers(setup.backbone, list(train.text), list(train.label), setup.out / "peers")
+    found = {TRANSFORMERS: made.transformers()}
     if DEVICE.type == "cpu":
-        found[OPENVINO] = peers.openvino()
-    if has_int8:
-        found |= {OPENVINO_INT8: peers.openvino(int8=True), "ONNX Runtime, int8": peers.onnx_runtime_int8()}
-    for name, options in PACKS.items():
-        if has_int8 or "int8" not in options:
-            found[name] = partial(_labels, Predictor.load(run_dir, **options))
-    return run_dir, found
+        found[OPENVINO] = made.openvino()
+    if _has_int8(setup):
+        found |= {OPENVINO_INT8: made.openvino(int8=True), "ONNX Runtime, int8": made.onnx_runtime_int8()}
+    return found
+
+
+def packs(setup: Setup) -> dict[str, Predictor]:
+    rows = {"data.train_rows": TRAIN_ROWS, "data.selection_rows": SELECTION_ROWS, "data.splits": []}
+    for name, settings in RECIPES.items():
+        trained(setup.out / name, "ag_news", f"method/{name}", {"model.backbone": setup.backbone} | rows | settings)
+    return {
+        name: Predictor.load(setup.out / recipe, **options)
+        for name, (recipe, options) in PACKS.items()
+        if _has_int8(setup) or "int8" not in options
+    }
+
+
+def _has_int8(setup: Setup) -> bool:
+    return has_onednn(DEVICE) and "int8" not in setup.skip
 
 
 def _labels(predictor: Predictor, texts: Sequence[str]) -> list[str]:
@@ -54,19 +66,23 @@ def _labels(predictor: Predictor, texts: Sequence[str]) -> list[str]:
 
 
 def measure(setup: Setup) -> dict[str, Any]:
+    """The packs and the peers' models are made once, and kept in `setup.out`."""
     logging.set_verbosity_error()
-    (run_dir, predicts), test = contenders(setup), sets.rows_of("ag_news", "test")[:SCORED_ROWS]
+    ours, theirs, test = packs(setup), peers(setup), sets.rows_of("ag_news", "test")[:SCORED_ROWS]
     texts, labels = list(test.text), list(test.label)
-    accuracy = {name: 100 * mean(map(str.__eq__, predict(texts), labels)) for name, predict in predicts.items()}
-    timed = texts[: setup.batches * BATCH]
-    single = {name: predicts[name] for name in (TRANSFORMERS, OPENVINO, FULL_DEPTH) if name in predicts}
+    scores = {name: {"accuracy": mean(map(str.__eq__, predict(texts), labels))} for name, predict in theirs.items()}
+    scores |= {name: predictor.evaluate(texts, labels) for name, predictor in ours.items()}
+    predicts = theirs | {name: partial(_labels, predictor) for name, predictor in ours.items()}
+    timed, single = (
+        texts[: setup.batches * BATCH],
+        {name: predicts[name] for name in ONE_ROW_AT_A_TIME if name in predicts},
+    )
     return {
         "has_kernels": bool(kernels.LIBRARY),
-        "accuracy": accuracy,
-        "layers": Predictor.load(run_dir).evaluate(texts, labels)["layers"],
+        "scores": scores,
         "batches": _rates(predicts, [timed], setup.turns),
-        "single": _rates(single, [[text] for text in timed[: len(timed) // 4]], setup.turns),
-        "first_answer": [_seconds_to_first_answer(run_dir, texts) for _ in range(setup.turns)],
+        "single": _rates(single, [[text] for text in timed[: len(timed) // 8]], 3 * setup.turns),
+        "first_answer": [_seconds_to_first_answer(setup.out / "depths", texts) for _ in range(setup.turns)],
     }
 
 
@@ -95,15 +111,15 @@ def _seconds_to_first_answer(run_dir: Path, texts: list[str]) -> float:
 def report(results: dict[str, Any], out: Path) -> str:
     tables = []
     for title, part in {"In batches": "batches", "One row at a time": "single"}.items():
-        rates = results[part]
-        peers = [peer for peer in (OPENVINO, OPENVINO_INT8) if peer in rates] or [TRANSFORMERS]
-        rows = [
-            [name, summary(own), *(ratio(own, rates[peer]) for peer in peers), f"{results['accuracy'][name]:.1f}"]
-            for name, own in rates.items()
-        ]
-        tables.append(table([title, "Rows a second", *(f"Against {peer}" for peer in peers), "Accuracy"], rows))
+        rates, rows = results[part], []
+        rivals = [peer for peer in (OPENVINO, OPENVINO_INT8) if peer in rates] or [TRANSFORMERS]
+        for name, own in rates.items():
+            scores, leads = results["scores"][name], [ratio(own, rates[peer]) for peer in rivals]
+            layers = f"{scores['layers']:.1f}" if "layers" in scores else "All"
+            rows.append([name, summary(own), *leads, layers, f"{100 * scores['accuracy']:.1f}"])
+        against = [f"Against {peer}" for peer in rivals]
+        tables.append(table([title, "Rows a second", *against, "Mean layers", "Accuracy"], rows))
     notes = [
-        f"A row that may stop early takes {results['layers']:.1f} layers on average.",
         f"`mvp predict` gives its first answer after {summary(results['first_answer'], unit=' s')}.",
         f"The CPU kernels were {'' if results['has_kernels'] else 'not '}in use.",
     ]

@@ -37,7 +37,7 @@ NAMES = {
     "prompt_50": "peft prompt tuning, 50",
 }
 RIVALS = [("fast", "full"), ("int8", "full"), ("fast", "lora"), ("steered", "lora"), ("mvp", "prompt_50")]
-CACHED = ("fast", "int8", "staged", "steered")
+CACHED = ("fast", "int8", "staged")
 """The others keep nothing from one epoch to the next, so one epoch gives their rate."""
 LARGE_BATCH, EPOCHS = 64, 5
 NO_CACHE = ("--cache.memory_gb=0", "--cache.disk_gb=0")

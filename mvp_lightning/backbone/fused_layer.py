@@ -11,7 +11,7 @@ from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.attention import Call
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Scaled
-from mvp_lightning.backbone.products import Product, padded_count, product_of
+from mvp_lightning.backbone.products import Product, product_of
 
 
 class _Paths(NamedTuple):
@@ -56,7 +56,6 @@ class FusedLayer:
     def __init__(self, layer: nn.Module, products: list[Any], norms: tuple[Any, Any], heads: int) -> None:
         self._products: list[Product] = products
         self._norms, self._heads = norms, heads
-        self._weights = [linear.weight for product in self._products[1:] for linear in product.layers]
         self._dropouts = [module for module in layer.modules() if isinstance(module, nn.Dropout)]
         self._hooks = [own for module in layer.modules() for own in (module._forward_hooks, module._forward_pre_hooks)]
 
@@ -66,13 +65,13 @@ class FusedLayer:
             return False
         if any(self._hooks) or any(dropout.training and dropout.p for dropout in self._dropouts):
             return False
-        return self._products[0].accepts(states) and not any(weight.requires_grad for weight in self._weights)
+        return all(product.accepts(states) for product in self._products)
 
     def __call__(self, states: Tensor, call: Call) -> Tensor:
         projection, output, up, down = self._products
         states = states.contiguous()
         tokens, dim = states.shape
-        rows, size = padded_count(tokens), dim // self._heads
+        rows, size = max(product.padded_count(tokens) for product in self._products), dim // self._heads
         between = partial(kernels.between_products, rows=rows)
 
         projected = projection.multiply(between(Scaled(states, tokens), projection.format))

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Rounding, Scaled
 from mvp_lightning.backbone.precision import HalfLinear
@@ -57,6 +58,9 @@ class Int8Linear(Product):
         self._matrix = Int8Matrix(torch.cat(self._weights).float().div_(self._shrink), bias, float(below.mean()))
         self.format = Rounding(self._shrink, self._shift, self._matrix.zero)
 
+    def padded_count(self, tokens: int) -> int:
+        return tokens if self._matrix.panels else super().padded_count(tokens)
+
     def __call__(self, states: Tensor) -> Tensor:
         return super().__call__(states).to(states.dtype)
 
@@ -64,8 +68,10 @@ class Int8Linear(Product):
         return self._matrix.times(torch.addcmul(self._shift, tokens, self._shrink))
 
     def multiply(self, operand: Scaled) -> Scaled:
-        product = self._matrix.of_bytes(operand.values, torch.bfloat16)  # Its rounding is small beside int8's.
-        return operand._replace(values=product, bias=self._matrix.bias)
+        """The result is in bf16, whose rounding is small beside that of int8."""
+        if self._matrix.panels:
+            return Scaled(self._matrix.panels.multiply(operand), operand.tokens)
+        return operand._replace(values=self._matrix.of_bytes(operand.values, torch.bfloat16), bias=self._matrix.bias)
 
     def times_transposed(self, gradient: Tensor) -> Tensor:
         return self._transposed.times(gradient.clone())
@@ -91,18 +97,22 @@ class Int8Matrix:
         self._offset = torch.full(weight.shape[1:], _WHOLE + self.zero)
         self.bias = torch.zeros(len(weight)) if bias is None else bias
         rounded = weight.div_(self._scale[:, None]).round_().to(torch.int8)
-        self._packed = torch.ops.onednn.qlinear_prepack(rounded, None)
+        is_ours = kernels.multiplies_fastest(rounded)
+        self.panels = kernels.Panels(rounded, self.bias, self._scale, self.zero) if is_ours else None
+        self._packed = None if is_ours else torch.ops.onednn.qlinear_prepack(rounded, None)
         self._weight_zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def times(self, tokens: Tensor) -> Tensor:
         """Computes `F.linear` of `(tokens, inputs)`, and overwrites those."""
         scale = self._steps(tokens)
         rounded = torch.addcdiv(self._offset, tokens, scale, out=tokens).view(torch.int32).to(torch.uint8)
+        if self.panels:
+            return self.panels.multiply(Scaled(rounded, tokens.shape[0], scale)).float()
         product = self.of_bytes(rounded, torch.float32)
         return torch.addcmul(self.bias, product, scale, out=product)
 
     def of_bytes(self, tokens: Tensor, dtype: torch.dtype) -> Tensor:
-        """The product of rounded tokens, without their scales or the bias."""
+        """oneDNN's product of rounded tokens, without their scales or the bias."""
         weight = self._packed, self._scale, self._weight_zeros
         return torch.ops.onednn.qlinear_pointwise.default(
             tokens, 1.0, self.zero, *weight, None, 1.0, 0, dtype, "none", [], ""

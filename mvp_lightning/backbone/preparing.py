@@ -11,42 +11,48 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.fused_layer import fuse_layers
 from mvp_lightning.backbone.int8 import Int8Linear
 from mvp_lightning.backbone.precision import MAX_COPIED_WEIGHTS, MIN_WIDTH, HalfLinear, best_dtype, lower_frozen_weights
-from mvp_lightning.backbone.products import PackedLinear, has_onednn, has_product, install, probe
+from mvp_lightning.backbone.products import has_onednn, has_product, install, packed, probe
 from mvp_lightning.backbone.quantised import is_quantised
 
 
 def prepare(
-    backbone: Backbone, dtype: torch.dtype, device: torch.device, in_int8: Sequence[nn.Linear] = ()
+    backbone: Backbone,
+    dtype: torch.dtype,
+    device: torch.device,
+    in_int8: Sequence[nn.Linear] = (),
+    trains: bool = False,
 ) -> Callable[[], None]:
     """Returns a function that undoes it. Call it once the backbone's methods are attached, and while it is on the host.
 
-    The layers `in_int8` multiply in that, and the other frozen ones in `dtype`. A CPU gets a packed copy of their
-    weights, unless the model is too large to copy. Otherwise they are converted in place.
+    The layers `in_int8` multiply in that, and the others in `dtype`. A CPU gets a packed copy of their weights, unless
+    the model is too large to copy. Otherwise the frozen ones are converted in place. If the caller `trains`, layers
+    that need gradients are left as they are.
     """
     _keep_freed_memory()
     with ExitStack() as undo:
         if in_int8:
             undo.callback(install([Int8Linear(*group) for group in probe(backbone, in_int8).items()]))
-        if layers := _layers_to_pack(backbone, dtype, device):
+        if layers := _layers_to_pack(backbone, dtype, device, trains):
             groups = list(probe(backbone, layers))
             groups += [(layer,) for layer in set(layers).difference(*groups)]
-            undo.callback(install([PackedLinear(group, dtype) for group in groups]))
+            undo.callback(install([packed(group, dtype) for group in groups]))
         undo.callback(fuse_layers(backbone))
         replaced = set(filter(has_product, backbone.network.modules()))
         undo.callback(lower_frozen_weights(backbone.network, dtype, leaving=replaced))
         return undo.pop_all().close
 
 
-def _layers_to_pack(backbone: Backbone, dtype: torch.dtype, device: torch.device) -> list[Any]:
+def _layers_to_pack(backbone: Backbone, dtype: torch.dtype, device: torch.device, trains: bool) -> list[Any]:
     if not has_onednn(device) or dtype not in (torch.float32, best_dtype(device)) or backbone.dim < MIN_WIDTH:
         return []
-    layers: list[Any] = list(filter(_is_plain_and_frozen, backbone.network.modules()))
+    layers: list[Any] = list(filter(_is_plain, backbone.network.modules()))
+    if trains:
+        layers = [layer for layer in layers if not any(weight.requires_grad for weight in layer.parameters())]
     return layers if sum(layer.weight.numel() for layer in layers) <= MAX_COPIED_WEIGHTS else []
 
 
-def _is_plain_and_frozen(layer: nn.Module) -> bool:
-    is_plain = type(layer) in (nn.Linear, HalfLinear) and not is_quantised(layer) and "forward" not in vars(layer)
-    return is_plain and not any(weight.requires_grad for weight in layer.parameters())
+def _is_plain(layer: nn.Module) -> bool:
+    return type(layer) in (nn.Linear, HalfLinear) and not is_quantised(layer) and "forward" not in vars(layer)
 
 
 def _keep_freed_memory() -> None:

@@ -1,4 +1,4 @@
-"""Matrix products of frozen layers on a CPU, with weights that oneDNN has packed once into its own layout.
+"""Matrix products of frozen layers on a CPU, with weights that are packed once into the layout of the product.
 
 Torch's own product packs the weights again at every call, which on few tokens takes as long as the arithmetic.
 """
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Rounding, Scaled
 from mvp_lightning.backbone.precision import compute_dtype
@@ -54,11 +55,12 @@ class Product(ABC):
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.layers, self._widths = tuple(layers), [layer.out_features for layer in layers]
         self._weights = [layer.weight for layer in layers]
+        self._were_trained = [weight.requires_grad for weight in self._weights]
         self._pending: tuple[Tensor, Sequence[Tensor]] | None = None
 
     @abstractmethod
     def times(self, tokens: Tensor) -> Tensor:
-        """Returns the layers' outputs side by side, for tokens that are `padded`."""
+        """Returns the layers' outputs side by side, for tokens in `dtype` that are padded to `padded_count`."""
 
     @abstractmethod
     def multiply(self, operand: Scaled) -> Scaled:
@@ -70,8 +72,12 @@ class Product(ABC):
 
     def accepts(self, states: Tensor) -> bool:
         """A layer's own `forward` serves another device, a compiler, and a weight that has been unfrozen."""
-        is_frozen = not any(weight.requires_grad for weight in self._weights)
-        return is_frozen and states.is_cpu and states.numel() > 0 and not torch.compiler.is_compiling()
+        is_unchanged = [weight.requires_grad for weight in self._weights] == self._were_trained
+        return is_unchanged and states.is_cpu and states.numel() > 0 and not torch.compiler.is_compiling()
+
+    def padded_count(self, tokens: int) -> int:
+        """oneDNN keeps a megabyte for each shape that it meets, so tokens are rounded up to five binary digits."""
+        return tokens + -tokens % 2 ** max(tokens.bit_length() - 5, 0)
 
     def __call__(self, states: Tensor) -> Tensor:
         return _WithGradient.apply(states, self) if states.requires_grad else self.on_rows(self.times, states)
@@ -90,7 +96,12 @@ class Product(ABC):
     def on_rows(self, product: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
         """Applies `times` or `times_transposed` to states of any shape."""
         tokens = states.reshape(-1, states.shape[-1])
-        return product(padded(tokens, self.dtype))[: tokens.shape[0]].view(*states.shape[:-1], -1)
+        count, width = tokens.shape
+        if (rows := self.padded_count(count)) == count:
+            return product(tokens.to(self.dtype).contiguous()).view(*states.shape[:-1], -1)
+        padded = tokens.new_empty(rows, width, dtype=self.dtype)
+        padded[:count], padded[count:] = tokens, 0
+        return product(padded)[:count].view(*states.shape[:-1], -1)
 
 
 def install(products: Sequence[Product]) -> Callable[[], None]:
@@ -126,7 +137,7 @@ class _WithGradient(torch.autograd.Function):
 
 
 class PackedLinear(Product):
-    """Computes what the layers would in `dtype`, and leaves other formats to them. It packs at its first use."""
+    """Computes in `dtype` with oneDNN, and leaves other formats to the layers. It packs when it is first used."""
 
     def __init__(self, layers: Sequence[nn.Linear], dtype: torch.dtype) -> None:
         super().__init__(layers)
@@ -158,24 +169,42 @@ class PackedLinear(Product):
 
     @cached_property
     def _bias(self) -> Tensor:
+        return self._joined_bias().to(self.dtype)
+
+    def _joined_bias(self) -> Tensor:
         biases = [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in self.layers]
-        return torch.cat([bias.detach().to(self.dtype) for bias in biases])
+        return torch.cat([bias.detach().float() for bias in biases])
 
     def _joined(self) -> Tensor:
         weights = [weight.detach().to(self.dtype) for weight in self._weights]
         return torch.cat(weights) if len(weights) > 1 else weights[0]
 
 
-def padded_count(tokens: int) -> int:
-    """oneDNN keeps a megabyte for each shape that it meets, so tokens are rounded up to five binary digits."""
-    return tokens + -tokens % 2 ** max(tokens.bit_length() - 5, 0)
+class PanelLinear(PackedLinear):
+    """The same in bf16 with our own kernel, which on Zen 5 is a tenth faster on many tokens and a third on few."""
+
+    def padded_count(self, tokens: int) -> int:
+        return tokens
+
+    def times(self, tokens: Tensor) -> Tensor:
+        return self._panels.multiply(Scaled(tokens, tokens.shape[0]))
+
+    def times_transposed(self, gradient: Tensor) -> Tensor:
+        return self._transposed_panels.multiply(Scaled(gradient, gradient.shape[0]))
+
+    def multiply(self, operand: Scaled) -> Scaled:
+        return Scaled(self._panels.multiply(operand), operand.tokens)
+
+    @cached_property
+    def _panels(self) -> kernels.Panels:
+        return kernels.Panels(self._joined(), self._joined_bias())
+
+    @cached_property
+    def _transposed_panels(self) -> kernels.Panels:
+        return kernels.Panels(self._joined().T, torch.zeros(self.layers[0].in_features))
 
 
-def padded(tokens: Tensor, dtype: torch.dtype) -> Tensor:
-    """Converts `(tokens, width)`, and adds rows of zeros up to the `padded_count`."""
-    count, width = tokens.shape
-    if padded_count(count) == count:
-        return tokens.to(dtype).contiguous()
-    rows = tokens.new_empty(padded_count(count), width, dtype=dtype)
-    rows[:count], rows[count:] = tokens, 0
-    return rows
+def packed(layers: Sequence[nn.Linear], dtype: torch.dtype) -> PackedLinear:
+    """Returns the fastest product that this CPU has for these layers."""
+    in_panels = dtype == torch.bfloat16 and all(kernels.multiplies_fastest(layer.weight) for layer in layers)
+    return PanelLinear(layers, dtype) if in_panels else PackedLinear(layers, dtype)

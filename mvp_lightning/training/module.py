@@ -220,9 +220,9 @@ class MVPModule(BaseModule):
             require_int8(device)
             linear_layers(backbone)
         elif stage in ("fit", "validate"):
-            self.speedups.prepare(backbone, product_dtype(backbone, self.trainer.precision), device)
+            self.speedups.prepare(backbone, product_dtype(backbone, self.trainer.precision), device, stage == "fit")
         else:
-            self.speedups.prepare(backbone, self._reported_dtype(), device)
+            self.speedups.prepare(backbone, self._reported_dtype(), device, trains=False)
         if stage == "fit":
             backbone.checkpoint_activations(self.options.activation_checkpointing)
             backbone.train()  # Until training starts, or Lightning warns of modules in eval mode.

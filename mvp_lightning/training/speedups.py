@@ -24,9 +24,9 @@ class Speedups:
         """Whether the cache outlasts a fit, so that the next fold finds its rows in memory."""
         self._undo, self._restore = ExitStack(), ExitStack()
 
-    def prepare(self, backbone: Backbone, dtype: torch.dtype, device: torch.device) -> None:
+    def prepare(self, backbone: Backbone, dtype: torch.dtype, device: torch.device, trains: bool) -> None:
         """Pack or convert the frozen weights. Done on the host, it keeps fp32 copies off the device."""
-        self._restore.callback(prepare(backbone, dtype, device))
+        self._restore.callback(prepare(backbone, dtype, device, trains=trains))
 
     def start(
         self, model: TaskModel | TaskModels, precision: str, int8: bool, budgets: CacheOptions, fingerprint: str
@@ -35,7 +35,7 @@ class Speedups:
         backbone = model.backbone
         dtype = product_dtype(backbone, precision)
         if int8:
-            self._undo.callback(prepare(backbone, dtype, backbone.device, linear_layers(backbone)))
+            self._undo.callback(prepare(backbone, dtype, backbone.device, linear_layers(backbone), trains=True))
             fingerprint += "-int8"
         if model.has_frozen_part:
             if not (self.cache and self.keeps_cache):

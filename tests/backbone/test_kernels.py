@@ -83,3 +83,32 @@ def test_the_largest_head_fits_a_threads_stack_and_a_nan_stays_one():
     assert kernels.can_attend(query, [keys], kernels.MAX_KEYS)
     assert not kernels.can_attend(query, [keys], kernels.MAX_KEYS + 1)
     assert not kernels.can_attend(query, [keys.requires_grad_()], 8)
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")
+@given(st.integers(1, 14) | st.integers(190, 200), st.sampled_from([2, 64, 130]), st.sampled_from([64, 192]))
+def test_the_product_in_bf16_is_torchs_and_a_token_does_not_depend_on_the_others(tokens, inputs, outputs):
+    torch.manual_seed(0)
+    states, weight, bias = (
+        torch.randn(tokens, inputs).bfloat16(),
+        torch.randn(outputs, inputs).bfloat16(),
+        torch.randn(outputs),
+    )
+    found = (panels := kernels.Panels(weight, bias)).multiply(Scaled(states, tokens))
+    torch.testing.assert_close(found, F.linear(states.float(), weight.float(), bias).bfloat16())
+    assert torch.equal(panels.multiply(Scaled(states[-1:], 1)), found[-1:])
+    with pytest.raises(ValueError, match=f"A layer of {inputs} inputs"):
+        panels.multiply(Scaled(states.repeat(1, 2), tokens))
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")
+@given(st.integers(1, 14) | st.integers(190, 200), st.sampled_from([4, 64, 132]), st.integers(1, 254))
+def test_the_product_in_int8_is_that_of_the_numbers_that_the_bytes_stand_for(tokens, inputs, zero):
+    torch.manual_seed(0)
+    states, weight = torch.randint(256, (tokens, inputs)), torch.randint(-127, 128, (128, inputs))
+    token_scales, output_scales, bias = torch.rand(tokens), torch.rand(128), torch.randn(128)
+    panels = kernels.Panels(weight.to(torch.int8), bias, output_scales, zero)
+    found = panels.multiply(Scaled(states.to(torch.uint8), tokens, token_scales))
+    torch.testing.assert_close(
+        found, (((states - zero) @ weight.T) * token_scales[:, None] * output_scales + bias).bfloat16()
+    )

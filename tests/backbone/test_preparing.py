@@ -13,7 +13,7 @@ from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.backbone.fused_layer import FusedLayer
 from mvp_lightning.backbone.int8 import linear_layers
 from mvp_lightning.backbone.preparing import prepare
-from mvp_lightning.backbone.products import PackedLinear, has_onednn, has_product, install
+from mvp_lightning.backbone.products import PackedLinear, has_onednn, has_product, install, packed
 from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.packs.backbones import BackboneSource
 from tests.backbone.test_families import methods_on, numbers, rows_for
@@ -143,3 +143,22 @@ def test_read_only_prompts_get_the_same_gradients_through_the_kernels(family, ba
         gradients = torch.autograd.grad(states.sin().sum(), list(method.parameters()), materialize_grads=True)
         found.append(torch.cat([tensor.detach().flatten() for tensor in (states, *gradients)]))
     assert error(*found) < 1e-4
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")
+@pytest.mark.parametrize("width", [64, 40], ids=["panels", "onednn"])
+def test_in_bf16_the_outputs_and_gradients_are_those_of_autocast(width):
+    torch.manual_seed(0)
+    layers = [nn.Linear(128, width).requires_grad_(False) for _ in range(3)]
+    states = torch.randn(2, 35, 128, requires_grad=True)
+
+    def results():
+        with torch.autocast("cpu", torch.bfloat16):
+            outputs = torch.cat([layer(states) for layer in layers], -1)
+        return outputs.detach(), *torch.autograd.grad(outputs.float().square().sum(), states)
+
+    expected = results()
+    install([packed(layers, torch.bfloat16)])
+    for found, stock in zip(results(), expected, strict=True):
+        assert found.dtype == stock.dtype
+        assert error(found.float(), stock.float()) < 0.01
