@@ -23,8 +23,9 @@ from mvp_lightning.model.plan import Encoded
 from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
-from mvp_lightning.training.depth_heads import Mix, Ridge, are_like, evened, self_trained
+from mvp_lightning.training.depth_heads import Mix, Ridge, evened, with_ones
 from mvp_lightning.training.head_fit import MAX_ROWS, label_phrases, longest_first, name_prior, rows_at_once, sample_of
+from mvp_lightning.training.self_training import are_like, is_lopsided, self_trained, trust_in
 
 log = logging.getLogger(__name__)
 MAX_FITTED_ROWS = 100_000
@@ -62,10 +63,14 @@ def fit_depths(model: TaskModel, method: Depths, encoder: Encoder, trainer: Trai
 
     raw = read(examples)
     further = read(unlabelled) if unlabelled else raw[:0]
-    # Phrases with the labels' names say nothing of what the texts are like.
-    method.set_statistics(torch.cat([raw, further]) if from_names else raw)
+    method.set_statistics(raw)
     if unlabelled and not from_names:
         further = further[are_like(raw, further)]
+    elif unlabelled:
+        cosines = method.standardised(further).flatten(1) @ standardised(examples, raw).flatten(1).T
+        further = further[:0] if is_lopsided(cosines @ labels(examples)[0]) else further
+        # Phrases with the labels' names say nothing of what the texts are like.
+        method.set_statistics(torch.cat([raw, further]))
     states, (targets, weights) = standardised(examples, raw), labels(examples)
 
     prior = states.new_zeros(states.shape[1], task.width(), states.shape[2])
@@ -78,17 +83,18 @@ def fit_depths(model: TaskModel, method: Depths, encoder: Encoder, trainer: Trai
     for start in range(0, len(others), MAX_ROWS):
         rows = longest_first(data.train, others[start : start + MAX_ROWS])
         ridge = ridge.with_rows(standardised(rows, read(rows)), *labels(rows))
-    scores = ridge.left_out(*fitted)
-    mix, used = Mix.fitted(scores, targets, weights), 0
+    heads, left_out = ridge.heads(), ridge.left_out(*fitted)
+    mix, further, trust = Mix.fitted(left_out, targets, weights), method.standardised(further), 0.0
 
     if len(further):
-        taught = self_trained(ridge, mix, method.standardised(further), count)
-        before, after = (mix.loss(own, targets, weights) for own in (scores, taught.left_out(*fitted)))
-        if from_names or after < before:
-            ridge, used = taught, len(further)
-    if unlabelled:
-        log.info("%d of the %d unlabelled rows agree with the labelled ones, and are used.", used, len(unlabelled))
-    for module, state in ((task.head, mix.as_one_head(ridge.heads())), (method, method.state_dict())):
+        trust = 1.0 if from_names else trust_in(mix.logits(with_ones(further) @ heads), mix.logits(left_out))
+    if trust:
+        # Where many rows are unlike the labelled ones, the rest are suspect too.
+        heads = heads.lerp(self_trained(ridge, mix, further, count), trust * len(further) / len(unlabelled))
+        log.info("%d of the %d unlabelled rows are used.", len(further), len(unlabelled))
+    elif unlabelled:
+        log.info("The unlabelled rows are not used: they are unlike the labelled ones, or of too few of the classes.")
+    for module, state in ((task.head, mix.as_one_head(heads)), (method, method.state_dict())):
         # Ranks must agree to the bit, and GPUs need not.
         module.load_state_dict(trainer.strategy.broadcast({name: tensor.cpu() for name, tensor in state.items()}))
 

@@ -15,11 +15,6 @@ CLASS_SCALE_PRECISION = 10.0
 """The penalty on the logarithm of a class's scale. That on a depth's weight and on a class's bias is 1."""
 ROWS_FOR_SHARES = 200
 """From so many rows on, the classes' shares are taken as they are."""
-ROUNDS, SHARPNESS = 2, 2.0
-UNLIKE_SHARE = 0.05
-"""About this share of the texts that come from the labelled rows' own source are taken to be unlike them."""
-MAX_UNLABELLED_WEIGHT = 16.0
-"""Together, the unlabelled rows weigh at most so many times as much as the labelled ones."""
 
 
 class Ridge(NamedTuple):
@@ -35,7 +30,7 @@ class Ridge(NamedTuple):
         return cls(penalties.diag_embed(), penalties[..., None] * F.pad(prior / LOGITS, (0, 1)).mT)
 
     def with_rows(self, states: Tensor, targets: Tensor, weights: Tensor) -> "Ridge":
-        inputs = _inputs(states)
+        inputs = with_ones(states)
         weighted = inputs.mT * weights
         return Ridge(self.gram + weighted @ inputs, self.moments + weighted @ targets)
 
@@ -48,7 +43,7 @@ class Ridge(NamedTuple):
 
         Leaving a row out makes its class rarer, which would count against few rows. So the mean target is kept.
         """
-        inputs = _inputs(states)
+        inputs = with_ones(states)
         whitened = torch.linalg.solve_triangular(torch.linalg.cholesky(self.gram), inputs.mT, upper=False)
         leverages = weights * whitened.square().sum(1)
         scores = targets - (targets - inputs @ self.heads()) / (1 - leverages[..., None]).clamp(min=1e-3)
@@ -100,33 +95,6 @@ def evened(targets: Tensor, weights: Tensor) -> Tensor:
     return targets - max(1 - len(targets) / ROWS_FOR_SHARES, 0) * excess
 
 
-def self_trained(labelled: Ridge, mix: Mix, states: Tensor, labelled_rows: int) -> Ridge:
-    """Add unlabelled rows, with the heads' own sharpened answers as their targets.
-
-    The classes keep the shares that the labelled rows' heads gave them. Otherwise one class grows with each round.
-    """
-    inputs, ridge = _inputs(states), labelled
-    weights = states.new_full([len(states)], min(MAX_UNLABELLED_WEIGHT * labelled_rows / len(states), 1))
-    shares = mix.logits(inputs @ labelled.heads()).softmax(1).mean(0)
-    for _ in range(ROUNDS):
-        targets = with_shares(SHARPNESS * mix.logits(inputs @ ridge.heads()), shares)
-        ridge = labelled.with_rows(states, targets, weights)
-    return ridge
-
-
-def are_like(labelled: Tensor, others: Tensor) -> Tensor:
-    """Return whether each of `others` has a labelled row as near to it as most labelled rows have. Both are raw."""
-    ours, theirs = (F.normalize(states, dim=-1).flatten(1) for states in (labelled, others))
-    least = (ours @ ours.T).fill_diagonal_(-ours.shape[1]).amax(1).quantile(UNLIKE_SHARE)
-    return (theirs @ ours.T).amax(1) >= least
-
-
-def with_shares(logits: Tensor, shares: Tensor) -> Tensor:
-    """Return each row's probabilities, after the shift of each class's logits that gives it its share (Sinkhorn)."""
-    for _ in range(30):
-        logits = logits + shares.clamp(min=1e-9).log() - logits.softmax(1).mean(0).clamp(min=1e-9).log()
-    return logits.softmax(1)
-
-
-def _inputs(states: Tensor) -> Tensor:
+def with_ones(states: Tensor) -> Tensor:
+    """Return the regressions' inputs, `(depths, rows, dim + 1)`."""
     return F.pad(states.transpose(0, 1), (0, 1), value=1.0)

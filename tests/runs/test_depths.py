@@ -18,6 +18,9 @@ def table(count, seed=0):
     return pd.DataFrame(rows, columns=["text", "label"]).drop_duplicates("text", ignore_index=True)
 
 
+ONE_CLASS = table(80, seed=1).query("label == 'good'").text
+
+
 def gap(*runs):
     return largest_gap(*([row["scores"] for row in Predictor.load(run).predict(TEXTS)] for run in runs))
 
@@ -124,8 +127,10 @@ def test_unlabelled_rows_count_alike_in_the_file_and_beside_it(few, own, tmp_pat
     assert gap(inside, beside) < 1e-4 < 1e-2 < gap(few, beside)
 
 
-@pytest.mark.parametrize(("count", "pool"), [(12, ["X" * n for n in range(40, 60)]), (100, table(50, seed=1).text)])
-def test_unlabelled_rows_change_nothing_if_they_are_foreign_or_needless(own, count, pool):
+@pytest.mark.parametrize(
+    ("count", "pool"), [(12, ["X" * n for n in range(40, 60)]), (12, ONE_CLASS), (100, table(50, seed=1).text)]
+)
+def test_unlabelled_rows_change_nothing_if_they_are_foreign_lopsided_or_needless(own, count, pool):
     both = pd.concat([table(count), pd.DataFrame({"text": pool})])
     assert gap(*(own(rows, "--data.splits=[]")[0] for rows in (table(count), both))) < 1e-4
 

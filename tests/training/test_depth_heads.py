@@ -5,7 +5,8 @@ import torch
 import torch.nn.functional as F
 from sklearn import linear_model
 
-from mvp_lightning.training.depth_heads import LOGITS, Mix, Ridge, are_like, evened, self_trained, with_shares
+from mvp_lightning.training.depth_heads import LOGITS, Mix, Ridge, evened, with_ones
+from mvp_lightning.training.self_training import are_like, self_trained, trust_in, with_shares
 
 DEPTHS, DIM, CLASSES = 3, 16, 3
 
@@ -22,9 +23,9 @@ def fitted(states, targets, weights):
     return Ridge.around(torch.zeros(DEPTHS, CLASSES, DIM), 3).with_rows(states, targets, weights)
 
 
-def accuracy(ridge, mix):
+def accuracy(heads, mix):
     states, targets, _ = rows(3000, seed=99)
-    return (F.linear(states.flatten(1), **mix.as_one_head(ridge.heads())).argmax(1) == targets.argmax(1)).float().mean()
+    return (F.linear(states.flatten(1), **mix.as_one_head(heads)).argmax(1) == targets.argmax(1)).float().mean()
 
 
 def test_each_head_is_scikit_learns_ridge_whatever_the_chunks():
@@ -52,14 +53,14 @@ def test_the_depth_that_knows_gets_the_weight(seed):
     mix = Mix.fitted(fitted(*parts).left_out(*parts), targets, weights)
     low, middle, high = mix.weights.mean((1, 2))
     assert middle > 2 * max(low, high)
-    assert accuracy(fitted(*parts), mix) > 0.9
+    assert accuracy(fitted(*parts).heads(), mix) > 0.9
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_commonest_class_of_a_few_rows_does_not_take_over(seed):
     states, targets, weights = (part[[0, 3, 6, 9, 1, 4, 2, 5]] for part in rows(12, seed, noise=0.5))
     ridge = fitted(*(parts := (states, evened(targets, weights), weights)))
-    assert accuracy(ridge, Mix.fitted(ridge.left_out(*parts), targets, weights)) > 0.8
+    assert accuracy(ridge.heads(), Mix.fitted(ridge.left_out(*parts), targets, weights)) > 0.8
 
 
 def test_unlabelled_rows_raise_the_accuracy_of_a_few_labelled_ones():
@@ -67,8 +68,26 @@ def test_unlabelled_rows_raise_the_accuracy_of_a_few_labelled_ones():
     for seed in range(5):
         ridge = fitted(*(parts := rows(12, seed)))
         mix = Mix.fitted(ridge.left_out(*parts), *parts[1:])
-        gains.append(accuracy(self_trained(ridge, mix, rows(600, seed + 10)[0], 12), mix) - accuracy(ridge, mix))
+        taught = self_trained(ridge, mix, rows(600, seed + 10)[0], 12)
+        gains.append(accuracy(taught, mix) - accuracy(ridge.heads(), mix))
     assert min(gains) > 0.02
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_a_fair_sample_of_unlabelled_rows_is_trusted(seed):
+    ridge, pool = fitted(*(parts := rows(24, seed))), rows(600, seed + 10)[0]
+    mix = Mix.fitted(left_out := ridge.left_out(*parts), *parts[1:])
+    fair, one_class, faint = (
+        trust_in(mix.logits(with_ones(own) @ ridge.heads()), mix.logits(left_out))
+        for own in (pool, pool[::CLASSES], pool / 2)
+    )
+    assert fair > 0.7 and one_class == faint == 0
+
+
+def test_an_offset_of_all_unlabelled_rows_does_not_move_the_boundaries():
+    ridge, pool = fitted(*(parts := rows(24, seed=0))), rows(600, seed=1)[0]
+    mix, offset = Mix.fitted(ridge.left_out(*parts), *parts[1:]), 0.3 * F.one_hot(torch.tensor(0), DIM)
+    assert accuracy(self_trained(ridge, mix, pool + offset, 24), mix) > accuracy(ridge.heads(), mix) - 0.01
 
 
 def test_classes_are_given_their_shares():
