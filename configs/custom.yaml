@@ -10,6 +10,7 @@ data:
   template: null
   label_words: null
   batch_size: 16
+  refit: auto
 trainer:
   max_epochs: auto
 when:

@@ -149,8 +149,8 @@ def _divided(task: Request) -> tuple[Settings, Settings]:
 def _require_trainable_with(first: Request, task: Request) -> None:
     if task.data.task_class.generates:
         raise MVPError(f"Generation cannot be trained with other tasks. Leave '{task.name}' out of --data.tasks.")
-    if isinstance(task.data.folds, int):
-        raise MVPError("--data.folds is for a run on one task. Leave it out, or --data.tasks.")
+    if task.data.trains_several_models:
+        raise MVPError("--data.folds and --data.refit are for a run on one task. Leave them out, or --data.tasks.")
     theirs, ours = (configs.flatten(_divided(one)[0]) for one in (first, task))
     for key in theirs | ours:
         if is_shared(key) and theirs.get(key) != ours.get(key):

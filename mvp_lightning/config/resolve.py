@@ -11,7 +11,6 @@ from mvp_lightning.config.spec import Request, RunSpec
 from mvp_lightning.configs import AUTO
 from mvp_lightning.data.holdout import SHARE
 from mvp_lightning.data.options import DataOptions
-from mvp_lightning.data.own_file import LABEL_NAMES
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.catalog import build_method
 from mvp_lightning.model.method import Method
@@ -45,8 +44,8 @@ class Facts:
     plain_chat_template: str | None = None
     """The tokens that end a source, for a decoder that has no chat template and is given no other template."""
     training_rows: int | None = None
-    foldable_texts: int = 0
-    """The distinct texts of a user's file, if it has no rows for scoring and the run is able to train folds."""
+    divisible_texts: int = 0
+    """The distinct texts of a user's file, if the run must score some of them and is able to train further models."""
     start_has_labels: Callable[[DataOptions], bool] = _has_no_start
     """Whether the head of the pack that the run starts from has a row for each label."""
 
@@ -71,7 +70,7 @@ def resolve(request: Request, facts: Facts, method: Method | None = None) -> Run
             "model.fit_head": _fits_head(request, facts, method),
         },
     )
-    return RunSpec.of(request)
+    return RunSpec.of(_decide(request, {"data.refit": facts.divisible_texts > 0 and not request.data.folds}))
 
 
 def draft_method(description: Settings) -> Method:
@@ -139,12 +138,9 @@ def _lengths(request: Request, facts: Facts) -> Settings:
 
 
 def _folds(request: Request, facts: Facts) -> int | None:
-    """Cross-validate where the run would otherwise hold out a good part of a user's file, and needs no such rows."""
-    data = request.data
-    is_whole_file = data.train not in (None, LABEL_NAMES) and data.splits and not (data.train_rows or data.eval_rows)
-    needs_held_out = request.model.packs
-    has_size = facts.foldable_texts >= FOLDS and (facts.training_rows or 0) <= MAX_FOLDED_ROWS
-    return FOLDS if is_whole_file and has_size and not needs_held_out else None
+    """Rows that a starting pack has learned cannot be scored, so a run that builds on one has no folds."""
+    has_size = facts.divisible_texts >= FOLDS and (facts.training_rows or 0) <= MAX_FOLDED_ROWS
+    return FOLDS if has_size and not request.model.packs else None
 
 
 def _selection_rows(data: DataOptions, facts: Facts) -> int | None:

@@ -43,6 +43,9 @@ class DataOptions:
     folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | Auto | None = None
     """With --data.train, score and calibrate by cross-validation with so many folds, and train on all the rows.
     auto, as in method/depths: 5, on one device, in place of holding rows out of a file of up to 20,000."""
+    refit: bool | Auto = False
+    """Once the rows that were held out of --data.train are scored, train the pack on them too. auto, as in `custom`:
+    on one device, unless the run has folds, other rows to score, selection rows or a sample."""
     tasks: list[str] | dict[str, Any] | None = None
     """Train on several benchmarks or files at once: '[mnli,rte]', or with names, '{spam: a.csv, topic: b.csv}'."""
     task_sampling: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -138,6 +141,11 @@ class DataOptions:
             raise MVPError(
                 "--data.folds takes the place of --data.validation. Score that file afterwards, with `mvp evaluate`."
             )
+        if self.refit is True and (isinstance(self.folds, int) or not self.divides_whole_file):
+            raise MVPError(
+                "--data.refit needs a whole --data.train, of which only the scored rows are held out. Set it to false, "
+                "or leave out the flags for folds, for a sample, and for validation or selection rows."
+            )
         if isinstance(self.max_new_tokens, int):
             Decoding(self.max_new_tokens)
         if self.chat_template not in (AUTO, None) and str(self.chat_template).count(MESSAGE) != 1:
@@ -148,6 +156,17 @@ class DataOptions:
     @property
     def task_class(self) -> type[TaskKind]:
         return KINDS[DEFAULT_KIND if self.task == AUTO else self.task]
+
+    @property
+    def divides_whole_file(self) -> bool:
+        """Whether each row of a user's file is trained on or scored, and no others are."""
+        is_limited = self.train_rows or self.eval_rows or isinstance(self.selection_rows, int) or not self.splits
+        return self.train is not None and self.validation is None and not is_limited
+
+    @property
+    def trains_several_models(self) -> bool:
+        """Whether folds or a refit were asked for, and not left to `auto`."""
+        return isinstance(self.folds, int) or self.refit is True
 
     @property
     def inputs(self) -> Inputs:
@@ -179,6 +198,7 @@ class DataSpec(DataOptions):
     """`DataOptions` once every `auto` is decided."""
 
     folds: int | None
+    refit: bool
     task: Kind
     metrics: list[str]
     labels: list[str]

@@ -110,10 +110,11 @@ def unseen_rows(splits: Splits) -> Indices:
     return np.sort(first[~np.isin(groups, _column(splits.train, "group"))])
 
 
-def foldable_texts(whole: Splits) -> int:
-    """The number of distinct texts in a user's file that comes with no rows to score, and otherwise 0."""
-    has_groups = "group" in whole.train.table.column_names
-    return len(np.unique(_column(whole.train, "group"))) if has_groups and not whole.reported else 0
+def divisible_texts(whole: Splits, options: DataOptions) -> int:
+    """Count the distinct texts of a user's file, if a run uses them all and has no other rows to score. Otherwise 0."""
+    if options.train == LABEL_NAMES or whole.reported or not options.divides_whole_file:
+        return 0
+    return len(np.unique(_column(whole.train, "group")))
 
 
 def splits_of(options: DataOptions, learned: Learned | None = None) -> Splits:
@@ -155,6 +156,8 @@ def _of_benchmark(whole: Splits, options: DataOptions, learned: Learned) -> Spli
 def _of_own_file(whole: Splits, options: DataOptions, fold: int | None, learned: Learned) -> Splits:
     """The reported rows serve only for scoring and calibration, so the epoch is chosen on selection rows, if any."""
     train, selection, reported = whole
+    if options.refit is True and reported:
+        raise MVPError("--data.refit is not for a file that names its own rows to score. Set it to false.")
     if options.folds:
         if len(held := np.flatnonzero(_folds(train, options, learned) == fold)):
             train, validation = _apart(train, held)

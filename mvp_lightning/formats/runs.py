@@ -177,7 +177,7 @@ def _from_3(settings: Content) -> Content:
 
 
 def _from_4(settings: Content) -> Content:
-    """Format 5 added exits at the heads of several depths, and at the embedding layer."""
+    """Format 5 added exits at the heads of several depths, and at the embedding layer, and `data.refit`."""
     return settings | {"format": 5}
 
 

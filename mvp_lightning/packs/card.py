@@ -66,6 +66,8 @@ def _scores(results: Results) -> Iterator[str]:
         yield f"It is {VERDICTS[verdict]}."
     if folds := results.get("folds"):
         yield f"The rows were divided into {folds} parts, and each was scored by a model trained on the others."
+    elif results.get("refit"):
+        yield "These rows were held out and scored first. The model was then trained on them too."
     else:
         yield "These scores are on rows that it was not trained on."
     for at, (split, scores) in enumerate(results["metrics"].items()):

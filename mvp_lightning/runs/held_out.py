@@ -22,7 +22,7 @@ from mvp_lightning.evaluation.scorecard import Scorecard
 from mvp_lightning.evaluation.verdict import against_majority, collapsed_label
 from mvp_lightning.kinds import Texts
 from mvp_lightning.packs.learned import write_record
-from mvp_lightning.runs.run_dir import RunDir
+from mvp_lightning.runs.run import Run
 from mvp_lightning.tasks.familiarity import Familiarity
 from mvp_lightning.tasks.task import Entity
 from mvp_lightning.tasks.task_model import TaskModel
@@ -97,13 +97,19 @@ def assess(
     return results
 
 
-def record_learned(module: MVPModule, data: MVPDataModule, run_dir: RunDir, tasks: Sequence[MVPDataModule]) -> None:
-    """Record beside a pack which texts it has learned, from all of the run's `tasks`, and which its file held out."""
-    trained, reported = np.concatenate([task.splits.train.hashes for task in tasks]), data.splits.reported
-    own = Learned(np.unique(trained)) if module.method.trains else Learned()
-    if data.options.train is not None and data.options.validation is None and reported:
-        own = own._replace(held_out=np.unique(reported[VALIDATION].hashes))
-    write_record(run_dir.path, module.learned, own, run_dir.pack)
+def record_learned(run: Run, whole: Run) -> None:
+    """Record beside the pack of one of `whole.parts` which texts it has learned, and which its file held out."""
+    data, trained = run.data, [part.data.splits.train for part in whole.parts]
+    own = (
+        Learned(np.unique(np.concatenate([split.hashes for split in trained])))
+        if run.module.method.trains
+        else Learned()
+    )
+    if run.refitted:
+        own |= Learned(run.refitted.hashes)
+    elif data.options.train is not None and data.options.validation is None and data.splits.reported:
+        own = own._replace(held_out=np.unique(data.splits.reported[VALIDATION].hashes))
+    write_record(run.run_dir.path, run.module.learned, own, run.run_dir.pack)
 
 
 def split_facts(parts: Sequence[Rows]) -> dict[str, Any]:

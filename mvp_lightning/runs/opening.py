@@ -54,6 +54,8 @@ def _rows(run: Run) -> str:
     data, options = run.data, run.spec.data
     held_out = {"selection": data.selection, **data.reported}
     rows = [f"{len(data.train):,} to train on", *(f"{len(rows):,} {split}" for split, rows in held_out.items() if rows)]
+    if run.refitted:
+        rows[-1] += " (trained on once they are scored)"
     if options.tasks:
         return f"{run.request.name}, {options.task}: {', '.join(rows)}; {run.steps_per_epoch:,} steps an epoch"
     return f"{options.dialect or options.name}, {options.task}: {', '.join(rows)}"

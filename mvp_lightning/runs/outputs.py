@@ -16,7 +16,7 @@ from mvp_lightning.errors import MVPError
 from mvp_lightning.evaluation.samples import Samples
 from mvp_lightning.packs.learned import write_record
 from mvp_lightning.runs.answers import kept_arrays, write_answers
-from mvp_lightning.runs.folds import score_fold
+from mvp_lightning.runs.folds import refit, score_fold
 from mvp_lightning.runs.held_out import HeldOut, assess, record_learned, split_facts
 from mvp_lightning.runs.joint_run import JointRun
 from mvp_lightning.runs.placement import device_name
@@ -53,6 +53,8 @@ def train_and_write(run: Run, identity: Identity, ckpt_path: Path | None = None)
                 write_record(part.run_dir.path, part.module.learned)
         run.train_and_score(ckpt_path)
         folds = [score_fold(run, fold) for fold in range(spec.data.folds or 0)]
+        if run.refitted:
+            refit(run)
         results: dict[str, Any] = {}
         if trainer.is_global_zero:
             tasks = _write_tasks(run, embeddings, folds)
@@ -111,9 +113,9 @@ def _write_task(run: Run, whole: Run, embeddings: TextEmbeddings, folds: list[He
     write_answers(run_dir.answers, {split: kept_arrays(module.model, own) for split, own in run.scored.splits.items()})
     _samples(run).write(run_dir.path)
     module.save_pack(run_dir.pack, run.spec.run.name, results)
-    record_learned(module, run.data, run_dir, [part.data for part in whole.parts])
+    record_learned(run, whole)
     atomic.write_json(run_dir.metrics, results)
-    if folds:
+    if folds or run.refitted:
         shutil.rmtree(run_dir.folds)
     return results
 
@@ -143,12 +145,14 @@ def _results(run: Run) -> dict[str, Any]:
     trainer, module, model = run.trainer, run.module, run.module.model
     reported = list(run.data.reported)
     layers = {"layers": {name: module.results[name]["layers"] for name in reported}} if model.stops_early() else {}
+    refitted = len(run.refitted.table) if run.refitted else 0
     return {
         "metrics": run.scores(reported),
         **layers,
+        **({"refit": True} if refitted else {}),
         "parameters": {"trainable": model.trainable_weights, "backbone": model.backbone.size},
         "train": {
-            "rows": len(run.data.train) if model.method.trains else 0,
+            "rows": len(run.data.train) + refitted if model.method.trains else 0,
             "steps": trainer.global_step,
             "resumed_from_step": run.resumed_from_step,
             "seconds": round(module.curves.seconds, 3),

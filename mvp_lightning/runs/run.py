@@ -10,6 +10,7 @@ from lightning import Callback
 from lightning.pytorch.callbacks import ProgressBar, TQDMProgressBar
 
 from mvp_lightning.config.spec import Request, RunSpec
+from mvp_lightning.data.splits import VALIDATION, Split
 from mvp_lightning.errors import MVPError
 from mvp_lightning.formats.checkpoints import KEY
 from mvp_lightning.packs.backbones import BackboneCache
@@ -41,7 +42,7 @@ class Run:
         self.request, self.run_dir = request, run_dir
         self.module, self.data = self.make_modules()
         self.module.backbones = {} if backbones is None else backbones
-        self.module.speedups.keeps_cache = bool(request.data.folds)
+        self.module.speedups.keeps_cache = bool(request.data.folds or request.data.refit)
         self.best_epoch, self.scored = BestEpoch(), ScoredRows()
         self.last_checkpoint = LastCheckpoint(run_dir.checkpoint, request.run.checkpoint_steps)
         self.resumed_from_step = 0
@@ -56,8 +57,8 @@ class Run:
         given["callbacks"] = [*callbacks, FiniteLoss(), self.best_epoch, self.scored, self.last_checkpoint]
         self.trainer = make_trainer(given, request.data, run_dir.path)
         self.module.can_fold = self.trainer.world_size == 1
-        if isinstance(request.data.folds, int) and not self.module.can_fold:
-            raise MVPError("Folds are trained on one device. Pass --trainer.devices 1.")
+        if request.data.trains_several_models and not self.module.can_fold:
+            raise MVPError("Folds and a refit are trained on one device. Pass --trainer.devices 1.")
 
     def make_modules(self) -> tuple[MVPModule, MVPDataModule]:
         return modules_of(self.request)
@@ -77,6 +78,12 @@ class Run:
     @property
     def steps_per_epoch(self) -> int:
         return math.ceil(len(self.data.train) / self.data.options.batch_size)
+
+    @property
+    def refitted(self) -> Split | None:
+        """The held-out rows, if the pack is trained on them once they are scored."""
+        is_refitted = self.spec.data.refit and self.module.method.trains and self.trainer.max_epochs != 0
+        return self.data.splits.reported.get(VALIDATION) if is_refitted else None
 
     @property
     def selection(self) -> dict[str, float]:

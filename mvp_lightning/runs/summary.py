@@ -33,10 +33,12 @@ def summary(run: Run, results: dict[str, Any]) -> str:
         lines[split] = score_line(scores, results)
         if folds := results.get("folds"):
             lines[split] += f", over {folds} folds"
-        elif "intervals" in results and scores["rows"] < FEW_ROWS and can_fold:
-            lines[split] += "\n--data.folds 5 would score every row, and train on all of them"
+        elif results.get("refit"):
+            lines[split] += ", before the pack was trained on them too"
         if layers := results.get("layers"):
             lines[split] += f", through {layers[split]:.1f} of {run.module.model.backbone.depth} layers on average"
+        if "intervals" in results and scores["rows"] < FEW_ROWS and can_fold and not folds:
+            lines[split] += "\n--data.folds 5 would score every row"
     if run.data.options.train not in (None, LABEL_NAMES) and not results["metrics"]:
         lines["scores"] = "none, since no row was held out"
     if run.module.model.task.thresholds:

@@ -22,7 +22,7 @@ from mvp_lightning.configs import AUTO
 from mvp_lightning.data.encoders import encoder_of, own_chat_template, plain_chat_template
 from mvp_lightning.data.options import DataSpec
 from mvp_lightning.data.sources import sample_order
-from mvp_lightning.data.splits import Splits, foldable_texts, whole_splits
+from mvp_lightning.data.splits import Splits, divisible_texts, whole_splits
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.data.tokenised import Rows
 from mvp_lightning.errors import MVPError
@@ -118,7 +118,7 @@ def new_model(
         seed: It decides the starting weights.
         backbones: Where a backbone is shared with other modules.
         loaded: A model that the user has loaded, which stands in for the backbone that the request names.
-        can_fold: Whether the caller is able to train further models, for cross-validation.
+        can_fold: Whether the caller is able to train further models, for folds or a refit.
     """
     check_request(request, draft)
     transfer, source = Transfer(request, draft), _source(request, draft, loaded)
@@ -134,7 +134,7 @@ def new_model(
         own_chat_template=own_chat_template(backbone.tokenizer) if reads_chat else None,
         plain_chat_template=plain_chat_template(backbone.tokenizer) if is_decoder else None,
         training_rows=whole.train.size,
-        foldable_texts=foldable_texts(whole) if can_fold else 0,
+        divisible_texts=divisible_texts(whole, request.data) if can_fold else 0,
         start_has_labels=transfer.has_whole_head,
     )
     spec = resolve(request, facts, draft)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 from lightning import LightningDataModule
 
 from mvp_lightning import configs
@@ -10,6 +11,7 @@ from mvp_lightning.config.layers import Config, dotted
 from mvp_lightning.config.options import values_of
 from mvp_lightning.config.reading import read_data
 from mvp_lightning.config.stacking import Stack
+from mvp_lightning.data.batching import Indices
 from mvp_lightning.data.examples import Example, examples_of
 from mvp_lightning.data.holdout import Learned
 from mvp_lightning.data.options import DataOptions, DataSpec
@@ -75,6 +77,8 @@ class MVPDataModule(LightningDataModule):
         """The module that the rows are tokenised for."""
         self.fold: int | None = None
         """Which of `folds` is held out, in a run that cross-validates another."""
+        self.left_out: Indices = np.zeros(0, np.int64)
+        """The hashes of the texts that are not trained on, in a run that refits another."""
         set_hyperparameters(self, savable(values_of(self._given)))
 
     @property
@@ -119,6 +123,7 @@ class MVPDataModule(LightningDataModule):
             except MVPError as error:
                 raise MVPError(f"In the {name} rows of {options.name}: {error}") from error
 
+        whole = whole._replace(train=whole.train.without(self.left_out))
         self.splits = train, selection, reported = divided(whole, options, self.fold, module.learned)
         self.selection = rows(SELECTION, selection) if selection and len(selection.table) else None
         self.train = rows("train", train)

@@ -33,7 +33,7 @@ def test_a_class_scores_the_probabilities_that_the_run_keeps(run):
 
 
 def test_the_kept_probabilities_are_the_packs_after_calibration(own):
-    run, _ = own(pd.DataFrame(reviews(120, 0), columns=["text", "label"]), "--model.method=fast")
+    run, _ = own(pd.DataFrame(reviews(120, 0), columns=["text", "label"]), "--model.method=fast", "--data.refit=false")
     predictor = Predictor.load(run)
     assert predictor.pack().manifest.temperature != 1
     predictions = predictor.predict([texts for texts, _ in split_rows(run / "config.yaml")])

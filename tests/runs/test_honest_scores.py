@@ -36,7 +36,7 @@ def train(own, tmp_path_factory):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Run, "train_and_score", noting)
-            return own(folder / "rows.csv", BRIEF, *flags, **options)[0], seen
+            return own(folder / "rows.csv", BRIEF, "--data.refit=false", *flags, **options)[0], seen
 
     return run
 
