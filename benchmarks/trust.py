@@ -1,11 +1,10 @@
-"""How well `custom` finds wrong labels, keeps a precision and flags other topics, and how often its intervals hold."""
+"""How well `custom` finds wrong labels, keeps a precision, picks rows and flags other topics: see docs/trust.md."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
@@ -16,25 +15,22 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.own_files import sets
-from benchmarks.turns import in_turns, ratio, summary
-from benchmarks.workload import best_seconds
 from mvp_lightning import Predictor, atomic, fit
 from mvp_lightning.packs.batches import Request
 from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.precision import precision_steps, score_needed
 
 ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
-SAMPLES, SAMPLE_ROWS, TURNS = 20, 160, 3
+SAMPLES, SAMPLE_ROWS, PICKED = 20, 160, 100
 PRECISION, POOL_ROWS, DRAWS, HELD_OUT_ROWS = 0.95, 3000, 100, (50, 100, 250, 1000)
 SMALL_ENCODER = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
-FAST = {"ckpt_path": "last", "model.method": "fast"}
-FOLDS, ONE_STEP = {"data.folds": 5}, {"trainer.max_steps": 1, "model.fit_head": False}
+RESUMED, UNSCORED = {"ckpt_path": "last"}, {"data.splits": []}
 
 
 def trained(rows: pd.DataFrame, run_dir: Path, **settings: Any) -> Predictor:
     run_dir.parent.mkdir(parents=True, exist_ok=True)
     rows.to_csv(file := run_dir.with_suffix(".csv"), index=False)
-    return fit(file, name=run_dir.name, run_dir=run_dir, settings=FAST | settings)
+    return fit(file, name=run_dir.name, run_dir=run_dir, settings=RESUMED | settings)
 
 
 def wrong_labels(out: Path) -> dict[str, Any]:
@@ -43,7 +39,7 @@ def wrong_labels(out: Path) -> dict[str, Any]:
     names = sorted(set(rows.label))[::2]
     rows, flipped = rows[rows.label.isin(names)][:ROWS].reset_index(drop=True), np.arange(FLIPPED) * (ROWS // FLIPPED)
     rows.loc[flipped, "label"] = rows.label[flipped].map(dict(zip(names, names[::-1], strict=True)))
-    trained(rows, out / "flipped", **FOLDS)
+    trained(rows, out / "flipped")
     lines = pd.read_csv(out / "flipped/mistakes.csv").line[:LOOKED_AT]
     return {"labels": names, "found": int(np.isin(lines - 2, flipped).sum())}
 
@@ -61,7 +57,7 @@ def precision(out: Path) -> dict[str, Any]:
 def _pool(name: str, run_dir: Path) -> tuple[list[Any], list[str]]:
     if not (file := run_dir.with_suffix(".json")).is_file():
         rows = sets.rows_of(name, "train")
-        predictor, pool = trained(rows[:ROWS], run_dir, **SMALL_ENCODER), rows[ROWS : ROWS + POOL_ROWS]
+        predictor, pool = trained(rows[:ROWS], run_dir, **SMALL_ENCODER, **UNSCORED), rows[ROWS : ROWS + POOL_ROWS]
         atomic.write_json(file, [predictor.predict(pool.text), list(pool.label)])
     predictions, labels = json.loads(file.read_bytes())
     return predictions, labels
@@ -83,22 +79,49 @@ def _fresh_precision(predictions: list[Any], labels: list[str], rows: int) -> di
     return {"precision": right / given if given else None, "answered": share, "draws short": short}
 
 
-def cost_of_folds(out: Path) -> dict[str, Any]:
-    """The whole command from an empty cache, against the fast recipe with no folds. Short texts are the worst case."""
-    rows = sets.rows_of("sst2", "train")[:ROWS]
+def cost(out: Path) -> dict[str, Any]:
+    """The CPU time of the whole command from an empty cache, with every row trained on and with some held out.
+
+    Short texts are the worst case, since further models share the pass over the text.
+    """
 
     def seconds(*flags: str) -> float:
         with TemporaryDirectory() as scratch:
-            rows.to_csv(file := Path(scratch, "sst2.csv"), index=False)
+            sets.rows_of("sst2", "train")[:ROWS].to_csv(file := Path(scratch, "sst2.csv"), index=False)
             fitting = ["fit", "--config=custom", f"--data.train={file}", f"--run_dir={Path(scratch, 'run')}", *flags]
-            command, variables = (
-                [sys.executable, "-m", "mvp_lightning", *fitting],
-                os.environ | {"MVP_CACHE_DIR": scratch},
-            )
-            return best_seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=variables), 1)
+            command, variables = [sys.executable, "-m", "mvp_lightning", *fitting], {"MVP_CACHE_DIR": scratch}
+            before = os.times()
+            subprocess.run(command, check=True, capture_output=True, env=os.environ | variables)
+            return os.times().children_user - before.children_user
 
-    times = in_turns({"plain": partial(seconds, "--model.method=fast"), "folds": partial(seconds)}, TURNS)
-    return {name: summary(each) for name, each in times.items()} | {"ratio": ratio(times["folds"], times["plain"])}
+    return {
+        recipe: {"every row": seconds(flag), "held out": seconds(flag, "--data.folds=null", "--data.refit=false")}
+        for recipe, flag in ((name, f"--model.method={name}") for name in ("depths", "fast", "steered"))
+    }
+
+
+def picking(out: Path) -> dict[str, Any]:
+    """The accuracy after some random rows, and after as many again that are picked or random."""
+    found = {}
+    for name in sets.NAMES:
+        rows, runs = sets.rows_of(name, "train"), {}
+        fresh, rows = rows[:FRESH_ROWS], rows[FRESH_ROWS:]
+        for seed in range(3):
+            drawn = rows.sample(11 * PICKED, random_state=seed)
+            first, pool = drawn[:PICKED], drawn[PICKED:]
+            runs["first", seed] = out / "picking" / name / f"first{seed}"
+            places = trained(first, runs["first", seed], **SMALL_ENCODER, **UNSCORED).pick(pool.text, PICKED)
+            for how, further in (("picked", pool.iloc[places]), ("random", pool[:PICKED])):
+                runs[how, seed] = out / "picking" / name / f"{how}{seed}"
+                trained(pd.concat([first, further]), runs[how, seed], **SMALL_ENCODER, **UNSCORED)
+        scores = dict(zip(runs, _accuracies(list(runs.values()), fresh), strict=True))
+        found[name] = {how: mean(scores[how, seed] for seed in range(3)) for how in ("first", "picked", "random")}
+    return found
+
+
+def _accuracies(runs: list[Path], rows: pd.DataFrame) -> list[float]:
+    answers = Predictor.load(*runs).predict(rows.text)
+    return [mean(row[run.name]["label"] == y for row, y in zip(answers, rows.label, strict=True)) for run in runs]
 
 
 def unfamiliar(out: Path) -> dict[str, Any]:
@@ -108,10 +131,9 @@ def unfamiliar(out: Path) -> dict[str, Any]:
 
 
 def _flagged(run_dir: Path, quarter: int, count: int | None) -> dict[str, Any]:
-    """The flag rests on frozen embeddings, so one step of training will do."""
     rows = sets.rows_of("squad", "train")
     fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[quarter::4]
-    predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir, **ONE_STEP)
+    predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir, **UNSCORED)
     pack, likeness, is_other = predictor.pack(), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
     for _, requests, _, answers, *_ in predictor.run(Request(pack, (text,), at) for at, text in enumerate(fresh.text)):
         places = [request.key for request in requests]
@@ -130,25 +152,27 @@ def intervals(out: Path) -> dict[str, Any]:
     runs = [out / "samples" / f"sample{seed}" for seed in range(SAMPLES)]
     for seed, run in enumerate(runs):
         trained(rows.sample(SAMPLE_ROWS, random_state=seed), run)
-    answers = Predictor.load(*runs).predict(fresh.text)
-    scores = [mean(row[run.name]["label"] == y for row, y in zip(answers, fresh.label, strict=True)) for run in runs]
+    scores = _accuracies(runs, fresh)
     ends = [json.loads((run / "metrics.json").read_bytes())["intervals"]["metrics"]["accuracy"] for run in runs]
     covered = sum(low <= score <= high for score, (low, high) in zip(scores, ends, strict=True))
     return {"covered": covered, "accuracy": mean(scores), "width": mean(high - low for low, high in ends)}
 
 
 def names_alone(out: Path) -> dict[str, Any]:
+    """The accuracy of a pack from the labels' names, with no texts and with 2,000 unlabelled ones."""
     found = {}
     for name in sets.NAMES:
-        sets.write_set(name, out / name)
-        texts, labels = sets.read(out / name / "test.csv")
-        names = sorted(set(sets.read(out / name / "2000.csv")[1]))
-        predictor = fit(labels=names, run_dir=out / name / "names", settings=FAST)
-        found[name] = predictor.evaluate(texts, labels)["accuracy"]
+        sets.write_set(name, folder := out / name)
+        (rows := pd.read_csv(folder / "2000.csv"))[["text"]].to_csv(folder / "unlabelled.csv", index=False)
+        cases = {"names": {}, "unlabelled": {"data.unlabelled": str(folder / "unlabelled.csv")}}
+        for case, settings in cases.items():
+            fit(labels=sorted(set(rows.label)), name=case, run_dir=folder / case, settings=RESUMED | settings)
+        scores = _accuracies([folder / case for case in cases], pd.read_csv(folder / "test.csv"))
+        found[name] = dict(zip(cases, scores, strict=True))
     return found
 
 
-PARTS = {part.__name__: part for part in (wrong_labels, precision, cost_of_folds, unfamiliar, intervals, names_alone)}
+PARTS = {part.__name__: part for part in (wrong_labels, precision, cost, picking, unfamiliar, intervals, names_alone)}
 
 
 def main() -> None:
