@@ -1,6 +1,6 @@
 """How many answers each number format changes, for each family and kind of task: `python -m benchmarks.precision`.
 
-This decides `Family.keeps_answers_in`. Finished cases are kept in `--out`, so a broken run goes on.
+This decides `KEEPS_ANSWERS`. Finished cases are kept in `--out`, so a broken run goes on.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from torch import nn
 from benchmarks.turns import table
 from benchmarks.workload import DEVICE, trained
 from mvp_lightning import Predictor, atomic
+from mvp_lightning.backbone.precision import KEEPS_ANSWERS
 from mvp_lightning.backbone.products import has_onednn
 from mvp_lightning.data.sources import Source, sample_order
 from mvp_lightning.kinds import Prediction
@@ -78,10 +79,10 @@ def _predictors(run_dir: Path) -> Iterator[tuple[str, Predictor]]:
         yield {torch.bfloat16: "bf16", torch.float16: "fp16"}[half.pack().dtype], half
     if exact.pack().generates:
         return
-    if has_onednn(DEVICE) and exact.pack().model.backbone.config.model_type != "gpt2":  # It has no plain linear layers.
+    model_type = exact.pack().model.backbone.config.model_type
+    if has_onednn(DEVICE) and model_type != "gpt2":  # It has no plain linear layers.
         yield "int8", Predictor.load(run_dir, int8=True)
-    family = exact.pack().model.backbone.family
-    if DEVICE.type == "cpu" and torch.float16 in family.keeps_answers_in and exact.pack().manifest.name == "mnli":
+    if DEVICE.type == "cpu" and model_type in KEEPS_ANSWERS[torch.float16] and exact.pack().manifest.name == "mnli":
         yield "fp16, simulated", _rounded_to_fp16(Predictor.load(run_dir, fp32=True))
 
 

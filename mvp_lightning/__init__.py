@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from mvp_lightning.training.multi_task import MultiTaskModule
     from mvp_lightning.training.multi_task_data import MultiTaskDataModule
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "MVP",
     "AGNewsDataModule",

@@ -13,6 +13,7 @@ import torch
 import mvp_lightning
 from mvp_lightning import MVPError, cli
 from mvp_lightning.cli.fit_help import flags_text
+from tests.backbone.test_kernels import CAN_HAVE_KERNELS
 
 ROOT = Path(__file__).parents[1]
 
@@ -90,6 +91,7 @@ def test_the_wheel_trains_outside_the_checkout(small, tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     page = (tmp_path / "site/mvp_lightning/serve/static").iterdir()
     assert sorted(file.name for file in page) == ["page.css", "page.html", "page.js"]
+    assert any((tmp_path / "site/mvp_lightning/backbone").glob("libkernels-*.so")) or not CAN_HAVE_KERNELS
     script = "import mvp_lightning.cli as cli; assert '/site/' in cli.__file__; cli.main()"
     args = ["fit", "--config=configs/sst2.yaml", "--config=method/fast", *small, "--run_dir=run"]
     done = python("-c", script, *args, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})

@@ -29,8 +29,6 @@ SPARE_TOKENS = 2048
 It is an estimate: an H100 takes about as long for so many in RoBERTa-base as it waits for a dozen launches.
 """
 _MASK_ALIGNMENT = 16
-_FP32 = torch.empty(0, dtype=torch.float32, device="cpu")
-"""Stands for a query where only its format and device are read."""
 Bias = Callable[[Tensor], Tensor]
 """Maps each key's position less each query's, `(rows, queries, keys)`, to `(rows, heads or 1, queries, keys)`."""
 
@@ -98,50 +96,55 @@ class Attention:
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """`_at_once` is the general form. The others give the same result, faster on a CPU."""
         on_cpu = is_cpu(query.device)
-        if on_cpu and not scoring.dropout and (attended := self._in_kernel(query, keys, values, scoring)) is not None:
+        if on_cpu and (attended := self._in_kernel(query, keys, values, scoring)) is not None:
             return attended
         if on_cpu and not self.contexts and self.within is None:
             return self._row_by_row(query, keys, values, scoring)
         parts = [Context.of(keys, values, self.rows), *self.contexts]
         padded = self.rows.pad(query).transpose(1, 2)
         form = _part_by_part if on_cpu and self.within is not None else _at_once
-        return self.rows.unpad(form(padded, parts, self.mask(padded, parts, scoring.bias), scoring).transpose(1, 2))
+        return self.rows.unpad(
+            form(padded, parts, self.mask(padded.dtype, parts, scoring.bias), scoring).transpose(1, 2)
+        )
+
+    def mask(self, dtype: torch.dtype, parts: list[Context], bias: Bias | None) -> Tensor:
+        """What is added to the scores. The first part holds the rows' own tokens."""
+        if self._last_mask[:2] != [bias, dtype]:
+            mask = _mask(dtype, parts, self.within, bias)
+            # CUDA's fused kernels need a last stride of 1, and would copy a mask with unaligned rows in every layer.
+            aligned = F.pad(mask.contiguous(), (0, -mask.shape[3] % _MASK_ALIGNMENT))[..., : mask.shape[3]]
+            self._last_mask[:] = bias, dtype, aligned
+        return self._last_mask[2]
+
+    def _bias_in_row(self, dtype: torch.dtype, bias: Bias | None) -> Tensor | None:
+        """The bias of the longest row, `(1, heads or 1, longest, longest)`, of which a shorter row takes a corner."""
+        if bias and self._last_mask[:2] != [bias, dtype]:
+            places = torch.arange(self.rows.longest)
+            self._last_mask[:] = bias, dtype, bias((places - places[:, None])[None]).to(dtype).contiguous()
+        return self._last_mask[2] if bias else None
 
     def _in_kernel(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor | None:
         """Returns `None` where the kernel cannot serve, as when a gradient is needed."""
-        rows, read = self.rows, [tensor for context in self.contexts for tensor in context[:2]]
+        rows, read = self.rows, [tensor for context in self.contexts for tensor in (context.keys, context.values)]
         most_keys = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
-        if not kernels.can_attend(query, [keys, values, *read], most_keys):
+        if scoring.dropout or not kernels.can_attend(query, [keys, values, *read], most_keys):
             return None
+        mask: Tensor | None
         if self.contexts or self.within is not None:
             parts = [Context.of(keys, values, rows), *self.contexts]
-            keys, values = (torch.cat([part[at] for part in parts], 1).flatten(0, 1) for at in (0, 1))
-            key_bounds, mask = torch.arange(0, keys.shape[0] + 1, most_keys), self.mask(_FP32, parts, scoring.bias)
+            keys = torch.cat([part.keys for part in parts], 1).flatten(0, 1)
+            values = torch.cat([part.values for part in parts], 1).flatten(0, 1)
+            key_bounds = torch.arange(0, keys.shape[0] + 1, most_keys)
+            mask = self.mask(torch.float32, parts, scoring.bias)
         else:
-            key_bounds, mask = rows.bounds, self._bias_in_row(_FP32, scoring.bias)
+            key_bounds, mask = rows.bounds, self._bias_in_row(torch.float32, scoring.bias)
         if mask is not None and mask.requires_grad:
             return None
         return kernels.attend(query, keys, values, (rows.bounds, key_bounds), scoring.scale, mask)
 
-    def _bias_in_row(self, query: Tensor, bias: Bias | None) -> Tensor | None:
-        """The bias of the longest row, `(1, heads or 1, longest, longest)`, of which a shorter row takes a corner."""
-        if bias and self._last_mask[:2] != [bias, query.dtype]:
-            places = torch.arange(self.rows.longest)
-            self._last_mask[:] = bias, query.dtype, bias((places - places[:, None])[None]).to(query.dtype).contiguous()
-        return self._last_mask[2] if bias else None
-
-    def mask(self, query: Tensor, parts: list[Context], bias: Bias | None) -> Tensor:
-        """What is added to the scores, in the query's format. The first part holds the rows' own tokens."""
-        if self._last_mask[:2] != [bias, query.dtype]:
-            mask = _mask(query, parts, self.within, bias)
-            # CUDA's fused kernels need a last stride of 1, and would copy a mask with unaligned rows in every layer.
-            aligned = F.pad(mask.contiguous(), (0, -mask.shape[3] % _MASK_ALIGNMENT))[..., : mask.shape[3]]
-            self._last_mask[:] = bias, query.dtype, aligned
-        return self._last_mask[2]
-
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """Attends with no padding, so not even rounding depends on other rows. Equally long neighbours go as one."""
-        lengths, added = self.rows.lengths.tolist(), self._bias_in_row(query, scoring.bias)
+        lengths, added = self.rows.lengths.tolist(), self._bias_in_row(query.dtype, scoring.bias)
         by_head = (tensor.unflatten(1, (-1, query.shape[2])) for tensor in (keys, values))
         attended = []
         shapes = [(len(list(same)), length) for length, same in groupby(lengths)]
@@ -153,7 +156,7 @@ class Attention:
         return _cat(attended, 0)
 
 
-def _heads(tensor: Tensor, query: Tensor) -> Tensor:
+def by_heads(tensor: Tensor, query: Tensor) -> Tensor:
     """Converts `(rows, tokens, width)` to the query's `(rows, heads, tokens, head dim)` and number format."""
     by_head = tensor.unflatten(-1, (-1, query.shape[3])).transpose(1, 2)
     if (sharing := query.shape[1] // by_head.shape[1]) > 1:
@@ -161,17 +164,17 @@ def _heads(tensor: Tensor, query: Tensor) -> Tensor:
     return by_head.to(query.dtype, memory_format=torch.contiguous_format)
 
 
-def _mask(query: Tensor, parts: list[Context], within: Tensor | None, bias: Bias | None) -> Tensor:
+def _mask(dtype: torch.dtype, parts: list[Context], within: Tensor | None, bias: Bias | None) -> Tensor:
     """Returns what is added to the scores of all parts. It is finite, since a padding query may see nothing."""
     masks, query_positions = [], parts[0].positions
     for part in parts:
         seen = part.mask[:, None] & within if part is parts[0] and within is not None else part.mask[:, None]
-        added = query.new_zeros(())
+        added = part.mask.new_zeros((), dtype=dtype)
         if bias and query_positions is not None and part.positions is not None:
-            added = bias(part.positions[:, None] - query_positions[:, :, None]).to(query.dtype)
+            added = bias(part.positions[:, None] - query_positions[:, :, None]).to(dtype)
         masks.append(torch.where(seen[:, None], added, -torch.inf))
     shape = torch.broadcast_shapes(*(mask.shape[:3] for mask in masks))
-    return _cat([mask.expand(*shape, -1) for mask in masks], 3).clamp(min=torch.finfo(query.dtype).min / 2)
+    return _cat([mask.expand(*shape, -1) for mask in masks], 3).clamp(min=torch.finfo(dtype).min / 2)
 
 
 def _cat(tensors: list[Tensor], dim: int) -> Tensor:
@@ -180,20 +183,20 @@ def _cat(tensors: list[Tensor], dim: int) -> Tensor:
 
 def fused(query: Tensor, parts: list[Context], within: Tensor | None, scoring: Scoring) -> Tensor:
     """Attends in one call. `query` is `(rows, heads, longest, head dim)`, and the first part holds its own tokens."""
-    return _at_once(query, parts, _mask(query, parts, within, scoring.bias), scoring)
+    return _at_once(query, parts, _mask(query.dtype, parts, within, scoring.bias), scoring)
 
 
 def _at_once(query: Tensor, parts: list[Context], mask: Tensor, scoring: Scoring) -> Tensor:
-    keys, values = [_heads(part.keys, query) for part in parts], [_heads(part.values, query) for part in parts]
+    keys, values = [by_heads(part.keys, query) for part in parts], [by_heads(part.values, query) for part in parts]
     return _sdpa(query, _cat(keys, 2), _cat(values, 2), mask, scoring)
 
 
 def _part_by_part(query: Tensor, parts: list[Context], mask: Tensor, scoring: Scoring) -> Tensor:
     """Attends without copying a frozen text's keys and values beside the prompts', or taking their gradients."""
     scaled = query.contiguous() * scoring.scale
-    scores = torch.cat([scaled @ _heads(part.keys, query).mT for part in parts], -1) + mask
+    scores = torch.cat([scaled @ by_heads(part.keys, query).mT for part in parts], -1) + mask
     shares = F.dropout(scores.softmax(-1), scoring.dropout).split([part.keys.shape[1] for part in parts], -1)
-    return reduce(torch.add, (share @ _heads(part.values, query) for share, part in zip(shares, parts, strict=True)))
+    return reduce(torch.add, (share @ by_heads(part.values, query) for share, part in zip(shares, parts, strict=True)))
 
 
 def _sdpa(
@@ -272,43 +275,7 @@ class SideBySide:
         for keep, (_, *projections) in zip(self.keeps, shares, strict=True):
             if keep is not None:
                 keep.extend(projections)
-        return torch.cat([part(*share, scoring) for part, share in zip(self.parts, shares, strict=True)])
-
-
-@dataclass
-class Reading:
-    """Attends to a text too, whose keys and values may come from the same call of the layer."""
-
-    attention: Attention
-    text: Ragged
-    projections: list[Tensor]
-    at: int
-    """The place of the keys among `projections`. The values follow them."""
-
-    @property
-    def positions(self) -> Tensor:
-        return self.attention.positions
-
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        text = self.projections[self.at : self.at + 2]
-        if query.requires_grad and query.shape[2] % kernels.WIDTH_STEP == 0 and kernels.can_take(*text):
-            with torch.autocast("cpu", enabled=False):
-                return self._in_place(query.float(), keys, values, scoring).to(query.dtype)
-        return self.attention.over([Context.of(text[0], text[1], self.text)])(query, keys, values, scoring)
-
-    def _in_place(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        """Leaves the text's keys and values where they lie. Copying them would take a third of a training step."""
-        rows, text, projections = self.attention.rows, self.text, self.projections[self.at : self.at + 2]
-        text_keys, text_values = (
-            kernels.FrozenText(own, text.bounds, text.longest, query.shape[2]) for own in projections
-        )
-        own, scaled = Context.of(keys, values, rows), (rows.pad(query) * scoring.scale).transpose(1, 2)
-        mask = self.attention.mask(
-            scaled, [own, own._replace(mask=text.mask, positions=text.padded_positions)], scoring.bias
-        )
-        scores = torch.cat([scaled @ _heads(own.keys, scaled).mT, text_keys.scores(scaled)], -1) + mask
-        to_own, to_text = F.dropout(scores.softmax(-1), scoring.dropout).split([rows.longest, text.longest], -1)
-        return rows.unpad((to_own @ _heads(own.values, scaled) + text_values.sums(to_text)).transpose(1, 2))
+        return torch.cat([part(q, k, v, scoring) for part, (q, k, v) in zip(self.parts, shares, strict=True)])
 
 
 class Call(NamedTuple):

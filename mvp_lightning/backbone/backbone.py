@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from mvp_lightning.backbone.attention import Attends, Attention, Call, Projected
 from mvp_lightning.backbone.families import StockFamily, family_of
 from mvp_lightning.backbone.fingerprint import fingerprint
-from mvp_lightning.backbone.precision import MIN_WIDTH, best_dtype
+from mvp_lightning.backbone.precision import KEEPS_ANSWERS, MIN_WIDTH, best_dtype
 from mvp_lightning.backbone.quantised import quantised_layers
 from mvp_lightning.backbone.ragged import Ragged, send
 from mvp_lightning.backbone.stock import StockLayers
@@ -141,7 +141,8 @@ class Backbone(nn.Module):
     def default_dtype(self, device: torch.device) -> torch.dtype:
         """The format of a prediction's products: the device's fastest if that keeps the answers, and otherwise fp32."""
         dtype = best_dtype(device)
-        return dtype if dtype in self.family.keeps_answers_in and self.dim >= MIN_WIDTH else torch.float32
+        keeps_answers = self.config.model_type in KEEPS_ANSWERS.get(dtype, ())
+        return dtype if keeps_answers and self.dim >= MIN_WIDTH else torch.float32
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

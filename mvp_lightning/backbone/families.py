@@ -20,7 +20,7 @@ from transformers import (
 
 from mvp_lightning.backbone.adaptation import pass_on_request_for_maps
 from mvp_lightning.backbone.attention import IMPLEMENTATION, Bias, Call
-from mvp_lightning.backbone.precision import HALF_DTYPES, at_least_fp32
+from mvp_lightning.backbone.precision import at_least_fp32
 from mvp_lightning.backbone.projections import project
 from mvp_lightning.backbone.ragged import send
 from mvp_lightning.errors import MVPError
@@ -52,8 +52,6 @@ class Family:
     causal = False
     summary_at = 0
     """The token that stands for a whole row: the first, or the last (-1)."""
-    keeps_answers_in: tuple[torch.dtype, ...] = HALF_DTYPES
-    """The 16-bit formats in which at most 1% of labels change, as `python -m benchmarks.precision` measures it."""
 
     is_stock = False
     """True for a type that has no family of its own, and so runs through the stock model's `forward`."""
@@ -182,7 +180,6 @@ class ModernBERT(Family, model_type="modernbert"):
     layers = "layers"
     head_transform = ("head.dense", "head.norm")
     final_norm = "final_norm"
-    keeps_answers_in = (torch.bfloat16,)
     query_and_value = ("Wqkv",)
     block_outputs = ("attn.Wo", "mlp.Wo")
     embed = DistilBERT.embed
@@ -201,7 +198,6 @@ class GPT2(Family, model_type="gpt2"):
     layers = "h"
     head_transform: tuple[str, ...] = ()
     final_norm = "ln_f"
-    keeps_answers_in = (torch.bfloat16,)
     query_and_value: tuple[str, ...] = ("c_attn",)
     block_outputs = ("attn.c_proj", "mlp.c_proj")
     causal = True
@@ -268,7 +264,6 @@ class T5(Family, model_type="t5"):
     layers = "block"
     head_transform = ()
     final_norm = "final_layer_norm"
-    keeps_answers_in = (torch.bfloat16,)
     query_and_value = ("q", "v")
     block_outputs = ("layer.0.SelfAttention.o", "layer.1.DenseReluDense.wo")
     decoder_block_outputs = ("layer.0.SelfAttention.o", "layer.2.DenseReluDense.wo")
@@ -322,7 +317,6 @@ class StockFamily(Family, model_type=None):
     """Stands in for the family of any other type. It holds what the config tells, and `stock.py` runs the layers."""
 
     is_stock = True
-    keeps_answers_in = ()
     implementation = None
     head_transform = ()
 

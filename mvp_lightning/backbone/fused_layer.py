@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import starmap
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,27 +14,18 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Scaled
 from mvp_lightning.backbone.products import Product, product_of
 
-
-class _Paths(NamedTuple):
-    """Where a layer keeps its parts."""
-
-    query: str = "attention.self.query"
-    key: str = "attention.self.key"
-    value: str = "attention.self.value"
-    attention_output: str = "attention.output.dense"
-    attention_norm: str = "attention.output.LayerNorm"
-    up: str = "intermediate.dense"
-    down: str = "output.dense"
-    output_norm: str = "output.LayerNorm"
-
-
-_PATHS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "electra"), _Paths()) | {
-    "mpnet": _Paths(*(f"attention.attn.{name}" for name in "qkvo"), "attention.LayerNorm"),
-    "distilbert": _Paths(
+_BERT = (
+    *("attention.self.query", "attention.self.key", "attention.self.value"),
+    *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"),
+)
+_PATHS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "electra"), _BERT) | {
+    "mpnet": (*(f"attention.attn.{name}" for name in "qkvo"), "attention.LayerNorm", *_BERT[5:]),
+    "distilbert": (
         *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
         *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
     ),
 }
+"""Where each model type keeps a layer's parts, in the order of their use."""
 
 
 def fuse_layers(backbone: Backbone) -> Callable[[], None]:
@@ -43,8 +35,8 @@ def fuse_layers(backbone: Backbone) -> Callable[[], None]:
     if paths and activation == "gelu" and not backbone.stock:
         for index, layer in enumerate(backbone.layers):
             query, key, value, output, first_norm, up, down, second_norm = map(layer.get_submodule, paths)
-            products = [product_of(*group) for group in ((query, key, value), (output,), (up,), (down,))]
-            if all(products) and not any(width % kernels.WIDTH_STEP for width in products[2].layers[0].weight.shape):  # type: ignore[union-attr]
+            products = list(filter(None, starmap(product_of, [(query, key, value), (output,), (up,), (down,)])))
+            if len(products) == 4 and kernels.fits(products[2].layers[0].weight.shape):
                 norms = first_norm, second_norm
                 backbone.fused_layers[index] = FusedLayer(layer, products, norms, config.num_attention_heads)
     return backbone.fused_layers.clear
@@ -53,9 +45,8 @@ def fuse_layers(backbone: Backbone) -> Callable[[], None]:
 class FusedLayer:
     """Computes what `layer` does, from its four products and its two norms."""
 
-    def __init__(self, layer: nn.Module, products: list[Any], norms: tuple[Any, Any], heads: int) -> None:
-        self._products: list[Product] = products
-        self._norms, self._heads = norms, heads
+    def __init__(self, layer: nn.Module, products: list[Product], norms: tuple[Any, Any], heads: int) -> None:
+        self._products, self._norms, self._heads = products, norms, heads
         self._dropouts = [module for module in layer.modules() if isinstance(module, nn.Dropout)]
         self._hooks = [own for module in layer.modules() for own in (module._forward_hooks, module._forward_pre_hooks)]
 

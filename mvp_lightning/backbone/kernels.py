@@ -1,7 +1,8 @@
 """Calls `kernels.c`, which pip compiles where there is a compiler for x86. Without it, torch's operations serve."""
 
 import ctypes
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from ctypes import c_double, c_int64, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,19 +10,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-WIDTH_STEP = 32
-"""The kernels take states and heads whose width is a multiple of this."""
 MAX_KEYS, MAX_HEAD_SIZE = 1024, 128
 """One head's keys and values are copied to a thread's stack."""
-_PANEL = 64
+_TILE, _PANEL = 32, 64
 _DTYPES = (torch.float32, torch.bfloat16)
 
 
 def _load() -> Any:
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return None
-    try:
-        return ctypes.CDLL(str(Path(__file__).with_name("libkernels.so")))
+    source = Path(__file__).with_suffix(".c")
+    try:  # The name has the source's checksum, so that a library from before a `git pull` is never called.
+        return ctypes.CDLL(str(source.with_name(f"libkernels-{zlib.crc32(source.read_bytes()):08x}.so")))
     except OSError:  # It was not built, or this torch has no OpenMP runtime to share.
         return None
 
@@ -67,6 +67,11 @@ class _Product(ctypes.Structure):
             for name in ("states", "weights", "bias", "result", "token_scales", "output_scales", "offsets")
         ),
     )
+
+
+def fits(widths: Iterable[int]) -> bool:
+    """Whether the kernels can take states or heads of these widths."""
+    return not any(width % _TILE for width in widths)
 
 
 def can_take(*tensors: Tensor) -> bool:
@@ -134,7 +139,7 @@ def between_products(
 def can_attend(query: Tensor, keys: Sequence[Tensor], most_keys: int) -> bool:
     """`keys` are all the keys and values that a row may attend to."""
     size = query.shape[2]
-    return size % WIDTH_STEP == 0 and size <= MAX_HEAD_SIZE and most_keys <= MAX_KEYS and can_take(query, *keys)
+    return fits([size]) and size <= MAX_HEAD_SIZE and most_keys <= MAX_KEYS and can_take(query, *keys)
 
 
 def attend(

@@ -16,6 +16,25 @@ from transformers.pytorch_utils import Conv1D
 
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 HALF_DTYPES = (torch.bfloat16, torch.float16)
+KEEPS_ANSWERS = {
+    torch.bfloat16: {
+        "bart",
+        "bert",
+        "distilbert",
+        "gpt2",
+        "llama",
+        "modernbert",
+        "mpnet",
+        "roberta",
+        "t5",
+        "xlm-roberta",
+    },
+    torch.float16: {"bart", "bert", "distilbert", "mpnet", "roberta", "xlm-roberta"},
+}
+"""The model types in which `python -m benchmarks.precision` has shown a format to change at most 1% of the answers.
+
+fp16 is left out where states grow from layer to layer, since they can overflow it, as T5's do.
+"""
 MAX_COPIED_WEIGHTS = 500_000_000
 """The largest model whose weights are copied for speed: packed for a CPU, or widened once from 16 bits to fp32."""
 MIN_WIDTH = 256

@@ -40,7 +40,9 @@ class Ragged:
 
     @cached_property
     def _positions(self) -> Tensor:
-        return self._is_real.nonzero()[:, 1] if self._given_positions is None else self._given_positions
+        if self._given_positions is not None:
+            return self._given_positions
+        return (torch.arange(self.longest) < self.lengths[:, None]).nonzero()[:, 1]
 
     @cached_property
     def mask(self) -> Tensor:

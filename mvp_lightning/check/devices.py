@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.precision import best_precision
 from mvp_lightning.check import Finding
 from mvp_lightning.errors import first_line
@@ -34,6 +35,10 @@ def cure_for(error: BaseException, otherwise: str) -> str:
 def find_devices() -> Iterator[tuple[Finding, torch.device | None]]:
     """Yield a finding for each device, with the device itself if it can compute. The CPU comes first."""
     yield Finding("ok", "cpu", device_name(CPU)), CPU
+    if kernels.LIBRARY:
+        yield Finding("ok", "cpu: kernels", "in use"), None
+    else:
+        yield Finding("skipped", "cpu: kernels", "They need Linux, AVX-512, and a C compiler when pip installs."), None
     if torch.cuda.is_available():
         for index in range(torch.cuda.device_count()):
             yield _probe(torch.device("cuda", index))

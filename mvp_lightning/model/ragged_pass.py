@@ -7,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mvp_lightning.backbone.attention import Attention, Reading, can_spare
+from mvp_lightning.backbone.attention import Attention, can_spare
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import Pass, Step, last_layer
 from mvp_lightning.backbone.ragged import Padded, Ragged, send
+from mvp_lightning.backbone.reading import Reading
 from mvp_lightning.errors import MVPError
 from mvp_lightning.model.plan import Branches, Encoded, Plan, Prompts
 from mvp_lightning.model.text_pass import TextEncoding, blend

@@ -14,7 +14,7 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.kinds import Prediction, QuestionAnsweringKind
 from mvp_lightning.model import equations
 from mvp_lightning.model.method import Branches
-from mvp_lightning.tasks.deferred import metrics, torchmetrics
+from mvp_lightning.tasks.deferred import metrics
 from mvp_lightning.tasks.task import NEVER, MetricSpec, Task
 
 LONGEST_ANSWER = 30
@@ -24,8 +24,10 @@ _SQUAD_METRICS = ("f1", "exact_match")
 
 def _squad(answer: str, answers: list[str]) -> list[float]:
     """One row's `_SQUAD_METRICS`, from 0 to 1."""
+    from torchmetrics.functional.text import squad  # Prediction needs no torchmetrics.
+
     theirs: Any = {"id": "", "answers": {"text": answers}}
-    scores = torchmetrics.functional.text.squad({"id": "", "prediction_text": answer}, theirs)
+    scores = squad({"id": "", "prediction_text": answer}, theirs)
     return [float(scores[name]) / 100 for name in _SQUAD_METRICS]
 
 
