@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence, Sized
+from collections.abc import Hashable, Sequence, Sized
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -109,6 +109,12 @@ class Encoder:
             raise MVPError(
                 f"--data.max_length {max_length} leaves no room for text: template and special tokens take {fixed}."
             )
+
+    @property
+    def key(self) -> Hashable:
+        """Encoders with the same key give the same tokens."""
+        layout = repr(self._parts), self._mask_part, self._second_part
+        return id(self.tokenizer), self.inputs.kind, *layout, self.max_length, self.causal, self.windows
 
     def __call__(self, rows: Sequence[Texts]) -> tuple[list[Tokens], list[bool]]:
         """The rows' tokens, and for each whether it was cut."""

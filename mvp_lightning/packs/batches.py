@@ -17,7 +17,7 @@ from torch import Tensor
 from mvp_lightning.backbone.attention import is_cpu
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.passes import run
-from mvp_lightning.data.examples import Example, examples_of, layout_of
+from mvp_lightning.data.examples import Example, Layout, examples_of, layout_of
 from mvp_lightning.decoding import Decoding
 from mvp_lightning.kinds import Prediction, Texts
 from mvp_lightning.model.scheduler import run_jobs
@@ -233,10 +233,16 @@ def inferring(backbone: Backbone, dtype: torch.dtype) -> Iterator[None]:
 
 
 def _tokenised(requests: Sequence[Request]) -> list[_Tokenised]:
+    """Packs that are given the same plain texts, and read them alike, share the tokenising."""
     texts: dict[Pack, list[Texts]] = defaultdict(list)
     for request in requests:
         texts[request.pack].append(request.texts)
-    examples = {pack: iter(examples_of(pack.encoder, own)) for pack, own in texts.items()}
+    known, examples = dict[Hashable, list[Example]](), dict[Pack, Iterator[Example]]()
+    for pack, own in texts.items():
+        key = (pack.encoder.key, *own) if layout_of(pack.encoder) is Layout else pack
+        if key not in known:
+            known[key] = examples_of(pack.encoder, own)
+        examples[pack] = iter(known[key])
     rows = []
     for request in requests:
         example, encoder = next(examples[request.pack]), request.pack.encoder

@@ -181,7 +181,7 @@ class MVPModule(BaseModule):
             answers = self.model.answers(output)
             compared = self._scores[batch.split].update(answers.outputs, batch, answers.layers)
         kept = {"outputs": answers.outputs, "deepest": output.mixed, "gate": output.branches.log_weights.exp()}
-        if self.model.exits:
+        if self.model.exits and output.branches.exits is not None:
             kept["exits"] = self.model.exits.logits(self.model.task, output.branches.exits)
         samples: dict[str, Any] = {"samples": self.model.task.samples(answers.outputs, batch.examples)}
         samples["entities"] = self.model.task.entities(answers.outputs, batch.examples)
