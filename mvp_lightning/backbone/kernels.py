@@ -113,7 +113,7 @@ def between_products(
 
     `states`, `(tokens, width)`, gets a copy.
     """
-    tokens, width = given.tokens, given.values.shape[1]
+    tokens, width, empty = given.tokens, given.values.shape[1], given.values.new_empty
     steps = _Steps(tokens, width, _matrix(given.values), has_gelu=gelu)
     if given.scales is not None and given.bias is not None:
         steps.input_scales, steps.bias = given.scales.data_ptr(), given.bias.data_ptr()
@@ -124,11 +124,11 @@ def between_products(
     if states is not None:
         steps.states = _matrix(states)
     if isinstance(into, Rounding):
-        values, scales = torch.empty(rows, width, dtype=torch.uint8), torch.empty(tokens, dtype=torch.float32)
+        values, scales = empty(rows, width, dtype=torch.uint8), empty(tokens, dtype=torch.float32)
         steps.bytes, steps.byte_scales = values.data_ptr(), scales.data_ptr()
         steps.shrink, steps.shift, steps.zero = into.shrink.data_ptr(), into.shift.data_ptr(), into.zero
     else:
-        values, scales = torch.empty(rows, width, dtype=into), None
+        values, scales = empty(rows, width, dtype=into), None
         steps.operand = _matrix(values)
     row_bytes = width * values.itemsize
     ctypes.memset(values.data_ptr() + tokens * row_bytes, 0, (rows - tokens) * row_bytes)
@@ -156,7 +156,7 @@ def attend(
         mask: Is added to them, `(rows or 1, heads or 1, longest queries or 1, longest keys)`.
     """
     (tokens, heads, size), rows = query.shape, bounds[0].shape[0] - 1
-    output = torch.empty(tokens, heads * size, dtype=query.dtype)
+    output = query.new_empty(tokens, heads * size)
     matrices = [_with_whole_rows(tensor) for tensor in (query.flatten(1), keys, values, output)]
     starts = (own.data_ptr() for own in bounds)
     attention = _Attention(rows, heads, keys.shape[1] // size, size, scale, *starts, *map(_matrix, matrices))
@@ -232,7 +232,7 @@ class Panels:
         values, tokens, scales, _ = operand
         if values.shape[1] != self._inputs or values.dtype != self._takes or not values.is_contiguous():
             raise ValueError(f"A layer of {self._inputs} inputs cannot take {values.shape[1]} in {values.dtype}.")
-        result = torch.empty(tokens, self._outputs, dtype=torch.bfloat16)
+        result = values.new_empty(tokens, self._outputs, dtype=torch.bfloat16)
         tensors = [values, self._panels, self._bias, result, *([] if scales is None else [scales]), *self._in_int8]
         product = _Product(tokens, self._panels.shape[1], self._outputs, *map(Tensor.data_ptr, tensors))
         LIBRARY.multiply(ctypes.byref(product))
