@@ -13,6 +13,9 @@ import torch
 import mvp_lightning
 from mvp_lightning import MVPError, cli
 from mvp_lightning.cli.fit_help import flags_text
+from mvp_lightning.config import resolve
+from mvp_lightning.config.reading import read_requests
+from mvp_lightning.config.stacking import Stack
 from tests.backbone.test_kernels import CAN_HAVE_KERNELS
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +42,25 @@ def test_the_help_of_fit_is_quick_and_opens_with_examples(mvp):
     assert text.index("mvp fit --config custom --data.train") < text.index("  --config")
     assert "--model.method.lengths (default: [50,25])\n      One length for each prompt." in text
     assert "--trainer.log_every_n_steps (default: 10)" in text
+    assert re.search(r"--model.method.gate .*\n.*module.Class", text)
     assert not re.search("accumulate_grad_batches|limit_test_batches|auto_epochs", text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs", "phrase"),
+    [
+        ([], 1, "1 where the head is fitted on depths"),
+        (["--model.method=fast"], 3, "not at all beside a fitted head"),
+        (["--model.method=fast", "--model.fit_head=false"], 20, "only to 40 steps"),
+        (["--model.method=steered"], 80, "more to reach 160"),
+    ],
+)
+def test_the_help_describes_the_epochs_that_a_small_file_gets(tmp_path, flags, epochs, phrase):
+    path = tmp_path / "rows.csv"
+    path.write_text("text,label\n" + "".join(f"this is review {at},{'ab'[at % 2]}\n" for at in range(32)))
+    [request] = read_requests(Stack(flags=["--config=custom", f"--data.train={path}", *flags]))
+    assert resolve.epochs(request) == epochs
+    assert phrase in " ".join(cli.FIT_FLAGS.read_text().split())
 
 
 def test_the_shipped_help_is_that_of_the_parsers():

@@ -68,7 +68,11 @@ def _our_flags(prefix: str, cls: Any) -> Iterator[Flag]:
 
 def _trainer_flags() -> Iterator[Flag]:
     summaries = {
-        "max_epochs": "auto: 3, on your own file raised or lowered to take from 160 to 6,000 steps.",
+        "max_epochs": (
+            "auto: 1 where the head is fitted on depths, as in `custom`. Otherwise 3, but on your own file fewer "
+            "where they would pass 6,000 steps, and more to reach 160. Read-only prompts are raised only to 40 steps, "
+            "and not at all beside a fitted head, as in `fast`. With --model.init_from, your file starts from 1."
+        ),
         "precision": "Default: the fastest that the device has. 32-true also scores in fp32.",
     }
     for name, parameter in inspect.signature(Trainer).parameters.items():

@@ -35,7 +35,7 @@ def _parser() -> Parser:
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[], help="In place of the files' seeds.")
     parser.add_argument("--benchmarks", nargs="+", default=[], help="Only the trials on these, or on their dialects.")
-    parser.add_argument("--methods", nargs="+", default=[], help="Only the trials whose `method` is one of these.")
+    parser.add_argument("--methods", nargs="+", default=[], help="Only the trials of these recipes or classes.")
     parser.add_argument("--launcher", choices=["local", "slurm", "wandb"], default="local", help="Where trials run.")
     parser.add_argument("--gpus_per_trial", type=positive, default=1, help="More than one trains with DDP.")
     parser.add_argument("--jobs", type=positive, help="Trials at once. Default: as many as the GPUs hold, or one.")

@@ -37,7 +37,7 @@ class RunOptions:
     wandb: bool | None = None
     """Log to W&B. Default: if logged in, on benchmarks only."""
     plugin: str | None = None
-    """A module of yours that adds model families."""
+    """A module of yours that adds model families, or has a class that the checkpoint needs."""
     protocol: str | None = None
     """The budget's name, for reports."""
     tuning: bool = False

@@ -287,6 +287,7 @@ def _class_parser(method: type, gate: type) -> _Parser:
     parser = _Parser(prog="mvp fit", allow_abbrev=False)
     parser.add_class_arguments(method, METHOD, skip={"gate"}, **_PLAIN)
     if "gate" in ArgumentParser().add_class_arguments(method, **_PLAIN):
-        parser.add_argument(f"--{GATE_NAME}", type=str, default="attention", help="The gate: attention or average.")
+        summary = "The gate: attention, average, or your own module.Class."
+        parser.add_argument(f"--{GATE_NAME}", type=str, default="attention", help=summary)
         parser.add_class_arguments(gate, GATE, skip=set(list(inspect.signature(gate).parameters)[:2]), **_PLAIN)
     return parser

@@ -52,6 +52,8 @@ class Stacked:
     """Whether the user named the method, and did not leave it to a default or to a shipped config."""
     blocks: list[Block]
     class_flags: list[str]
+    dropped_recipe: str | None
+    """A recipe that was named before a user's class, and does not apply since the class is not of its method."""
 
     @property
     def values(self) -> Settings:
@@ -157,7 +159,8 @@ class Stack:
             replaced = [choice for choice in choices[:-1] if choice.layer == at and choices[-1].layer != at]
             blocks += _without_method(layer, replaced[-1], choices[-1]) if replaced else layer
         blocks = [block.only(lambda key: key not in (RECIPE, NAME)) for block in blocks]
-        return Stacked(recipe, class_name, is_named, _without_replaced_gates(blocks), self.class_flags)
+        dropped = _dropped_recipe(layers, choices)
+        return Stacked(recipe, class_name, is_named, _without_replaced_gates(blocks), self.class_flags, dropped)
 
     def _add(self, layer: Layer) -> None:
         if unknown := [block.condition for block in layer if block.condition and block.condition not in CONDITIONS]:
@@ -214,6 +217,12 @@ def _inherited_recipe(name: str, earlier: list[_Choice]) -> str | None:
         if choice.recipe and issubclass(cls, METHODS[recipes.class_name(choice.recipe)]):
             return choice.recipe
     return recipes.recipe_of_class(cls)
+
+
+def _dropped_recipe(layers: list[Layer], choices: list[_Choice]) -> str | None:
+    *earlier, last = choices
+    named = [choice.recipe for choice in earlier[1:] if _role(layers[choice.layer]) != "custom"]
+    return named[-1] if named and last.class_name not in METHODS and last.recipe not in named else None
 
 
 def _without_method(layer: Layer, old: _Choice, new: _Choice) -> Layer:

@@ -137,7 +137,11 @@ def _table(analysis: Mapping[str, Any], has_accuracy: bool) -> Table:
     together = percent(analysis["accuracy"])
     notes = [f"The mixture's accuracy is {together}." if together else "No labels were found (see --label)."]
     if not has_accuracy:
-        header, rows, notes = header[:-1], [row[:-1] for row in rows], []
+        notes = []
+    if not has_accuracy or analysis["prompts"][0]["accuracy_alone"] is None:
+        header, rows = header[:-1], [row[:-1] for row in rows]
+        if has_accuracy and together:
+            notes.append("This method makes one prediction for a row, so no prompt has an accuracy of its own.")
     if analysis["hardly_varies"]:
         notes.append("The gate hardly varies over rows, so which prompt a row favours means little.")
     return Table("analysis", f"The gate on {analysis['rows']:,} rows", header, rows, labels=1, notes=notes)

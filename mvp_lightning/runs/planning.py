@@ -1,7 +1,10 @@
 """From a stack to the runs that it asks for: each one's settings, its directory, and the checkpoint it continues."""
 
+import logging
 from pathlib import Path
 from typing import NamedTuple
+
+from lightning.pytorch.utilities import rank_zero_only
 
 from mvp_lightning.atomic import folder_names
 from mvp_lightning.config.backbones import Base
@@ -18,6 +21,8 @@ from mvp_lightning.runs import references
 from mvp_lightning.runs.records import finished_runs, read_run
 from mvp_lightning.runs.resuming import StoredRun, continued, stored_in_checkpoint, unstated_changes
 from mvp_lightning.runs.run_dir import RunDir, runs_root
+
+log = logging.getLogger(__name__)
 
 LAST = "last"
 
@@ -81,6 +86,12 @@ def new_requests(stack: Stack) -> list[Request]:
     for request in requests:
         check_request(request)
         check_trainer(request)
+    stacked = stack.stacked()
+    if stacked.dropped_recipe:
+        rank_zero_only(log.warning)(
+            f"The recipe '{stacked.dropped_recipe}' is left out, since {stacked.class_name} is no subclass of its "
+            "method. Set the rates, template and other options that you want as flags."
+        )
     return requests
 
 

@@ -66,6 +66,8 @@ def continued(stored: StoredRun, stack: Stack, column: Request | None = None) ->
     _require_named_modules(before, stacked)
     _require_same_method(before, stacked)
     stated = _without_references(stacked.stated)
+    if stated.get("plugin") in modules_named(before.settings()) - {before.run.plugin}:
+        del stated["plugin"]  # It only allows the import of a stored class, and changes no setting.
     if column:
         stated |= {"data.label": column.data.label, "name": column.run.name}
     plain = {key: value for key, value in stated.items() if not key.startswith(CLASS_KEYS)}
@@ -125,8 +127,11 @@ def _require_named_modules(before: Request, stacked: Stacked) -> None:
     method = {"name": stacked.class_name, "gate": {"name": str(stacked.values.get(GATE_NAME, ""))}}
     named = {"model": {"method": method}, **parse_lightning({}, stacked.class_configs, stacked.class_flags)}
     named["data"] = {"metrics": read_data({"data.metrics": stacked.values.get("data.metrics", [])}).metrics}
-    if unnamed := modules_named(before.settings()) - modules_named(named):
-        raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add the run's --config.")
+    needed = modules_named(before.settings()) - modules_named(named)
+    if unnamed := needed - {stacked.values.get("plugin")}:
+        # --plugin takes one module.
+        cure = f"--plugin {min(needed)}" if len(needed) == 1 else "the run's config.yaml as --config"
+        raise MVPError(f"The checkpoint needs the module '{min(unnamed)}'. If you trust it, add {cure}.")
 
 
 def _require_same_method(before: Request, stacked: Stacked) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mvp_lightning import configs
-from mvp_lightning.config.layers import CASE
+from mvp_lightning.config.layers import CASE, NAME, RECIPE, dotted
 from mvp_lightning.errors import MVPError
 
 _ARGUMENTS = "${args_json_file}"
@@ -85,11 +85,19 @@ class Grid:
 
 
 def of_methods(grids: Sequence[Grid], methods: Sequence[str]) -> list[Grid]:
-    offered = {str(point["method"]) for grid in grids for point in grid.points if "method" in point}
+    offered = {name for grid in grids for point in grid.points for name in _method_names(point)}
     if absent := set(methods) - offered:
-        known = f"The methods here are {', '.join(sorted(offered))}" if offered else "These grids have no `method` key"
+        known = f"The methods here are {', '.join(sorted(offered))}" if offered else "These grids name no method"
         raise MVPError(f"No trial has the method '{min(absent)}'. {known}.")
-    return [replace(grid, points=[point for point in grid.points if point.get("method") in methods]) for grid in grids]
+    return [
+        replace(grid, points=[point for point in grid.points if _method_names(point) & set(methods)]) for grid in grids
+    ]
+
+
+def _method_names(point: Point) -> set[str]:
+    """Return what `method` and `model.method` name. A user's class may stand beside the recipe that it takes."""
+    settings = dotted(point)
+    return {str(settings[key]) for key in (RECIPE, NAME) if key in settings}
 
 
 def _opened(point: Point) -> Point:

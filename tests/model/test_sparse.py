@@ -58,7 +58,8 @@ def test_its_pack_shares_batches_and_is_analysed(fit, pack, mvp, tmp_path):
     run = fit("sst2", "method/sparse", "--model.method.lengths=[3,2,1]", "--data.train_rows=16")
     together = Predictor.load({"sparse": run}, pack).predict(TEXTS)
     assert largest_gap([row["sparse"] for row in together], Predictor.load(run).predict(TEXTS, batch_size=1)) < 1e-4
-    assert "| 3 " in mvp("analyze", "--pack", run, "--out", tmp_path / "analysis")
+    table = mvp("analyze", "--pack", run, "--out", tmp_path / "analysis")
+    assert "| 3 " in table and "Accuracy alone" not in table and "no prompt has an accuracy of its own" in table
     with pytest.raises(MVPError, match="cannot be exported"):
         PaddedModel(Predictor.load(run).pack().model, None)
 

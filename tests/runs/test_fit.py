@@ -8,6 +8,8 @@ import yaml
 from safetensors.torch import load_file
 
 from mvp_lightning import MVPError, Predictor
+from mvp_lightning.config.stacking import Stack
+from mvp_lightning.runs.planning import new_requests
 from mvp_lightning.training.optimizers import linear_schedule
 from tests.probes import callback
 from tests.tiny import TEXTS, largest_gap, results
@@ -112,8 +114,33 @@ def test_a_gate_from_outside_the_package(fit, mvp, tmp_path):
         mvp("predict", "--pack", run, "--input", tmp_path / "rows.jsonl")
     line = json.loads(mvp("predict", "--pack", run, "--input", tmp_path / "rows.jsonl", "--plugin", "tests.probes"))
     assert 0.5 != line["gate"][0] == pytest.approx(1 - line["gate"][1], abs=1e-6)
-    with pytest.raises(MVPError, match=r"needs the module 'tests\.probes'"):
-        mvp("test", "--ckpt_path", run / "checkpoints/last.ckpt")
+    checkpoint = ["--ckpt_path", run / "checkpoints/last.ckpt"]
+    for other in ([], ["--plugin", "tests.tiny"]):
+        with pytest.raises(MVPError, match=r"needs the module 'tests\.probes'.*add --plugin tests\.probes"):
+            mvp("test", *checkpoint, *other)
+    assert json.loads(mvp("test", *checkpoint, "--plugin", "tests.probes")) == results(run)["metrics"]
+    before = results(run)
+    mvp("fit", *checkpoint, "--plugin", "tests.probes", "--run_dir", run)
+    assert results(run) == before
+    longer = tmp_path / "longer"
+    mvp("fit", *checkpoint, "--plugin", "tests.probes", "--trainer.max_epochs=3", "--run_dir", longer)
+    assert "method.gate.scale" in load_file(longer / "pack/weights.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("before", "name", "is_dropped"),
+    [
+        ("method/fast", "tests.probes.FourHeads", True),
+        ("method/fast", "tests.probes.Spread", False),
+        ("method/fast", "lora", False),
+        ("budget/smoke", "tests.probes.FourHeads", False),
+    ],
+)
+def test_a_recipe_that_does_not_suit_a_users_class_is_left_out_with_a_notice(before, name, is_dropped, caplog):
+    [request] = new_requests(Stack(flags=["--config=sst2", f"--config={before}", f"--model.method={name}"]))
+    assert ("The recipe 'fast' is left out" in caplog.text) == is_dropped
+    assert (request.recipe == "fast") == name.endswith("Spread")
+    assert is_dropped or "is left out" not in caplog.text
 
 
 def test_a_full_run_is_the_backbone_of_a_dialect_run(fit, backbone_dir, tmp_path):

@@ -173,6 +173,13 @@ def test_a_sweep_can_be_narrowed_to_some_methods(sweep):
         sweep(grid, "--methods", "mvp")
 
 
+@pytest.mark.parametrize("key", ["model.method", "model.method.class_path"])
+def test_a_sweep_can_be_narrowed_to_a_users_class(sweep, key):
+    grid = {"case": [{"method": "lora"}, {key: "tests.probes.FourHeads"}]}
+    _, trial = sweep(grid, "--dry_run", "--methods", "tests.probes.FourHeads").splitlines()
+    assert "FourHeads" in trial
+
+
 def test_gpus_are_divided_between_trials():
     assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots(list("45679"), 2, None)] == ["4,5", "6,7"]
     with pytest.raises(MVPError, match="this machine has 1"):
