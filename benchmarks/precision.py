@@ -1,6 +1,6 @@
 """How many answers each number format changes, for each family and kind of task: `python -m benchmarks.precision`.
 
-This decides `KEEPS_ANSWERS`. Finished cases are kept in `--out`, so a broken run goes on.
+This decides `KEEPS_ANSWERS` and `needs_fp32`. Finished cases are kept in `--out`, so a broken run goes on.
 """
 
 import argparse

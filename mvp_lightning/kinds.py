@@ -57,6 +57,8 @@ class TaskKind:
     """Whether the head reads every token's state, and not one summary of the text."""
     stops_early: ClassVar[bool] = False
     """Whether a row can be answered at an early exit."""
+    needs_fp32: ClassVar[bool] = False
+    """Whether 16 bits change more than 1% of its answers, as `python -m benchmarks.precision` measures it."""
     slots: ClassVar[Sequence[str]] = ()
     """The usual name of each input, where a row is not a text or a pair."""
     list_slot: ClassVar[int | None] = None
@@ -168,6 +170,7 @@ class RegressionKind(TaskKind):
     """One number a row."""
 
     kind = "regression"
+    needs_fp32 = True
     pools_windows = True
     has_labels = False
     empty_prediction: ClassVar = {"value": None}
@@ -283,6 +286,7 @@ class MultipleChoiceKind(TaskKind):
     """One of a row's own choices."""
 
     kind = "multiple_choice"
+    needs_fp32 = True
     has_labels = False
     list_slot = 1
     captions = ("Question", "Choices")
@@ -311,7 +315,7 @@ class GenerationKind(TaskKind):
     """A text for each text: a summary, a translation or a rewrite."""
 
     kind = "generation"
-    generates = per_token = True
+    generates = per_token = needs_fp32 = True
     has_labels = False
     empty_prediction: ClassVar = {"text": None, "finished": None}
     hub_tag = "text-generation"

@@ -45,10 +45,6 @@ class LanguageModel(Backbone):
         """A backbone on the same weights, as the other task kinds take them. Call it before a method is attached."""
         return Backbone(self.model, self.tokenizer, has_head=self.family.causal, stock=self.stock)
 
-    def default_dtype(self, device: torch.device) -> torch.dtype:
-        """One token that rounding changes also changes all that follow it."""
-        return torch.float32
-
     def checkpoint_activations(self, enabled: bool = True) -> None:
         if enabled != self.checkpoints_activations:
             for layer in self.layers:

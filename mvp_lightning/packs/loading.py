@@ -1,9 +1,10 @@
 """Packs in memory, each on its backbone. A backbone is loaded once, for all the packs that can share it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from mvp_lightning.backbone.int8 import linear_layers, require_int8
 from mvp_lightning.backbone.language_model import LanguageModel
@@ -34,6 +35,7 @@ class LoadedBackbone:
         self.dialect: Dialect | None = None
         self.dtype = torch.float32
         """The format of its matrix products."""
+        self._undo: Callable[[], None] = lambda: None
         self.is_altered = first.alters_backbone
         """Whether the first pack changes what it computes, so that no other can share it."""
         self._views = {first.generates: (self.backbone, self.identity.fingerprint)}
@@ -55,6 +57,15 @@ class LoadedBackbone:
         pack.attach(self._views[pack.generates][0])
         pack.model.requires_grad_(False).to(self.backbone.device)
         pack.dtype = self.dtype
+
+    def prepare(
+        self, dtype: torch.dtype, device: torch.device, packs: Iterable[Pack], in_int8: Sequence[nn.Linear] = ()
+    ) -> None:
+        """Set the format of its products. Its `packs` share their passes, and so they share that too."""
+        self._undo()
+        self._undo, self.dtype = prepare(self.backbone, dtype, device, in_int8), dtype
+        for pack in packs:
+            pack.dtype = dtype
 
     def carries(self, pack: Pack) -> bool:
         return any(pack.model.backbone is view for view, _ in self._views.values())
@@ -110,7 +121,11 @@ class LoadedPacks:
         # A fine-tuned model serves the packs that were trained on it, and a whole model those of its encoder.
         waiting = dict(sorted(packs.items(), key=lambda item: (not item[1].is_own_backbone, not item[1].generates)))
         for loaded in backbones:
-            self._attach(_taken_by(loaded, waiting), loaded)
+            self._attach(joining := _taken_by(loaded, waiting), loaded)
+            if _need_fp32(joining) and not self._dtype and loaded.dtype != torch.float32:
+                loaded.prepare(
+                    torch.float32, self.device, [*joining.values(), *filter(loaded.carries, self.packs.values())]
+                )
         while waiting:
             name = next(iter(waiting))
             first = waiting.pop(name)
@@ -151,12 +166,12 @@ class LoadedPacks:
         exported = next(filter(None, (exported_dialect(pack.folder) for pack in packs.values())), None)
         loaded.dialect = self._dialect or (Dialect(exported) if exported else None)
         own_layers = linear_layers(backbone) if self._int8 else []
-        loaded.dtype = self._dtype or backbone.default_dtype(self.device)
         self._attach(packs, loaded)
         if loaded.dialect:
             loaded.dialect.require_backbone(loaded.identity)
             loaded.dialect.attach(backbone)
-        prepare(backbone, loaded.dtype, self.device, own_layers)  # First, so that the device gets no fp32 copy.
+        dtype = self._dtype or (torch.float32 if _need_fp32(packs) else backbone.default_dtype(self.device))
+        loaded.prepare(dtype, self.device, packs.values(), own_layers)  # First, so that the device gets no fp32 copy.
         for module in (backbone, *(pack.model for pack in packs.values())):
             module.to(self.device)
 
@@ -176,6 +191,10 @@ class LoadedPacks:
                     "Load them apart, or name it with --dialect to put it in front of all the packs."
                 )
             loaded.attach(pack)
+
+
+def _need_fp32(packs: Mapping[str, Pack]) -> bool:
+    return any(pack.manifest.task_class.needs_fp32 for pack in packs.values())
 
 
 def _taken_by(loaded: LoadedBackbone, waiting: dict[str, Pack]) -> dict[str, Pack]:

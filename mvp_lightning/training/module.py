@@ -321,7 +321,8 @@ class MVPModule(BaseModule):
         """Scores are computed as the pack will predict, and never in fewer bits than the trainer has."""
         backbone = self.model.backbone
         trainers = product_dtype(backbone, self.trainer.precision)
-        is_packs = trainers == backbone.default_dtype(self.trainer.strategy.root_device)
+        default = backbone.default_dtype(self.trainer.strategy.root_device)
+        is_packs = trainers == default and not self.model.task.needs_fp32
         return trainers if is_packs or self.options.quick_scores else backbone.dtype
 
     def _reported_precision(self) -> AbstractContextManager[Any]:

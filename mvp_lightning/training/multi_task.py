@@ -186,8 +186,8 @@ class MultiTaskModule(BaseModule):
             raise MVPError("A MultiTaskModule takes its rows from a MultiTaskDataModule: trainer.fit(module, data).")
         for task in self.tasks.values():
             task.trainer = self.trainer
-        with self.as_task(next(iter(self.tasks))) as first:
-            first.setup(stage)  # It readies the backbone.
+        with self.as_task(max(self.tasks, key=lambda name: self.tasks[name].model.task.needs_fp32)) as most_exact:
+            most_exact.setup(stage)  # It readies the backbone.
         self._ddp_params_and_buffers_to_ignore = list(
             dict(self.model.backbone.named_buffers("members.0.model.backbone"))
         )

@@ -1,14 +1,15 @@
 """Which number format a pack predicts in, and that a run's scores are in the same one."""
 
 import json
+from statistics import median
 
 import pytest
 import torch
 
-from mvp_lightning import MVPError, Predictor
+from mvp_lightning import MVPError, Predictor, from_config
 from mvp_lightning.backbone import precision
 from tests.families import write_family
-from tests.tiny import TEXTS, largest_gap, results, reviews
+from tests.tiny import QUIET, TEXTS, largest_gap
 
 BF16, FP32 = torch.bfloat16, torch.float32
 
@@ -50,6 +51,20 @@ def test_where_the_answers_are_not_known_to_stay_it_is_fp32(family, best, fit, b
     assert Predictor.load(run).pack().dtype == FP32
 
 
+@pytest.mark.parametrize("benchmark", ["stsb", "codah"])
+def test_a_kind_that_needs_fp32_gets_it_however_it_is_loaded(benchmark, fit, pack, device_has):
+    run = fit(benchmark, "method/fast", "--data.splits=[]")
+    rows = [("the film", "great")] if benchmark == "stsb" else [("the film", ["great", "awful"])]
+    exact = Predictor.load(run).predict(rows)
+    device_has("bf16-mixed")
+    later = Predictor.load(pack)
+    assert later.pack().dtype == BF16
+    later.add(run)
+    for predictor in (Predictor.load(run), Predictor.load(pack, run), later):
+        assert largest_gap(predictor.predict(rows, benchmark), exact) < 1e-6
+        assert {own.dtype for own in predictor.packs.values()} == {FP32}
+
+
 def test_generation_stays_in_fp32(fit, generator_dir, device_has):
     run = fit("samsum", "method/steered", f"--model.backbone={generator_dir('bart')}", "--data.splits=[]")
     device_has("bf16-mixed")
@@ -57,15 +72,31 @@ def test_generation_stays_in_fp32(fit, generator_dir, device_has):
 
 
 @pytest.mark.parametrize(
-    ("best", "trainers", "in_fp32"),
-    [("bf16-mixed", "bf16-mixed", False), ("bf16-mixed", "32-true", True), ("32-true", "bf16-mixed", True)],
+    ("benchmark", "best", "trainers", "dtype"),
+    [
+        ("sst2", "bf16-mixed", "bf16-mixed", BF16),
+        ("sst2", "bf16-mixed", "32-true", FP32),
+        ("sst2", "32-true", "bf16-mixed", FP32),
+        ("stsb", "bf16-mixed", "bf16-mixed", FP32),
+    ],
 )
-def test_a_runs_scores_are_its_packs(best, trainers, in_fp32, fit, device_has):
+def test_a_run_answers_as_its_pack(benchmark, best, trainers, dtype, backbone_dir, data_dir, device_has, tmp_path):
     device_has(best)
-    run = fit("stsb", "method/fast", f"--trainer.precision={trainers}", "--data.metrics=[mae]")
-    rows = [((text, text), 4.0 * mood + len(text) / 100) for text, mood in reviews(37, "stsbvalidation")]
-    own, other = (Predictor.load(run, fp32=exact, mixed_precision=not exact) for exact in (in_fp32, not in_fp32))
-    reported = results(run)["metrics"]["validation"]["mae"]
-    assert own.evaluate(*zip(*rows, strict=True))["mae"] == pytest.approx(reported, abs=2e-6)
-    if best == "bf16-mixed":
-        assert other.evaluate(*zip(*rows, strict=True))["mae"] != pytest.approx(reported, abs=2e-6)
+    settings = QUIET | {"model.backbone": str(backbone_dir), "data.train_rows": 16, "trainer.max_epochs": 1}
+    settings["data.splits"] = ["validation"]
+    module, data, trainer = from_config(
+        benchmark, "method/fast", settings, precision=trainers, logger=False, enable_checkpointing=False
+    )
+    trainer.fit(module, data)
+    module.save_pack(tmp_path / "pack")
+    split = data.splits.reported["validation"]
+    texts = [split.read(row)[0] for row in split.table]
+
+    def numbers(predictions):
+        return sorted(row["value"] if "value" in row else row["scores"]["positive"] for row in predictions)
+
+    own = numbers(row for batch in trainer.predict(module, data) for row in batch)
+    for in_fp32 in (True, False) if best == "bf16-mixed" else (True,):
+        predictor = Predictor.load(tmp_path / "pack", fp32=in_fp32, mixed_precision=not in_fp32)
+        gaps = [abs(ours - theirs) for ours, theirs in zip(own, numbers(predictor.predict(texts)), strict=True)]
+        assert (median(gaps) < 1e-6) == (in_fp32 == (dtype == FP32))
