@@ -1,5 +1,5 @@
 # t5-small for one epoch on every row, with the same template for all. The rates were chosen on selection rows.
-# The figures are in docs/tasks.md, and the runs in results/generation.jsonl.
+# The figures are in docs/results.md, and the runs in results/generation.jsonl.
 name: generation
 program: mvp
 method: grid

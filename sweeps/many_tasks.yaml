@@ -1,4 +1,4 @@
-# Four tasks alone, together with a gate for each, and together on one edit with as many weights. See docs/transfer.md.
+# Four tasks alone, together with a gate for each, and together on one edit with as many weights. See docs/results.md.
 name: many_tasks
 program: mvp
 method: grid

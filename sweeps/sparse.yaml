@@ -1,4 +1,4 @@
-# One prompt for each row, beside the paper's recipe with the same lengths and a single prompt. See docs/method.md.
+# One prompt for each row, beside the paper's recipe with the same lengths and a single prompt. See docs/results.md.
 name: sparse
 program: mvp
 method: grid

@@ -29,7 +29,6 @@ SIZES |= {
     "table6_full": 5,
     "rates": 180,
     "table7": 10,
-    "transfer": 24,
 }
 
 

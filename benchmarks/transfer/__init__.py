@@ -1,1 +1,0 @@
-"""The figures of docs/transfer.md that take more than `mvp fit`."""
