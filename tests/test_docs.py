@@ -175,6 +175,14 @@ def test_the_example_sweep_has_two_rates_for_each_method(mvp, data_dir):
     assert planned.startswith("4 runs: 0 finished")
 
 
+def test_the_example_sweep_file_has_the_shipped_files_command(mvp, data_dir, tmp_path):
+    [text] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/reproducing.md").read_text("utf-8"), re.S)
+    (path := tmp_path / "my_sweep.yaml").write_text(text)
+    ours, shipped = configs.read_yaml(path), configs.read_yaml(ROOT / "sweeps/k.yaml")
+    assert (ours["program"], ours["command"]) == (shipped["program"], shipped["command"])
+    assert mvp("sweep", path, "--out", tmp_path / "runs", "--budget=smoke", "--dry_run").startswith("4 runs")
+
+
 @pytest.mark.usefixtures("_examples")
 def test_the_example_gate_and_method_train_and_predict(fit):
     gate = fit("sst2", "--model.method.gate=my_gate.LinearGate", "--model.method.gate.temperature=2")
