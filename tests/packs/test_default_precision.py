@@ -1,6 +1,7 @@
 """Which number format a pack predicts in, and that a run's scores are in the same one."""
 
 import json
+from itertools import chain
 from statistics import median
 
 import pytest
@@ -83,7 +84,6 @@ def test_generation_stays_in_fp32(fit, generator_dir, device_has):
 def test_a_run_answers_as_its_pack(benchmark, best, trainers, dtype, backbone_dir, data_dir, device_has, tmp_path):
     device_has(best)
     settings = QUIET | {"model.backbone": str(backbone_dir), "data.train_rows": 16, "trainer.max_epochs": 1}
-    settings["data.splits"] = ["validation"]
     module, data, trainer = from_config(
         benchmark, "method/fast", settings, precision=trainers, logger=False, enable_checkpointing=False
     )
@@ -95,7 +95,8 @@ def test_a_run_answers_as_its_pack(benchmark, best, trainers, dtype, backbone_di
     def numbers(predictions):
         return sorted(row["value"] if "value" in row else row["scores"]["positive"] for row in predictions)
 
-    own = numbers(row for batch in trainer.predict(module, data) for row in batch)
+    batches = trainer.predict(module, data)
+    own = numbers(chain(*(batches[0] if len(data.reported) > 1 else batches)))
     for in_fp32 in (True, False) if best == "bf16-mixed" else (True,):
         predictor = Predictor.load(tmp_path / "pack", fp32=in_fp32, mixed_precision=not in_fp32)
         gaps = [abs(ours - theirs) for ours, theirs in zip(own, numbers(predictor.predict(texts)), strict=True)]
