@@ -24,7 +24,8 @@ ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
 SAMPLES, SAMPLE_ROWS, PICKED = 20, 160, 100
 PRECISION, POOL_ROWS, DRAWS, HELD_OUT_ROWS = 0.95, 3000, 100, (50, 100, 250, 1000)
 SMALL_ENCODER = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
-RESUMED, UNSCORED = {"ckpt_path": "last"}, {"data.splits": []}
+RESUMED = {"ckpt_path": "last"}
+UNSCORED: dict[str, Any] = {"data.splits": []}
 
 
 def trained(rows: pd.DataFrame, run_dir: Path, **settings: Any) -> Predictor:
