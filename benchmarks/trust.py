@@ -21,7 +21,7 @@ from mvp_lightning.tasks.classification import Classification
 from mvp_lightning.tasks.precision import precision_steps, score_needed
 
 ROWS, FLIPPED, LOOKED_AT, FRESH_ROWS = 500, 40, 60, 800
-SAMPLES, SAMPLE_ROWS, PICKED = 20, 160, 100
+PICKED = 100
 PRECISION, POOL_ROWS, DRAWS, HELD_OUT_ROWS = 0.95, 3000, 100, (50, 100, 250, 1000)
 SMALL_ENCODER = {"model.backbone": "sentence-transformers/all-MiniLM-L6-v2"}
 RESUMED = {"ckpt_path": "last"}
@@ -126,15 +126,14 @@ def _accuracies(runs: list[Path], rows: pd.DataFrame) -> list[float]:
 
 
 def unfamiliar(out: Path) -> dict[str, Any]:
-    """Each quarter of the articles is left out in turn, and then the first again, with fewer training rows."""
-    cases = {f"quarter{quarter}": (quarter, None) for quarter in range(4)} | {"fewer_rows": (0, 3 * ROWS)}
-    return {name: _flagged(out / name, *case) for name, case in cases.items()}
+    """Each quarter of the articles is left out in turn."""
+    return {f"quarter{quarter}": _flagged(out / f"quarter{quarter}", quarter) for quarter in range(4)}
 
 
-def _flagged(run_dir: Path, quarter: int, count: int | None) -> dict[str, Any]:
+def _flagged(run_dir: Path, quarter: int) -> dict[str, Any]:
     rows = sets.rows_of("squad", "train")
     fresh, rows, left_out = rows[:FRESH_ROWS], rows[FRESH_ROWS:], sorted(set(rows.label))[quarter::4]
-    predictor = trained(rows := rows[~rows.label.isin(left_out)][:count], run_dir, **UNSCORED)
+    predictor = trained(rows := rows[~rows.label.isin(left_out)], run_dir, **UNSCORED)
     pack, likeness, is_other = predictor.pack(), np.zeros(len(fresh)), fresh.label.isin(left_out).to_numpy()
     for _, requests, _, answers, *_ in predictor.run(Request(pack, (text,), at) for at, text in enumerate(fresh.text)):
         places = [request.key for request in requests]
@@ -145,35 +144,7 @@ def _flagged(run_dir: Path, quarter: int, count: int | None) -> dict[str, Any]:
     return flagged | {"auroc": roc_auc_score(is_other, -likeness), "rows": len(rows), "others": int(is_other.sum())}
 
 
-def intervals(out: Path) -> dict[str, Any]:
-    """Each run has other rows of SQuAD's questions on eight articles. All are scored on the same fresh ones."""
-    rows = sets.rows_of("squad", "train")
-    rows = rows[rows.label.isin(rows.label.value_counts().index[:8])]
-    fresh, rows = rows[:FRESH_ROWS], rows[FRESH_ROWS:]
-    runs = [out / "samples" / f"sample{seed}" for seed in range(SAMPLES)]
-    for seed, run in enumerate(runs):
-        trained(rows.sample(SAMPLE_ROWS, random_state=seed), run)
-    scores = _accuracies(runs, fresh)
-    ends = [json.loads((run / "metrics.json").read_bytes())["intervals"]["metrics"]["accuracy"] for run in runs]
-    covered = sum(low <= score <= high for score, (low, high) in zip(scores, ends, strict=True))
-    return {"covered": covered, "accuracy": mean(scores), "width": mean(high - low for low, high in ends)}
-
-
-def names_alone(out: Path) -> dict[str, Any]:
-    """The accuracy of a pack from the labels' names, with no texts and with 2,000 unlabelled ones."""
-    found = {}
-    for name in sets.NAMES:
-        sets.write_set(name, folder := out / name)
-        (rows := pd.read_csv(folder / "2000.csv"))[["text"]].to_csv(folder / "unlabelled.csv", index=False)
-        cases = {"names": {}, "unlabelled": {"data.unlabelled": str(folder / "unlabelled.csv")}}
-        for case, settings in cases.items():
-            fit(labels=sorted(set(rows.label)), name=case, run_dir=folder / case, settings=RESUMED | settings)
-        scores = _accuracies([folder / case for case in cases], pd.read_csv(folder / "test.csv"))
-        found[name] = dict(zip(cases, scores, strict=True))
-    return found
-
-
-PARTS = {part.__name__: part for part in (wrong_labels, precision, cost, picking, unfamiliar, intervals, names_alone)}
+PARTS = {part.__name__: part for part in (wrong_labels, precision, cost, picking, unfamiliar)}
 
 
 def main() -> None:

@@ -20,9 +20,9 @@ OURS: dict[str, dict[str, Any]] = {
     "custom_unlabelled": {},
     "fast": {"model.method": "fast"},
     "custom_e5": {"extends": "custom_e5"},
-    "custom_l3": {"model.backbone": MINILM_L3},
+    "fast_l3": {"model.backbone": MINILM_L3, "model.method": "fast"},
 }
-"""The shipped configs, prompts in place of the depths, and `custom` on SetFit's smallest encoder."""
+"""The shipped configs, prompts in place of the depths, and those on SetFit's smallest encoder."""
 
 
 class Case(NamedTuple):
