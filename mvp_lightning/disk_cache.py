@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from mvp_lightning.errors import MVPError
 log = logging.getLogger(__name__)
 GB = 10**9
 _CHECKSUM_BYTES = 8
+_WRITERS = 4
+"""Threads that write at once. Training waits for them, so its cores are free."""
 _OTHER_FOLDER = "Set MVP_CACHE_DIR to another folder."
 
 
@@ -136,14 +139,18 @@ class DiskCache:
                 log.info("The text cache's disk budget is used up. `mvp cache --clear` empties it.")
                 self.filling = False
                 return
-            for key, content in entries.items():
-                self._path(key).parent.mkdir(mode=0o700, exist_ok=True)
-                self._path(key).touch(0o600)
-                with self._path(key).open("wb") as file:
-                    file.writelines([content, xxhash.xxh3_64_digest(content)])
+            with ThreadPoolExecutor(_WRITERS) as writers:
+                list(writers.map(self._write, entries, entries.values()))
         except (OSError, MVPError) as error:
             log.warning("Cannot write the text cache in %s (%s). Training goes on.", self.folder, cause_of(error))
             self.filling = False
+
+    def _write(self, key: str, content: memoryview) -> None:
+        path = self._path(key)
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        path.touch(0o600)
+        with path.open("wb") as file:
+            file.writelines([content, xxhash.xxh3_64_digest(content)])
 
     def _book(self, entries: Mapping[str, memoryview]) -> bool:
         if not (self._is_open and self.folder.is_dir()):
