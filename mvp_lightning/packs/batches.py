@@ -124,16 +124,18 @@ class Batches:
         yield from self._generated(generated)
 
     def _batches(self, rows: Iterable[_Tokenised]) -> Iterator[list[_Tokenised]]:
-        for groups in self._divided(_by_text(rows), lambda group: group[0]):
+        for groups in self._divided(_by_text(rows), list):
             yield list(chain.from_iterable(groups))
 
-    def _divided(self, texts: Sequence[Text], row_of: Callable[[Text], _Tokenised]) -> list[list[Text]]:
-        """Divide texts into batches, in order. All but the last are full."""
+    def _divided(self, texts: Sequence[Text], rows_of: Callable[[Text], list[_Tokenised]]) -> list[list[Text]]:
+        """Divide texts into batches, in order. All but the last are full. Tokens include those of prompts."""
         batches: list[list[Text]] = []
         limit, filled = CPU_TOKENS if self._counts_tokens else self._size, math.inf
         for text in texts:
-            sequences = row_of(text).example.sequences
-            amount = sum(len(sequence.ids) for sequence in sequences) if self._counts_tokens else len(sequences)
+            rows = rows_of(text)
+            amount = len(rows[0].example.sequences)
+            if self._counts_tokens:
+                amount = rows[0].example.length + amount * sum(row.request.pack.prompt_tokens for row in rows)
             if filled + amount > limit:
                 batches.append([])
                 filled = 0
@@ -183,13 +185,13 @@ class Batches:
         views = [member.method.plan().view for pack in packs for member in pack.model.members]
         exits = sorted({layer for pack in self._thresholds for layer in pack.model.depths[:-1]})
         queues: list[list[_Waiting]] = [[] for _ in range(len(exits) + 1)]
-        for new in (batches := self._divided(groups, lambda group: group[0])):
+        for new in (batches := self._divided(groups, list)):
             sequences = [group[0].example.sequences[0] for group in new]
             with inferring(backbone, self._dtype):
                 embedded = TextPass.start(backbone, sequences, views, 0, backbone.embed(sequences)[0])
                 queues[0] += map(_Waiting, embedded.split(), new)
             for stage, queue in enumerate(queues):
-                due = self._divided(queue, lambda waiting: waiting.rows[0])
+                due = self._divided(queue, lambda waiting: waiting.rows)
                 queue[:] = due.pop() if due and new is not batches[-1] else []
                 for batch in due:
                     with inferring(backbone, self._dtype):

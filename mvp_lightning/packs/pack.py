@@ -83,7 +83,8 @@ class Pack:
         ).eval()
         self.model.task.temperature, self.model.task.thresholds = manifest.temperature, manifest.thresholds
         self.model.precisions, self.encoder = manifest.precisions, manifest.encoder(backbone)
-        self.shares_text = self.method.plan().shares_text
+        plan = self.method.plan()
+        self.shares_text, self.prompt_tokens = plan.shares_text, sum(plan.prompts.lengths) if plan.prompts else 0
         if self.is_own_backbone:  # Its weights came with the backbone.
             backbone.requires_grad_(False)
             state = {name: tensor for name, tensor in state.items() if not name.startswith("backbone.")}
