@@ -81,7 +81,7 @@ def write_report(
         keep_records(keep, records)
     sweep = next((Path(source).as_posix() for source in sources if not Path(source).exists()), None)
     address = publish(tables, out / PAGE, first.resolve().stem, mode, sweep) if mode else None
-    return Report(len(records), out / PAGE, address)
+    return Report(len(runs), out / PAGE, address)
 
 
 def lacks_analysis(record: Record) -> bool:

@@ -143,6 +143,7 @@ def test_kept_runs_give_the_intervals_that_their_folders_gave(scored, mvp, tmp_p
     for seed in (0, 1):
         scored(f"runs/ours{seed}", generator.random(403) < 0.8, seed)
     mvp("report", tmp_path / "runs", "--baseline=lora", "--keep", kept, "--out", tmp_path / "then")
+    assert mvp("report", tmp_path / "runs", kept, "--out", tmp_path / "both").startswith("3 runs")
     shutil.rmtree(tmp_path / "runs")
     mvp("report", kept, "--baseline=lora", "--keep", kept, "--out", tmp_path / "now")
     mvp("report", kept, "--baseline=lora", "--out", tmp_path / "now")
