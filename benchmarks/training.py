@@ -6,7 +6,6 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from benchmarks import worker
@@ -108,21 +107,6 @@ def report(results: dict[str, Any], out: Path) -> str:
         (f"Its further peak memory then, with a cache of {results['budget_gb']} GB", f"{growth:.2f} GB"),
         ("`mvp fit --help`, s", summary(results["help_seconds"], ".2f")),
     ]
-    _plot(results, out / "speed.png")
     epochs, title = ["1 epoch", f"{EPOCHS} epochs"], f"Rows a second, in {results['precision']}"
     tables = [([title, *epochs, "Peak GB"], each), (["Speed-up", *epochs], leads), (["", ""], others)]
     return "\n\n".join(table(*parts) for parts in tables)  # type: ignore[arg-type]
-
-
-def _plot(results: dict[str, Any], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure, speed = Figure(figsize=(8, 3), layout="constrained"), dict(reversed(results["speed"].items()))
-    colours = ["tab:blue" if name in worker.OURS else "darkgray" for name in speed]
-    for axes, epochs in zip(figure.subplots(1, 2, sharey=True), (1, EPOCHS), strict=True):
-        medians = [median(rates(runs, epochs)) for runs in speed.values()]
-        axes.bar_label(axes.barh([NAMES[name] for name in speed], medians, color=colours), fmt="%.1f", padding=2)
-        axes.set(title=f"{epochs} epoch{'s' * (epochs > 1)}", xticks=[], xmargin=0.15)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle(f"MNLI rows trained a second, on {results['device']}")
-    figure.savefig(path, dpi=110)

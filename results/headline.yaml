@@ -7,19 +7,18 @@
   ours: {"`custom`": 69.4}
   others: {Logistic regression on embeddings: 62.3, The same on TF-IDF: 47.2}
 - goal: Train quickly
-  measure: MNLI examples a second, without the head's fit
-  source: docs/performance.md
-  ours: {"`fast`": 19.9}
-  others: {LoRA in peft: 10.2, Full fine-tuning: 6.9}
+  measure: MNLI examples a second, in a first epoch
+  source: docs/performance.md#training
+  ours: {"`fast`": 64.5}
+  others: {LoRA in peft: 27.2, Full fine-tuning: 17.3}
 - goal: Predict quickly
-  measure: Relative speed
-  source: docs/performance.md
-  unit: ×
-  ours: {"`staged` on AG News": 2.98, "`staged` on SST-2": 1.26}
-  others: {transformers: 1}
+  measure: AG News examples a second, in bf16
+  source: docs/performance.md#prediction
+  ours: {"`staged`": 254.3, "`fast`": 75.2}
+  others: {OpenVINO: 67.9, transformers: 47.5}
 - goal: Serve 20 tasks on the same texts
   measure: Relative speed on AG News
   source: docs/serving.md#what-packs-share
   unit: ×
-  ours: {"`fast`": 14.4}
+  ours: {"`fast`": 13.9}
   others: {One pass for each task: 1}

@@ -38,7 +38,7 @@ fp16 is left out where states grow from layer to layer, since they can overflow 
 MAX_COPIED_WEIGHTS = 500_000_000
 """The largest model whose weights are copied for speed: packed for a CPU, or widened once from 16 bits to fp32."""
 MIN_WIDTH = 256
-"""The products of a narrower model take too little of its time for 16 bits or packed weights to gain anything."""
+"""The products of a narrower model take too little of its time for 16 bits or packed weights to be worth it."""
 _CHUNK_WEIGHTS = 2**21
 """The number of weights that such a product converts at a time."""
 

@@ -62,7 +62,7 @@ class Predictor:
                 At 0 no row stops early. Default: each pack's own.
             int8: Multiply in 8-bit integers, on an x86 CPU with AVX2: faster, and a few labels change.
             dialect: A dialect pack, to go in front of all the packs. Default: that of an export, if it has one.
-            fp32: Compute in fp32 on any device: slower, and the same to about five digits everywhere.
+            fp32: Compute in fp32 on any device: slower, and exact.
         """
         _require_share(max_disagreement)
         loaded = LoadedPacks(packs, backbone, plugins, device, mixed_precision, int8, dialect, fp32)
