@@ -232,7 +232,7 @@ typedef struct {
 } Reading;
 
 /* Either scores = states text^T, or states += scores text. */
-void read_text(const Reading *reading, int gives_scores) {
+void multiply_text(const Reading *reading, int gives_scores) {
 #pragma omp parallel for schedule(dynamic)
     for (int64_t row = 0; row < reading->rows; row++) {
         const Reading at = *reading;

@@ -196,7 +196,7 @@ class _TextProduct(torch.autograd.Function):
         tokens = _with_whole_rows(text.tokens)
         shape = rows, heads, tokens.shape[1] // text.size, queries, text.size, text.longest
         reading = _Reading(*shape, text.bounds.data_ptr(), _matrix(tokens), states.data_ptr(), scores.data_ptr())
-        LIBRARY.read_text(ctypes.byref(reading), gives_scores)
+        LIBRARY.multiply_text(ctypes.byref(reading), gives_scores)
         return result
 
     @staticmethod

@@ -22,8 +22,9 @@ EXPECTED = json.loads((HERE / FILES / "predictions.json").read_text())
 RUNS, PACKS = EXPECTED["runs"], EXPECTED["packs"]
 STEERING = ["--model.method.rank=5", "--model.method.entry=0.5", "--model.lr=5e-3"]
 UNFITTED = ["--model.fit_head=false"]
-OLD_DEFAULTS = {"steered": STEERING, "pairs": STEERING, "staged": UNFITTED, "mixed": UNFITTED}
-OLD_DEFAULTS["custom"] = ["--model.method=fast"]
+NO_REFIT = ["--data.refit=false"]
+OLD_DEFAULTS = {"steered": STEERING, "pairs": STEERING + NO_REFIT, "staged": UNFITTED, "mixed": UNFITTED}
+OLD_DEFAULTS["custom"] = ["--model.method=fast", *NO_REFIT]
 
 
 @pytest.fixture(autouse=True)

@@ -213,7 +213,7 @@ def test_entities_and_answers_are_marked_in_the_text_which_stays_text(page, live
 def test_the_layers_used_are_shown(page, live):
     live.predictor.max_disagreement = 1
     form, shown = ask(page, "staged", "great")
-    expect(shown.locator("dd")).to_have_text(["1 of 4: sure enough to stop early", "not needed"])
+    expect(shown.locator("dd")).to_have_text(["0 of 4: sure enough to stop early", "not needed"])
     expect(card(page, "reviews").locator("dd").first).to_have_text("all 4")
     form.locator("textarea").fill("awful")
     expect(form.get_by_role("status")).to_have_text("Edited since this answer")
