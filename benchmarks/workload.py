@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from transformers import AutoTokenizer
 
-from mvp_lightning.backbone.precision import DTYPES, best_precision
+from mvp_lightning.backbone.precision import best_dtype
 from mvp_lightning.data.batching import sorted_batches
 from mvp_lightning.data.options import DataOptions
 from mvp_lightning.data.sources import Source, sample_order
@@ -24,7 +24,7 @@ from mvp_lightning.runs.run_dir import RunDir
 POOL, BATCH = 4096, 16
 MAX_LENGTH = 256
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-DTYPE = DTYPES[best_precision(DEVICE.type)]
+DTYPE = best_dtype(DEVICE)
 Row = dict[str, Any]
 
 

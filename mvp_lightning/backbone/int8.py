@@ -11,9 +11,7 @@ from torch import Tensor, nn
 from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Rounding, Scaled
-from mvp_lightning.backbone.precision import HalfLinear
-from mvp_lightning.backbone.products import Product, has_onednn
-from mvp_lightning.backbone.quantised import is_quantised
+from mvp_lightning.backbone.products import Product, has_onednn, is_plain_linear
 from mvp_lightning.errors import MVPError
 
 MAX_WEIGHT, MAX_STATE = 127, 255
@@ -31,7 +29,7 @@ def require_int8(device: torch.device) -> None:
 def linear_layers(backbone: Backbone) -> list[nn.Linear]:
     """The linear layers that int8 replaces. Call it before a method adds layers of its own."""
     modules: dict[Any, None] = dict.fromkeys(module for layer in backbone.layers for module in layer.modules())
-    if layers := [module for module in modules if type(module) in (nn.Linear, HalfLinear) and not is_quantised(module)]:
+    if layers := [module for module in modules if is_plain_linear(module)]:
         return layers
     raise MVPError(f"int8 is for plain linear layers, and this '{backbone.config.model_type}' has none.")
 

@@ -33,6 +33,7 @@ KEEPS_ANSWERS = {
 }
 """The model types in which `python -m benchmarks.precision` has shown a format to change at most 1% of the answers.
 
+XLM-RoBERTa was not measured: it has RoBERTa's layers.
 fp16 is left out where states grow from layer to layer, since they can overflow it, as T5's do.
 """
 MAX_COPIED_WEIGHTS = 500_000_000

@@ -10,9 +10,8 @@ from torch import nn
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.fused_layer import fuse_layers
 from mvp_lightning.backbone.int8 import Int8Linear
-from mvp_lightning.backbone.precision import MAX_COPIED_WEIGHTS, MIN_WIDTH, HalfLinear, best_dtype, lower_frozen_weights
-from mvp_lightning.backbone.products import has_onednn, has_product, install, packed, probe
-from mvp_lightning.backbone.quantised import is_quantised
+from mvp_lightning.backbone.precision import MAX_COPIED_WEIGHTS, MIN_WIDTH, best_dtype, lower_frozen_weights
+from mvp_lightning.backbone.products import has_onednn, has_product, install, is_plain_linear, packed, probe
 
 
 def prepare(
@@ -22,9 +21,11 @@ def prepare(
     in_int8: Sequence[nn.Linear] = (),
     trains: bool = False,
 ) -> Callable[[], None]:
-    """Returns a function that undoes it. Call it once the backbone's methods are attached, and while it is on the host.
+    """Gives a backbone's linear layers their fastest products, and returns a function that undoes it.
 
-    The layers `in_int8` multiply in that, and the others in `dtype`. A CPU gets a packed copy of their weights, unless
+    Call it once the backbone's methods are attached, and before it moves to a GPU.
+
+    The layers `in_int8` multiply in int8, and the others in `dtype`. A CPU gets a packed copy of their weights, unless
     the model is too large to copy. Otherwise the frozen ones are converted in place. If the caller `trains`, layers
     that need gradients are left as they are.
     """
@@ -45,14 +46,12 @@ def prepare(
 def _layers_to_pack(backbone: Backbone, dtype: torch.dtype, device: torch.device, trains: bool) -> list[Any]:
     if not has_onednn(device) or dtype not in (torch.float32, best_dtype(device)) or backbone.dim < MIN_WIDTH:
         return []
-    layers: list[Any] = list(filter(_is_plain, backbone.network.modules()))
+    layers: list[Any] = [
+        layer for layer in backbone.network.modules() if is_plain_linear(layer) and "forward" not in vars(layer)
+    ]
     if trains:
         layers = [layer for layer in layers if not any(weight.requires_grad for weight in layer.parameters())]
     return layers if sum(layer.weight.numel() for layer in layers) <= MAX_COPIED_WEIGHTS else []
-
-
-def _is_plain(layer: nn.Module) -> bool:
-    return type(layer) in (nn.Linear, HalfLinear) and not is_quantised(layer) and "forward" not in vars(layer)
 
 
 def _keep_freed_memory() -> None:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Rounding, Scaled
-from mvp_lightning.backbone.precision import compute_dtype
+from mvp_lightning.backbone.precision import HalfLinear, compute_dtype
+from mvp_lightning.backbone.quantised import is_quantised
 from mvp_lightning.tokens import Tokens
 
 _PROBE = "On Monday, 3 of the café's owners said: \"Prices didn't rise much, but who knows?\" It was great news."
@@ -27,6 +28,11 @@ _USUAL_TOKENS = 256
 def has_onednn(device: torch.device) -> bool:
     is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
+def is_plain_linear(layer: nn.Module) -> bool:
+    """Whether a layer only multiplies by a floating-point weight, so that a `Product` can stand in for it."""
+    return type(layer) in (nn.Linear, HalfLinear) and not is_quantised(layer)
 
 
 def probe(backbone: Backbone, layers: Sequence[nn.Linear]) -> dict[tuple[nn.Linear, ...], Tensor]:
@@ -48,9 +54,9 @@ class Product(ABC):
     """One product for frozen layers that are called in turn on the same states, as query, key and value are."""
 
     dtype = torch.float32
-    """The format in which it takes states and gives its outputs."""
+    """The number format of the tokens that `times` takes and returns."""
     format: torch.dtype | Rounding
-    """That in which it multiplies."""
+    """The number format of the tokens that `multiply` takes. In int8, it says how they are rounded."""
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.layers, self._widths = tuple(layers), [layer.out_features for layer in layers]
@@ -71,7 +77,7 @@ class Product(ABC):
         """Returns the gradient of the tokens, from that of `times`."""
 
     def accepts(self, states: Tensor) -> bool:
-        """A layer's own `forward` serves another device, a compiler, and a weight that has been unfrozen."""
+        """Whether it can serve these states: not on another device, under a compiler, or once a weight is unfrozen."""
         is_unchanged = [weight.requires_grad for weight in self._weights] == self._were_trained
         return is_unchanged and states.is_cpu and states.numel() > 0 and not torch.compiler.is_compiling()
 
@@ -181,7 +187,7 @@ class PackedLinear(Product):
 
 
 class PanelLinear(PackedLinear):
-    """The same in bf16 with our own kernel, which on Zen 5 is a tenth faster on many tokens and a third on few."""
+    """A bf16 product through `kernels.Panels`, which is faster than oneDNN's on CPUs without AMX."""
 
     def padded_count(self, tokens: int) -> int:
         return tokens
@@ -191,9 +197,6 @@ class PanelLinear(PackedLinear):
 
     def times_transposed(self, gradient: Tensor) -> Tensor:
         return self._transposed_panels.multiply(Scaled(gradient, gradient.shape[0]))
-
-    def multiply(self, operand: Scaled) -> Scaled:
-        return Scaled(self._panels.multiply(operand), operand.tokens)
 
     @cached_property
     def _panels(self) -> kernels.Panels:
