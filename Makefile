@@ -51,7 +51,7 @@ REPRODUCE := $(addprefix reproduce-,table3 table4 table5 table6 table7 figure2 r
 
 install: $(READY)
 
-$(READY): $(REQUIREMENTS) pyproject.toml mvp_lightning/backbone/kernels.c
+$(READY): $(REQUIREMENTS) pyproject.toml $(wildcard mvp_lightning/backbone/kernels/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile -r $(REQUIREMENTS)
 	$(BIN)/pip install --quiet --no-deps --editable .

@@ -1,4 +1,4 @@
-"""Compiles `mvp_lightning/backbone/kernels.c` as pip installs the package. The package also works without it."""
+"""Compiles `mvp_lightning/backbone/kernels` as pip installs the package. The package also works without them."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FOLDER = "mvp_lightning/backbone"
+FOLDER = "mvp_lightning/backbone/kernels"
 FLAGS = ("-O3", "-march=skylake-avx512", "-mtune=generic", "-ffp-contract=fast", "-fopenmp", "-fPIC")
 
 
@@ -22,18 +22,19 @@ class KernelsHook(BuildHookInterface):
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             return
         compiler = shlex.split(os.environ.get("CC", "cc"))
-        source, compiled = Path(self.root, FOLDER, "kernels.c"), Path(self._scratch.name, "kernels.o")
-        linked = compiled.with_name(f"libkernels-{zlib.crc32(source.read_bytes()):08x}.so")
-        if version == "editable":
-            linked = source.with_name(linked.name)
-            for earlier in source.parent.glob("libkernels-*.so"):
-                earlier.unlink()  # A running process keeps the file that it has opened.
+        folder, scratch = Path(self.root, FOLDER), Path(self._scratch.name)
+        checksum = zlib.crc32(b"".join(source.read_bytes() for source in sorted(folder.glob("*.[ch]"))))
+        linked = (folder if version == "editable" else scratch) / f"libkernels-{checksum:08x}.so"
+        for earlier in linked.parent.glob("libkernels-*.so"):
+            earlier.unlink()  # A running process keeps the file that it has opened.
         try:
-            subprocess.run([*compiler, *FLAGS, "-c", source, "-o", compiled], check=True)
+            subprocess.run([*compiler, *FLAGS, "-c", *folder.glob("*.c")], check=True, cwd=scratch)
             # Without -fopenmp, since a second OpenMP runtime beside torch's would compete with it for the cores.
-            subprocess.run([*compiler, "-shared", compiled, "-o", linked, "-lm"], check=True)
+            subprocess.run([*compiler, "-shared", *scratch.glob("*.o"), "-o", linked, "-lm"], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
-            self.app.display_warning(f"The CPU kernels were not built, so prediction will be slower: {error}")
+            self.app.display_warning(
+                f"The CPU kernels were not built, so training and prediction will be slower: {error}"
+            )
             return
         if version != "editable":
             build_data["force_include"][str(linked)] = f"{FOLDER}/{linked.name}"

@@ -78,7 +78,7 @@ def measure(setup: Setup) -> dict[str, Any]:
         {name: predicts[name] for name in ONE_ROW_AT_A_TIME if name in predicts},
     )
     return {
-        "has_kernels": bool(kernels.LIBRARY),
+        "has_kernels": kernels.are_loaded(),
         "scores": scores,
         "batches": _rates(predicts, [timed], setup.turns),
         "single": _rates(single, [[text] for text in timed[: len(timed) // 8]], 3 * setup.turns),

@@ -112,7 +112,7 @@ def test_the_wheel_trains_outside_the_checkout(small, tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     page = (tmp_path / "site/mvp_lightning/serve/static").iterdir()
     assert sorted(file.name for file in page) == ["page.css", "page.html", "page.js"]
-    assert any((tmp_path / "site/mvp_lightning/backbone").glob("libkernels-*.so")) or not CAN_HAVE_KERNELS
+    assert any((tmp_path / "site/mvp_lightning/backbone/kernels").glob("libkernels-*.so")) or not CAN_HAVE_KERNELS
     script = "import mvp_lightning.cli as cli; assert '/site/' in cli.__file__; cli.main()"
     args = ["fit", "--config=configs/sst2.yaml", "--config=method/fast", *small, "--run_dir=run"]
     done = python("-c", script, *args, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})

@@ -72,6 +72,14 @@ class Context(NamedTuple):
         return cls(rows.pad(keys), rows.pad(values), rows.mask, rows.padded_positions)
 
 
+class Text(NamedTuple):
+    """The keys and values of texts that lie end to end, and need no gradient."""
+
+    keys: Tensor  # (tokens, width)
+    values: Tensor  # (tokens, width)
+    rows: Ragged
+
+
 @dataclass
 class Attention:
     """Who attends to whom: each token to its own row and to the contexts.
@@ -96,7 +104,7 @@ class Attention:
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """`_at_once` is the general form. The others give the same result, faster on a CPU."""
         on_cpu = is_cpu(query.device)
-        if on_cpu and (attended := self._in_kernel(query, keys, values, scoring)) is not None:
+        if on_cpu and (attended := self.in_kernel(query, keys, values, scoring)) is not None:
             return attended
         if on_cpu and not self.contexts and self.within is None:
             return self._row_by_row(query, keys, values, scoring)
@@ -123,24 +131,30 @@ class Attention:
             self._last_mask[:] = bias, dtype, bias((places - places[:, None])[None]).to(dtype).contiguous()
         return self._last_mask[2] if bias else None
 
-    def _in_kernel(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor | None:
-        """Returns `None` where the kernel cannot serve, as when a gradient is needed."""
-        rows, read = self.rows, [tensor for context in self.contexts for tensor in (context.keys, context.values)]
-        most_keys = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
-        if scoring.dropout or not kernels.can_attend(query, [keys, values, *read], most_keys):
+    def in_kernel(
+        self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring, text: Text | None = None
+    ) -> Tensor | None:
+        """Attends with the CPU's kernel, also to a `text`. Returns `None` where that cannot serve, as with dropout."""
+        rows, read = self.rows, [*self.contexts, *([text] if text else [])]
+        longest = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
+        tensors = [keys, values, *(tensor for part in read for tensor in (part.keys, part.values))]
+        if scoring.dropout or not kernels.can_attend(query, tensors, longest + (text.rows.longest if text else 0)):
             return None
         mask: Tensor | None
-        if self.contexts or self.within is not None:
+        if read or self.within is not None:
             parts = [Context.of(keys, values, rows), *self.contexts]
-            keys = torch.cat([part.keys for part in parts], 1).flatten(0, 1)
-            values = torch.cat([part.values for part in parts], 1).flatten(0, 1)
-            key_bounds = torch.arange(0, keys.shape[0] + 1, most_keys)
+            keys = _cat([part.keys for part in parts], 1).flatten(0, 1)
+            values = _cat([part.values for part in parts], 1).flatten(0, 1)
+            bounds = torch.arange(0, keys.shape[0] + 1, longest)
+            if text:  # A mask needs no keys, so the text's are not padded.
+                parts.append(parts[0]._replace(mask=text.rows.mask, positions=text.rows.padded_positions))
             mask = self.mask(torch.float32, parts, scoring.bias)
         else:
-            key_bounds, mask = rows.bounds, self._bias_in_row(torch.float32, scoring.bias)
+            bounds, mask = rows.bounds, self._bias_in_row(torch.float32, scoring.bias)
         if mask is not None and mask.requires_grad:
             return None
-        return kernels.attend(query, keys, values, (rows.bounds, key_bounds), scoring.scale, mask)
+        frozen = kernels.Keys(text.keys, text.values, text.rows.bounds) if text else None
+        return kernels.attend(query, rows.bounds, kernels.Keys(keys, values, bounds), scoring.scale, mask, frozen)
 
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """Attends with no padding, so not even rounding depends on other rows. Equally long neighbours go as one."""

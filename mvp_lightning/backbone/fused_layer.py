@@ -1,12 +1,13 @@
-"""BERT's layer as four products and the kernels between them, for passes with no gradients on a CPU."""
+"""BERT's layer as four products and the kernels between them, forward and backward, on a CPU."""
 
 from collections.abc import Callable
 from functools import partial
 from itertools import starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.attention import Call
@@ -42,37 +43,93 @@ def fuse_layers(backbone: Backbone) -> Callable[[], None]:
     return backbone.fused_layers.clear
 
 
+class _Kept(NamedTuple):
+    """What the backward pass needs: the outputs of the last three products, and the two residuals."""
+
+    attended: Scaled
+    inner: Scaled
+    change: Scaled
+    states: Tensor
+    middle: Tensor
+
+
 class FusedLayer:
-    """Computes what `layer` does, from its four products and its two norms."""
+    """Computes what a frozen `layer` does, from its four products and its two norms."""
 
     def __init__(self, layer: nn.Module, products: list[Product], norms: tuple[Any, Any], heads: int) -> None:
         self._products, self._norms, self._heads = products, norms, heads
+        self._weights = list(layer.parameters())
         self._dropouts = [module for module in layer.modules() if isinstance(module, nn.Dropout)]
-        self._hooks = [own for module in layer.modules() for own in (module._forward_hooks, module._forward_pre_hooks)]
+        self._hooks = [
+            hooks
+            for part in layer.modules()
+            for hooks in (part._forward_hooks, part._forward_pre_hooks, part._backward_hooks, part._backward_pre_hooks)
+        ]
 
     def accepts(self, states: Tensor) -> bool:
-        """The stock layer is needed for gradients, for dropout, and for hooks such as those of adapters."""
-        if torch.is_grad_enabled() or states.dtype != torch.float32 or not kernels.can_take(states):
+        """The stock layer is needed for the weights' gradients, for dropout, and for hooks such as adapters'."""
+        if states.dtype != torch.float32 or not kernels.can_take(states):
+            return False
+        if torch.is_grad_enabled() and any(weight.requires_grad for weight in self._weights):
             return False
         if any(self._hooks) or any(dropout.training and dropout.p for dropout in self._dropouts):
             return False
         return all(product.accepts(states) for product in self._products)
 
     def __call__(self, states: Tensor, call: Call) -> Tensor:
-        projection, output, up, down = self._products
-        states = states.contiguous()
-        tokens, dim = states.shape
-        rows, size = max(product.padded_count(tokens) for product in self._products), dim // self._heads
-        between = partial(kernels.between_products, rows=rows)
+        states, size = states.contiguous(), states.shape[1] // self._heads
+        query, keys, values = self._project(states).chunk(3, 1)
+        attended = call.attend(query.view(len(states), -1, size), keys, values, size**-0.5, 0.0).flatten(1).contiguous()
+        if torch.is_grad_enabled() and (attended.requires_grad or states.requires_grad):
+            return _AfterAttention.apply(self, attended, states)
+        return self.after_attention(attended, states)[0]
 
+    def _project(self, states: Tensor) -> Tensor:
+        projection, between = self._products[0], self._between(tokens := len(states))
+        if states.requires_grad:
+            return projection(states)
         projected = projection.multiply(between(Scaled(states, tokens), projection.format))
-        if projected.scales is not None:
-            projected = between(projected, torch.bfloat16)
-        query, keys, values = projected.values[:tokens].chunk(3, 1)
-        attended = call.attend(query.view(tokens, -1, size), keys, values, size**-0.5, 0.0).flatten(1)
-        change = output.multiply(between(Scaled(attended.contiguous(), tokens), output.format))
+        return (projected if projected.scales is None else between(projected, torch.bfloat16)).values[:tokens]
 
-        middle = torch.empty_like(states)
-        inner = up.multiply(between(change, up.format, residual=states, norm=self._norms[0], states=middle))
+    def after_attention(self, attended: Tensor, states: Tensor) -> tuple[Tensor, _Kept]:
+        """Returns the layer's output, from that of its attention and from its input."""
+        (_, output, up, down), between = self._products, self._between(tokens := len(states))
+        first, middle = output.multiply(between(Scaled(attended, tokens), output.format)), torch.empty_like(states)
+        inner = up.multiply(between(first, up.format, residual=states, norm=self._norms[0], states=middle))
         change = down.multiply(between(inner, down.format, gelu=True))
-        return between(change, torch.float32, rows=tokens, residual=middle, norm=self._norms[1]).values
+        final = between(change, torch.float32, rows=tokens, residual=middle, norm=self._norms[1])
+        return final.values, _Kept(first, inner, change, states, middle)
+
+    def back_to_attention(self, gradient: Tensor, kept: _Kept) -> tuple[Tensor, Tensor]:
+        """Returns the gradients of the arguments of `after_attention`, from that of the layer's output."""
+        (_, output, up, down), between = self._products, self._between(tokens := len(gradient))
+
+        def back(product: Product, result: Scaled, *gradients: Tensor, **steps: Any) -> Tensor:
+            return product.times_transposed(between(result, product.dtype, gradients=gradients, **steps).values)
+
+        of_middle, of_states = torch.empty_like(gradient), torch.empty_like(gradient)
+        of_gelu = back(down, kept.change, gradient, residual=kept.middle, norm=self._norms[1], states=of_middle)
+        of_up = back(up, kept.inner, of_gelu, gelu=True)
+        first_norm = {"residual": kept.states, "norm": self._norms[0], "states": of_states}
+        return back(output, kept.attended, of_up, of_middle, **first_norm)[:tokens], of_states
+
+    def _between(self, tokens: int) -> Callable[..., Scaled]:
+        return partial(kernels.between_products, rows=max(product.padded_count(tokens) for product in self._products))
+
+
+class _AfterAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, layer: FusedLayer, attended: Tensor, states: Tensor) -> Tensor:
+        final, kept = layer.after_attention(attended, states)
+        # The large tensors go through `save_for_backward`, so that activation checkpointing can drop them.
+        context.save_for_backward(kept.states, kept.middle, *(product.values for product in kept[:3]))
+        context.layer, context.scales = layer, [product[1:] for product in kept[:3]]
+        return final
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        states, middle, *values = context.saved_tensors
+        attended, inner, change = (Scaled(own, *scales) for own, scales in zip(values, context.scales, strict=True))
+        kept = _Kept(attended, inner, change, states, middle)
+        return None, *context.layer.back_to_attention(gradient.contiguous(), kept)

@@ -35,7 +35,7 @@ def cure_for(error: BaseException, otherwise: str) -> str:
 def find_devices() -> Iterator[tuple[Finding, torch.device | None]]:
     """Yield a finding for each device, with the device itself if it can compute. The CPU comes first."""
     yield Finding("ok", "cpu", device_name(CPU)), CPU
-    if kernels.LIBRARY:
+    if kernels.are_loaded():
         yield Finding("ok", "cpu: kernels", "in use"), None
     else:
         yield Finding("skipped", "cpu: kernels", "They need Linux, AVX-512, and a C compiler when pip installs."), None

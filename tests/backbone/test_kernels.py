@@ -1,5 +1,7 @@
 import platform
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mvp_lightning.backbone import kernels
-from mvp_lightning.backbone.kernels import Rounding, Scaled
+from mvp_lightning.backbone.kernels import Keys, Rounding, Scaled
+from mvp_lightning.backbone.kernels.attention import MAX_HEAD_NUMBERS
 
 CAN_HAVE_KERNELS = (
     platform.system() == "Linux" and torch.backends.cpu.get_cpu_capability() == "AVX512" and shutil.which("cc")
@@ -20,16 +23,17 @@ WIDTHS = st.sampled_from([32, 96, 128])
 
 
 def test_the_install_has_built_them():
-    assert kernels.LIBRARY
+    assert kernels.are_loaded()
 
 
 @given(st.integers(1, 9), WIDTHS, DTYPES, st.booleans(), st.booleans(), st.booleans())
-def test_the_steps_between_products_are_torchs(tokens, width, dtype, is_int8, gelu, normalises):
+def test_the_steps_between_products_and_their_gradients_are_torchs(tokens, width, dtype, is_int8, gelu, normalises):
     torch.manual_seed(0)
     values, norm = (4 * torch.randn(tokens + 2, 2 * width)).to(dtype)[:, width:], nn.LayerNorm(width)
     nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
     scales, bias, residual = torch.rand(tokens), torch.randn(width), torch.randn(tokens, width)
     expected = values[:tokens].float() * scales[:, None] + bias if is_int8 else values[:tokens].float()
+    inputs = expected.requires_grad_(), residual.requires_grad_()
     expected = F.gelu(expected) if gelu else expected
     expected = norm(expected + residual) if normalises else expected
 
@@ -39,6 +43,13 @@ def test_the_steps_between_products_are_torchs(tokens, width, dtype, is_int8, ge
     operand = kernels.between_products(product, dtype, tokens + 3, states=states, **steps)
     torch.testing.assert_close(states, expected, rtol=1e-5, atol=1e-5)
     assert torch.equal(operand.values, F.pad(states, (0, 0, 0, 3)).to(dtype))
+
+    parts = torch.randn(tokens, width), torch.randn(tokens + 1, width).to(dtype)
+    of_product, of_residual = torch.autograd.grad(expected, inputs, parts[0] + parts[1][:tokens], allow_unused=True)
+    found = kernels.between_products(product, torch.float32, tokens + 3, states=states, gradients=parts, **steps)
+    torch.testing.assert_close(found.values, F.pad(of_product, (0, 0, 0, 3)), rtol=1e-5, atol=1e-5)
+    if normalises:
+        torch.testing.assert_close(states, of_residual, rtol=1e-5, atol=1e-5)
 
 
 @given(st.integers(1, 9), WIDTHS, st.integers(1, 254), st.sampled_from([0, 1e-3, 1e4]))
@@ -51,38 +62,62 @@ def test_bytes_are_within_half_a_step_and_use_the_whole_range(tokens, width, zer
     assert not size or ((found.values.amin(1) == 0) | (found.values.amax(1) == 255)).all()
 
 
+def bounds_of(lengths):
+    return torch.tensor([0, *lengths]).cumsum(0)
+
+
 @given(
-    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 70)), min_size=1, max_size=4),
+    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 70), st.integers(0, 40)), min_size=1, max_size=4),
     WIDTHS,
     st.sampled_from([(1, 1), (4, 4), (4, 2)]),
     DTYPES,
     st.sampled_from([None, "shared", "own"]),
 )
-def test_attention_is_torchs_in_each_row(lengths, size, counts, dtype, masks):
+def test_attention_and_its_gradients_are_torchs_in_each_row(lengths, size, counts, dtype, masks):
     torch.manual_seed(0)
-    (heads, key_heads), (queries, keys) = counts, map(list, zip(*lengths, strict=True))
-    query = (3 * torch.randn(sum(queries), heads, size)).to(dtype)
-    key, value = torch.randn(sum(keys), 2 * key_heads * size).to(dtype).chunk(2, 1)
-    mask = torch.randn(len(lengths), heads, max(queries), max(keys))
+    (heads, key_heads), (queries, keys, texts) = counts, map(list, zip(*lengths, strict=True))
+    query = (3 * torch.randn(sum(queries), heads, size)).to(dtype).requires_grad_()
+    own, frozen = (torch.randn(sum(tokens), 2 * key_heads * size).to(dtype) for tokens in (keys, texts))
+    mask = torch.randn(len(lengths), heads, max(queries), max(keys) + max(texts))
     mask[..., 1:][mask[..., 1:] < -0.5] = -torch.inf
     mask = {None: None, "shared": mask[:1, :1], "own": mask}[masks]
-    bounds = tuple(torch.tensor([0, *own]).cumsum(0) for own in (queries, keys))
-    found = kernels.attend(query, key, value, bounds, 0.2, mask).split(queries)
-    for row, (q, k, v) in enumerate(zip(query.split(queries), key.split(keys), value.split(keys), strict=True)):
-        own = None if mask is None else mask[row % len(mask), :, : len(q), : len(k)]
-        by_head = (part.float().view(len(part), -1, size).transpose(0, 1) for part in (q, k.clone(), v.clone()))
-        expected = F.scaled_dot_product_attention(*by_head, own, scale=0.2, enable_gqa=True).transpose(0, 1)
-        torch.testing.assert_close(found[row], expected.to(dtype), atol=2e-5, rtol=4 * torch.finfo(dtype).eps)
+    text = Keys(*frozen.chunk(2, 1), bounds_of(texts)) if any(texts) else None
+    found = kernels.attend(
+        query, bounds_of(queries), Keys(*own.requires_grad_().chunk(2, 1), bounds_of(keys)), 0.2, mask, text
+    )
+
+    rows = []
+    for row, (q, *read) in enumerate(
+        zip(query.float().split(queries), own.float().split(keys), frozen.float().split(texts), strict=True)
+    ):
+        k, v = torch.cat(read).chunk(2, 1)
+        added = None if mask is None else mask[row % len(mask), :, : len(q), : len(k)]
+        by_head = (part.unflatten(-1, (-1, size)).transpose(0, 1) for part in (q.flatten(1), k, v))
+        rows.append(F.scaled_dot_product_attention(*by_head, added, scale=0.2, enable_gqa=True).transpose(0, 1))
+    expected, gradient = torch.cat(rows).to(dtype), torch.randn_like(found)
+    results = ((output, *torch.autograd.grad(output, (query, own), gradient)) for output in (found, expected))
+    torch.testing.assert_close(*results, atol=2e-4, rtol=4 * torch.finfo(dtype).eps)
 
 
-def test_the_largest_head_fits_a_threads_stack_and_a_nan_stays_one():
-    query, keys = torch.randn(3, 2, kernels.MAX_HEAD_SIZE), torch.randn(kernels.MAX_KEYS, 2 * kernels.MAX_HEAD_SIZE)
-    query[0, 0, 0], bounds = torch.nan, (torch.tensor([0, 3]), torch.tensor([0, kernels.MAX_KEYS]))
-    found = kernels.attend(query, keys, keys, bounds, 0.1, None)
-    assert found.isnan().all(2).tolist() == [[True, False], [False, False], [False, False]]
-    assert kernels.can_attend(query, [keys], kernels.MAX_KEYS)
-    assert not kernels.can_attend(query, [keys], kernels.MAX_KEYS + 1)
-    assert not kernels.can_attend(query, [keys.requires_grad_()], 8)
+@pytest.mark.parametrize("size", [32, 96, 256])
+def test_the_largest_head_fits_a_stack_of_2_mib_and_a_nan_stays_one(size):
+    most = MAX_HEAD_NUMBERS // size
+    query, keys = torch.randn(3, 2, size), torch.randn(most, 2 * size)
+    query[0, 0, 0] = torch.nan
+    assert kernels.can_attend(query, [keys], most)
+    assert not kernels.can_attend(query, [keys], most + 1)
+
+    def output_and_gradient():
+        found = kernels.attend(query.requires_grad_(), bounds_of([3]), Keys(keys, keys, bounds_of([most])), 0.1, None)
+        return found, *torch.autograd.grad(found.sum(), query)
+
+    usual = threading.stack_size(2 * 2**20)
+    try:
+        results = ThreadPoolExecutor(1).submit(output_and_gradient).result()
+    finally:
+        threading.stack_size(usual)
+    for found in results:
+        assert found.isnan().all(2).tolist() == [[True, False], [False, False], [False, False]]
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")

@@ -86,19 +86,19 @@ def test_every_family_and_method_gives_the_same_states(family, backbone_dir, tmp
         return torch.cat([numbers(branches) for branches in run_jobs(backbone, jobs)], 1)
 
     with monkeypatch.context() as plain:
-        plain.setattr(kernels, "LIBRARY", None)
+        plain.setattr(kernels.library, "LIBRARY", None)
         exact = states()
     undo = prepare(backbone, torch.float32, CPU)
     assert error(states(), exact) < 1e-4
-    assert bool(fused_calls) == (family in FUSED and bool(kernels.LIBRARY))
+    assert bool(fused_calls) == (family in FUSED and kernels.are_loaded())
     undo()
     assert not (backbone.fused_layers or any(map(has_product, backbone.modules())))
 
 
-@pytest.mark.parametrize("library", [kernels.LIBRARY, None], ids=["kernels", "torch"])
+@pytest.mark.parametrize("library", [kernels.library.LIBRARY, None], ids=["kernels", "torch"])
 @torch.no_grad()
 def test_int8_stays_close_and_a_row_does_not_depend_on_its_batch(library, wide, monkeypatch):
-    monkeypatch.setattr(kernels, "LIBRARY", library)
+    monkeypatch.setattr(kernels.library, "LIBRARY", library)
     backbone = BackboneSource(str(wide)).load()[0]
     exact = backbone.mean_states(rows := rows_for(backbone))
     prepare(backbone, torch.float32, CPU, linear_layers(backbone))
@@ -132,17 +132,50 @@ def test_dropout_and_hooks_take_the_stock_layer(wide, fused_calls):
     assert not fused_calls
 
 
-@pytest.mark.parametrize("family", ["roberta", "mpnet", "mistral"])
-def test_read_only_prompts_get_the_same_gradients_through_the_kernels(family, backbone_dir, tmp_path, monkeypatch):
+def gradients(method, backbone):
+    states = numbers(method(backbone, rows_for(backbone)))
+    loss = (states * torch.arange(states.shape[-1]).sin()).sum()
+    found = torch.autograd.grad(loss, list(method.parameters()), materialize_grads=True)
+    return torch.cat([tensor.flatten() for tensor in found])
+
+
+@pytest.mark.parametrize("checkpoints", [False, True])
+@pytest.mark.parametrize("family", ["roberta", "distilbert", "mpnet", "mistral", "t5"])
+def test_every_method_gets_the_same_gradients(family, checkpoints, backbone_dir, tmp_path, monkeypatch, fused_calls):
     write_family(family, backbone_dir, tmp_path, **WIDE_HEADS[family])
-    backbone, found = BackboneSource(str(tmp_path)).load()[0], []
-    method = next(methods_on(backbone)).eval()
-    for library in (kernels.LIBRARY, None):
-        monkeypatch.setattr(kernels, "LIBRARY", library)
-        states = numbers(method(backbone, rows_for(backbone)))
-        gradients = torch.autograd.grad(states.sin().sum(), list(method.parameters()), materialize_grads=True)
-        found.append(torch.cat([tensor.detach().flatten() for tensor in (states, *gradients)]))
-    assert error(*found) < 1e-4
+    backbone = BackboneSource(str(tmp_path)).load()[0]
+    methods = [method.eval() for method in methods_on(backbone) if list(method.parameters())]
+    with monkeypatch.context() as plain:
+        plain.setattr(kernels.library, "LIBRARY", None)
+        exact = [gradients(method, backbone) for method in methods]
+    prepare(backbone, torch.float32, CPU, trains=True)
+    backbone.checkpoint_activations(checkpoints)
+    for method, expected in zip(methods, exact, strict=True):
+        assert error(gradients(method, backbone), expected) < 1e-4
+    assert bool(fused_calls) == (family in FUSED and kernels.are_loaded())
+
+
+@pytest.mark.parametrize("products", ["int8", "bf16"])
+def test_rounded_products_give_nearly_the_same_gradients(products, wide, fused_calls):
+    if products == "bf16" and not torch.cpu._is_avx512_bf16_supported():
+        pytest.skip("This CPU has no bf16.")
+    backbone = BackboneSource(str(wide)).load()[0]
+    methods = [method.eval() for method in methods_on(backbone) if list(method.parameters())]
+    exact = [gradients(method, backbone) for method in methods]
+    dtype, in_int8 = (torch.bfloat16, []) if products == "bf16" else (torch.float32, linear_layers(backbone))
+    prepare(backbone, dtype, CPU, in_int8, trains=True)
+    with torch.autocast("cpu", enabled=products == "bf16"):
+        for method, expected in zip(methods, exact, strict=True):
+            assert 1e-4 < error(gradients(method, backbone), expected) < 0.1
+    assert bool(fused_calls) == kernels.are_loaded()
+
+
+def test_a_norm_that_is_unfrozen_later_gets_its_gradient(wide):
+    backbone = BackboneSource(str(wide)).load()[0]
+    prepare(backbone, torch.float32, CPU, trains=True)
+    weight = backbone.layers[0].output.LayerNorm.weight.requires_grad_()
+    backbone.mean_states(rows_for(backbone)).sin().sum().backward()
+    assert weight.grad.any()
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")

@@ -1,0 +1,20 @@
+"""The C kernels, which pip compiles where there is a compiler for x86. Without them, torch's operations serve."""
+
+from mvp_lightning.backbone.kernels.attention import Keys, attend, can_attend
+from mvp_lightning.backbone.kernels.library import are_loaded, can_take, fits
+from mvp_lightning.backbone.kernels.pointwise import Rounding, Scaled, between_products
+from mvp_lightning.backbone.kernels.product import Panels, multiplies_fastest
+
+__all__ = [
+    "Keys",
+    "Panels",
+    "Rounding",
+    "Scaled",
+    "are_loaded",
+    "attend",
+    "between_products",
+    "can_attend",
+    "can_take",
+    "fits",
+    "multiplies_fastest",
+]

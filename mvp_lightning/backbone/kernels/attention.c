@@ -1,0 +1,194 @@
+/* Softmax attention within rows that lie end to end, and its gradient. A thread takes one head of one row at a time. */
+
+#include "vectors.h"
+
+#define TILE_ROWS 8
+#define TILE_COLUMNS 32
+
+/* Row r has those from starts[r] to starts[r + 1]. With no `starts`, there are none. */
+typedef struct {
+    const int64_t *starts;
+    Matrix keys, values;
+} Keys;
+
+typedef struct {
+    int64_t rows, heads, key_heads, size;
+    double scale;
+    const int64_t *query_starts;
+    Matrix queries;
+    Keys own, frozen; /* A row attends to both, in this order. The frozen ones get no gradient. */
+    const float *mask;       /* Added to the scores, if present. */
+    int64_t mask_strides[3]; /* Between rows, heads and queries. */
+} Attention;
+
+/* One head of one row's keys. `width` is their count, rounded up to whole tiles. */
+typedef struct {
+    int64_t row, first_own, first_frozen;
+    int column, size, own, count, width;
+} Head;
+
+static inline Head head_of(const Attention *at, int64_t row, int key_head) {
+    Head head = {row, at->own.starts[row], 0, key_head * at->size, at->size};
+    head.count = head.own = at->own.starts[row + 1] - head.first_own;
+    if (at->frozen.starts) {
+        head.first_frozen = at->frozen.starts[row];
+        head.count += at->frozen.starts[row + 1] - head.first_frozen;
+    }
+    head.width = (head.count + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
+    return head;
+}
+
+/* Copies `count` tokens of a head, times `scale`, and fills the rest of `rows` with zeros. */
+static inline void read_tokens(float *into, int rows, Matrix from, int64_t first, int count, int column, int size, float scale) {
+    for (int i = 0; i < count; i++)
+        for (int d = 0; d < size; d += LANES) _mm512_store_ps(into + i * size + d, load(from, first + i, column + d) * scale);
+    memset(into + count * size, 0, (rows - count) * size * sizeof(float));
+}
+
+static inline void write_tokens(Matrix into, int64_t first, int count, int column, const float *from, int size, float scale) {
+    for (int i = 0; i < count; i++)
+        for (int d = 0; d < size; d += LANES) store(into, first + i, column + d, _mm512_load_ps(from + i * size + d) * scale);
+}
+
+/* Copies a head's keys or its values, as (width, size). */
+static inline void read_head(float *into, Matrix own, Matrix frozen, Head head) {
+    read_tokens(into, head.own, own, head.first_own, head.own, head.column, head.size, 1);
+    into += head.own * head.size;
+    read_tokens(into, head.width - head.own, frozen, head.first_frozen, head.count - head.own, head.column, head.size, 1);
+}
+
+/* From (width, size) to (size, width). Interleaving the two halves of a square four times over transposes it. */
+static inline void transpose(float *into, const float *from, Head head) {
+    const __m512i first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i second = _mm512_add_epi32(first, _mm512_set1_epi32(LANES / 2));
+    for (int key = 0; key < head.width; key += LANES)
+        for (int d = 0; d < head.size; d += LANES) {
+            Vector square[LANES], mixed[LANES];
+            for (int i = 0; i < LANES; i++) square[i] = _mm512_load_ps(from + (key + i) * head.size + d);
+            for (int round = 0; round < 4; round++) {
+                for (int i = 0; i < LANES / 2; i++) {
+                    mixed[2 * i] = _mm512_permutex2var_ps(square[i], first, square[i + LANES / 2]);
+                    mixed[2 * i + 1] = _mm512_permutex2var_ps(square[i], second, square[i + LANES / 2]);
+                }
+                memcpy(square, mixed, sizeof mixed);
+            }
+            for (int i = 0; i < LANES; i++) _mm512_store_ps(into + (d + i) * head.width + key, square[i]);
+        }
+}
+
+/* c = a b, or c += a b, for TILE_ROWS rows of a, of which `depth` columns are read. b and c are `width` wide. */
+static inline void multiply_tile(float *c, int adds, const float *a, int row_stride, int column_stride, const float *b,
+                                 int depth, int width) {
+    for (int column = 0; column < width; column += TILE_COLUMNS) {
+        Vector sums[TILE_ROWS][2];
+        for (int i = 0; i < TILE_ROWS; i++)
+            for (int j = 0; j < 2; j++) sums[i][j] = adds ? _mm512_load_ps(c + i * width + column + j * LANES) : all(0);
+        for (int k = 0; k < depth; k++) {
+            const Unaligned *pair = (const Unaligned *)(b + k * width + column);
+            for (int i = 0; i < TILE_ROWS; i++)
+                for (int j = 0; j < 2; j++) sums[i][j] += a[i * row_stride + k * column_stride] * pair[j];
+        }
+        for (int i = 0; i < TILE_ROWS; i++)
+            for (int j = 0; j < 2; j++) _mm512_store_ps(c + i * width + column + j * LANES, sums[i][j]);
+    }
+}
+
+static inline void softmax(Unaligned *scores, const float *mask, int count) {
+    Vector highest = all(-INFINITY), sum = all(0);
+    for (int i = 0; i * LANES < count; i++) {
+        __mmask16 is_key = (1 << MIN(LANES, count - i * LANES)) - 1;
+        Vector added = mask ? _mm512_maskz_loadu_ps(is_key, mask + i * LANES) : all(0);
+        scores[i] = _mm512_mask_add_ps(all(-INFINITY), is_key, scores[i], added);
+        highest = _mm512_max_ps(highest, scores[i]);
+    }
+    float top = _mm512_reduce_max_ps(highest);
+    for (int i = 0; i * LANES < count; i++) sum += scores[i] = exponential(scores[i] - top);
+    float share = 1 / _mm512_reduce_add_ps(sum);
+    for (int i = 0; i * LANES < count; i++) scores[i] *= share;
+}
+
+/* Turns the gradient of a softmax's weights into that of its scores. */
+static inline void back_through_softmax(Unaligned *gradient, const Unaligned *weights, int count) {
+    Vector sum = all(0);
+    for (int i = 0; i * LANES < count; i++) sum += weights[i] * gradient[i];
+    float mean = _mm512_reduce_add_ps(sum);
+    for (int i = 0; i * LANES < count; i++) gradient[i] = weights[i] * (gradient[i] - mean);
+}
+
+/* Reads `count` queries from `first` on, scaled, and gives their weights for the transposed keys, (TILE_ROWS, width). */
+static inline void weigh(float *weights, float *queries, const float *keys, const Attention *at, Head head, int query_head,
+                         int64_t first, int count) {
+    read_tokens(queries, TILE_ROWS, at->queries, first, count, query_head * head.size, head.size, at->scale);
+    multiply_tile(weights, 0, queries, head.size, 1, keys, head.size, head.width);
+    for (int i = 0; i < count; i++) {
+        int64_t query = first + i - at->query_starts[head.row];
+        int64_t place = head.row * at->mask_strides[0] + query_head * at->mask_strides[1] + query * at->mask_strides[2];
+        softmax((Unaligned *)(weights + i * head.width), at->mask ? at->mask + place : NULL, head.count);
+    }
+}
+
+static void attend_one_head(const Attention at, Matrix output, int64_t row, int key_head) {
+    Head head = head_of(&at, row, key_head);
+    int size = head.size, width = head.width, sharing = at.heads / at.key_heads;
+    _Alignas(64) float keys[size * width], values[width * size], tile[TILE_ROWS * size], weights[TILE_ROWS * width];
+    read_head(values, at.own.keys, at.frozen.keys, head);
+    transpose(keys, values, head);
+    read_head(values, at.own.values, at.frozen.values, head);
+
+    for (int query_head = key_head * sharing; query_head < (key_head + 1) * sharing; query_head++)
+        for (int64_t first = at.query_starts[row]; first < at.query_starts[row + 1]; first += TILE_ROWS) {
+            int count = MIN(TILE_ROWS, at.query_starts[row + 1] - first);
+            weigh(weights, tile, keys, &at, head, query_head, first, count);
+            multiply_tile(tile, 0, weights, width, 1, values, head.count, size);
+            write_tokens(output, first, count, query_head * size, tile, size, 1);
+        }
+}
+
+void attend(const Attention *attention, const Matrix *output) {
+#pragma omp parallel for collapse(2) schedule(guided)
+    for (int64_t row = 0; row < attention->rows; row++)
+        for (int64_t head = 0; head < attention->key_heads; head++) attend_one_head(*attention, *output, row, head);
+}
+
+typedef struct {
+    Matrix output; /* This one is given. */
+    Matrix queries, keys, values;
+} Gradients;
+
+static void back_through_one_head(const Attention at, const Gradients of, int64_t row, int key_head) {
+    Head head = head_of(&at, row, key_head);
+    int size = head.size, width = head.width, sharing = at.heads / at.key_heads;
+    int own = (head.own + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+    _Alignas(64) float keys[width * size], key_columns[size * width], value_columns[size * width];
+    _Alignas(64) float of_keys[own * size], of_values[own * size], of_tile[TILE_ROWS * size], of_scores[TILE_ROWS * width];
+    _Alignas(64) float queries[TILE_ROWS * size], weights[TILE_ROWS * width];
+    read_head(keys, at.own.values, at.frozen.values, head);
+    transpose(value_columns, keys, head);
+    read_head(keys, at.own.keys, at.frozen.keys, head);
+    transpose(key_columns, keys, head);
+    memset(of_keys, 0, sizeof of_keys), memset(of_values, 0, sizeof of_values);
+
+    for (int query_head = key_head * sharing; query_head < (key_head + 1) * sharing; query_head++)
+        for (int64_t first = at.query_starts[row]; first < at.query_starts[row + 1]; first += TILE_ROWS) {
+            int count = MIN(TILE_ROWS, at.query_starts[row + 1] - first);
+            weigh(weights, queries, key_columns, &at, head, query_head, first, count);
+            read_tokens(of_tile, TILE_ROWS, of.output, first, count, query_head * size, size, 1);
+            multiply_tile(of_scores, 0, of_tile, size, 1, value_columns, size, width);
+            for (int i = 0; i < count; i++)
+                back_through_softmax((Unaligned *)(of_scores + i * width), (Unaligned *)(weights + i * width), head.count);
+            for (int key = 0; key < own; key += TILE_ROWS) {
+                multiply_tile(of_values + key * size, 1, weights + key, 1, width, of_tile, count, size);
+                multiply_tile(of_keys + key * size, 1, of_scores + key, 1, width, queries, count, size);
+            }
+            multiply_tile(of_tile, 0, of_scores, width, 1, keys, head.count, size);
+            write_tokens(of.queries, first, count, query_head * size, of_tile, size, at.scale);
+        }
+    write_tokens(of.keys, head.first_own, head.own, head.column, of_keys, size, 1);
+    write_tokens(of.values, head.first_own, head.own, head.column, of_values, size, 1);
+}
+
+void back_through_attention(const Attention *attention, const Gradients *gradients) {
+#pragma omp parallel for collapse(2) schedule(guided)
+    for (int64_t row = 0; row < attention->rows; row++)
+        for (int64_t head = 0; head < attention->key_heads; head++) back_through_one_head(*attention, *gradients, row, head);
+}
