@@ -32,9 +32,7 @@ class KernelsHook(BuildHookInterface):
             # Without -fopenmp, since a second OpenMP runtime beside torch's would compete with it for the cores.
             subprocess.run([*compiler, "-shared", *scratch.glob("*.o"), "-o", linked, "-lm"], check=True)
         except (OSError, subprocess.CalledProcessError) as error:
-            self.app.display_warning(
-                f"The CPU kernels were not built, so training and prediction will be slower: {error}"
-            )
+            self.app.display_warning(f"The CPU kernels were not built, so mvp will be slower: {error}")
             return
         if version != "editable":
             build_data["force_include"][str(linked)] = f"{FOLDER}/{linked.name}"

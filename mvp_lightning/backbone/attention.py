@@ -104,7 +104,7 @@ class Attention:
     def __call__(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """`_at_once` is the general form. The others give the same result, faster on a CPU."""
         on_cpu = is_cpu(query.device)
-        if on_cpu and (attended := self.in_kernel(query, keys, values, scoring)) is not None:
+        if (attended := self.in_kernel(query, keys, values, scoring)) is not None:
             return attended
         if on_cpu and not self.contexts and self.within is None:
             return self._row_by_row(query, keys, values, scoring)
@@ -135,10 +135,13 @@ class Attention:
         self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring, text: Text | None = None
     ) -> Tensor | None:
         """Attends with the CPU's kernel, also to a `text`. Returns `None` where that cannot serve, as with dropout."""
-        rows, read = self.rows, [*self.contexts, *([text] if text else [])]
-        longest = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
-        tensors = [keys, values, *(tensor for part in read for tensor in (part.keys, part.values))]
-        if scoring.dropout or not kernels.can_attend(query, tensors, longest + (text.rows.longest if text else 0)):
+        if scoring.dropout or not is_cpu(query.device):
+            return None
+        rows, read = self.rows, [tensor for context in self.contexts for tensor in (context.keys, context.values)]
+        most_keys = longest = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
+        if text:
+            read, most_keys = [*read, text.keys, text.values], longest + text.rows.longest
+        if not kernels.can_attend(query, [keys, values, *read], most_keys):
             return None
         mask: Tensor | None
         if read or self.within is not None:

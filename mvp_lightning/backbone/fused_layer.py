@@ -43,12 +43,12 @@ def fuse_layers(backbone: Backbone) -> Callable[[], None]:
     return backbone.fused_layers.clear
 
 
-class _Kept(NamedTuple):
+class _Saved(NamedTuple):
     """What the backward pass needs: the outputs of the last three products, and the two residuals."""
 
-    attended: Scaled
-    inner: Scaled
-    change: Scaled
+    output: Scaled
+    up: Scaled
+    down: Scaled
     states: Tensor
     middle: Tensor
 
@@ -91,16 +91,16 @@ class FusedLayer:
         projected = projection.multiply(between(Scaled(states, tokens), projection.format))
         return (projected if projected.scales is None else between(projected, torch.bfloat16)).values[:tokens]
 
-    def after_attention(self, attended: Tensor, states: Tensor) -> tuple[Tensor, _Kept]:
+    def after_attention(self, attended: Tensor, states: Tensor) -> tuple[Tensor, _Saved]:
         """Returns the layer's output, from that of its attention and from its input."""
         (_, output, up, down), between = self._products, self._between(tokens := len(states))
         first, middle = output.multiply(between(Scaled(attended, tokens), output.format)), torch.empty_like(states)
         inner = up.multiply(between(first, up.format, residual=states, norm=self._norms[0], states=middle))
         change = down.multiply(between(inner, down.format, gelu=True))
         final = between(change, torch.float32, rows=tokens, residual=middle, norm=self._norms[1])
-        return final.values, _Kept(first, inner, change, states, middle)
+        return final.values, _Saved(first, inner, change, states, middle)
 
-    def back_to_attention(self, gradient: Tensor, kept: _Kept) -> tuple[Tensor, Tensor]:
+    def back_to_attention(self, gradient: Tensor, saved: _Saved) -> tuple[Tensor, Tensor]:
         """Returns the gradients of the arguments of `after_attention`, from that of the layer's output."""
         (_, output, up, down), between = self._products, self._between(tokens := len(gradient))
 
@@ -108,10 +108,10 @@ class FusedLayer:
             return product.times_transposed(between(result, product.dtype, gradients=gradients, **steps).values)
 
         of_middle, of_states = torch.empty_like(gradient), torch.empty_like(gradient)
-        of_gelu = back(down, kept.change, gradient, residual=kept.middle, norm=self._norms[1], states=of_middle)
-        of_up = back(up, kept.inner, of_gelu, gelu=True)
-        first_norm = {"residual": kept.states, "norm": self._norms[0], "states": of_states}
-        return back(output, kept.attended, of_up, of_middle, **first_norm)[:tokens], of_states
+        of_gelu = back(down, saved.down, gradient, residual=saved.middle, norm=self._norms[1], states=of_middle)
+        of_up = back(up, saved.up, of_gelu, gelu=True)
+        first_norm = {"residual": saved.states, "norm": self._norms[0], "states": of_states}
+        return back(output, saved.output, of_up, of_middle, **first_norm)[:tokens], of_states
 
     def _between(self, tokens: int) -> Callable[..., Scaled]:
         return partial(kernels.between_products, rows=max(product.padded_count(tokens) for product in self._products))
@@ -120,16 +120,16 @@ class FusedLayer:
 class _AfterAttention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, layer: FusedLayer, attended: Tensor, states: Tensor) -> Tensor:
-        final, kept = layer.after_attention(attended, states)
+        final, saved = layer.after_attention(attended, states)
+        products = saved.output, saved.up, saved.down
         # The large tensors go through `save_for_backward`, so that activation checkpointing can drop them.
-        context.save_for_backward(kept.states, kept.middle, *(product.values for product in kept[:3]))
-        context.layer, context.scales = layer, [product[1:] for product in kept[:3]]
+        context.save_for_backward(saved.states, saved.middle, *(product.values for product in products))
+        context.layer, context.scales = layer, [(own.tokens, own.scales, own.bias) for own in products]
         return final
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         states, middle, *values = context.saved_tensors
-        attended, inner, change = (Scaled(own, *scales) for own, scales in zip(values, context.scales, strict=True))
-        kept = _Kept(attended, inner, change, states, middle)
-        return None, *context.layer.back_to_attention(gradient.contiguous(), kept)
+        output, up, down = (Scaled(own, *scales) for own, scales in zip(values, context.scales, strict=True))
+        return None, *context.layer.back_to_attention(gradient.contiguous(), _Saved(output, up, down, states, middle))

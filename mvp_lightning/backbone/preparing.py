@@ -33,22 +33,22 @@ def prepare(
     with ExitStack() as undo:
         if in_int8:
             undo.callback(install([Int8Linear(*group) for group in probe(backbone, in_int8).items()]))
-        if layers := _layers_to_pack(backbone, dtype, device, trains):
+        if layers := _layers_to_pack(backbone.network, backbone.dim, dtype, device, trains):
             groups = list(probe(backbone, layers))
             groups += [(layer,) for layer in set(layers).difference(*groups)]
             undo.callback(install([packed(group, dtype) for group in groups]))
+        for layer in _layers_to_pack(backbone.head_transform, backbone.dim, torch.float32, device, trains):
+            undo.callback(install([packed([layer], torch.float32)]))  # A head always computes in fp32.
         undo.callback(fuse_layers(backbone))
         replaced = set(filter(has_product, backbone.network.modules()))
         undo.callback(lower_frozen_weights(backbone.network, dtype, leaving=replaced))
         return undo.pop_all().close
 
 
-def _layers_to_pack(backbone: Backbone, dtype: torch.dtype, device: torch.device, trains: bool) -> list[Any]:
-    if not has_onednn(device) or dtype not in (torch.float32, best_dtype(device)) or backbone.dim < MIN_WIDTH:
+def _layers_to_pack(model: nn.Module, width: int, dtype: torch.dtype, device: torch.device, trains: bool) -> list[Any]:
+    if not has_onednn(device) or dtype not in (torch.float32, best_dtype(device)) or width < MIN_WIDTH:
         return []
-    layers: list[Any] = [
-        layer for layer in backbone.network.modules() if is_plain_linear(layer) and "forward" not in vars(layer)
-    ]
+    layers: list[Any] = [layer for layer in model.modules() if is_plain_linear(layer) and "forward" not in vars(layer)]
     if trains:
         layers = [layer for layer in layers if not any(weight.requires_grad for weight in layer.parameters())]
     return layers if sum(layer.weight.numel() for layer in layers) <= MAX_COPIED_WEIGHTS else []

@@ -155,8 +155,11 @@ def test_every_method_gets_the_same_gradients(family, checkpoints, backbone_dir,
     assert bool(fused_calls) == (family in FUSED and kernels.are_loaded())
 
 
+@pytest.mark.parametrize("only_onednn", [False, True])
 @pytest.mark.parametrize("products", ["int8", "bf16"])
-def test_rounded_products_give_nearly_the_same_gradients(products, wide, fused_calls):
+def test_rounded_products_give_nearly_the_same_gradients(products, only_onednn, wide, fused_calls, monkeypatch):
+    if only_onednn:
+        monkeypatch.setattr(kernels, "multiplies_fastest", lambda _: False)
     if products == "bf16" and not torch.cpu._is_avx512_bf16_supported():
         pytest.skip("This CPU has no bf16.")
     backbone = BackboneSource(str(wide)).load()[0]

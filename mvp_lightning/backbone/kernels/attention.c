@@ -2,7 +2,7 @@
 
 #include "vectors.h"
 
-#define TILE_ROWS 8
+#define TILE_ROWS 4
 #define TILE_COLUMNS 32
 
 /* Row r has those from starts[r] to starts[r + 1]. With no `starts`, there are none. */
@@ -38,10 +38,17 @@ static inline Head head_of(const Attention *at, int64_t row, int key_head) {
     return head;
 }
 
+static inline void prefetch(Matrix matrix, int64_t row, int64_t column) {
+    __builtin_prefetch((char *)matrix.data + (row * matrix.stride + column) * (matrix.is_bf16 ? 2 : 4), 0, 2);
+}
+
 /* Copies `count` tokens of a head, times `scale`, and fills the rest of `rows` with zeros. */
 static inline void read_tokens(float *into, int rows, Matrix from, int64_t first, int count, int column, int size, float scale) {
     for (int i = 0; i < count; i++)
-        for (int d = 0; d < size; d += LANES) _mm512_store_ps(into + i * size + d, load(from, first + i, column + d) * scale);
+        for (int d = 0; d < size; d += LANES) {
+            prefetch(from, first + i, column + size + d); /* The next head's, since each token may be on a page of its own. */
+            _mm512_store_ps(into + i * size + d, load(from, first + i, column + d) * scale);
+        }
     memset(into + count * size, 0, (rows - count) * size * sizeof(float));
 }
 

@@ -32,7 +32,7 @@ SPECIALISED void multiply_tile(const Product at, const int is_int8, int64_t firs
             if (is_int8) integers[i][j] = (Integers)at.offsets[column + j];
             else sums[i][j] = at.bias[column + j];
     for (int64_t k = 0; k < at.groups; k++) {
-        __builtin_prefetch(ahead + k * step, 0, 2);
+        __builtin_prefetch(ahead + k * step);
         for (int i = 0; i < count; i++)
             for (int j = 0; j < PANEL_VECTORS; j++) {
                 __m512i state = _mm512_set1_epi32(at.states[(first + i) * at.groups + k]);
@@ -57,8 +57,9 @@ SPECIALISED void multiply_tile(const Product at, const int is_int8, int64_t firs
 SPECIALISED void multiply_panel(const Product at, const int is_int8, int64_t first, int64_t end, int64_t panel) {
     int tiles = (end - first + TOKENS_AT_ONCE - 1) / TOKENS_AT_ONCE, step = MIN(64, (4 * PANEL + tiles - 1) / tiles);
     const char *ahead = (const char *)(at.weights + (panel + 1) * at.groups * PANEL_VECTORS);
-    for (; first < end; first += TOKENS_AT_ONCE, ahead += at.groups * step) {
-        switch (end - first) { /* A constant count lets the compiler keep the sums in registers. */
+    for (int count; tiles; tiles--, first += count, ahead += at.groups * step) {
+        count = (end - first + tiles - 1) / tiles; /* Equal tiles, since a small one leaves the CPU waiting for its sums. */
+        switch (count) { /* A constant count lets the compiler keep the sums in registers. */
             case 1: multiply_tile(at, is_int8, first, 1, panel, ahead, step); break;
             case 2: multiply_tile(at, is_int8, first, 2, panel, ahead, step); break;
             case 3: multiply_tile(at, is_int8, first, 3, panel, ahead, step); break;
