@@ -53,8 +53,8 @@ class Rows:
         return len(self.lengths)
 
     def take(self, indices: Indices) -> list[Example]:
-        taken = self.table[indices.tolist()]
-        return list(map(Example.from_json, taken["example"], map(bool, taken["unreadable"])))
+        examples, unreadable = self.table.data["example"], self.table.data["unreadable"]
+        return [Example.from_json(examples[at].as_py(), bool(unreadable[at].as_py())) for at in indices.tolist()]
 
 
 def tokenise(name: str, split: Split, encoder: Encoder, labels: list[str]) -> Rows:

@@ -24,7 +24,8 @@ from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.training.depth_heads import Mix, Ridge, evened, with_ones
-from mvp_lightning.training.head_fit import MAX_ROWS, label_phrases, longest_first, name_prior, rows_at_once, sample_of
+from mvp_lightning.training.head_fit import MAX_ROWS, label_phrases, longest_first, name_prior, sample_of
+from mvp_lightning.training.inference_batches import in_batches
 from mvp_lightning.training.self_training import are_like, is_lopsided, self_trained, trust_in
 
 log = logging.getLogger(__name__)
@@ -106,11 +107,10 @@ def _states(model: TaskModel, examples: Sequence[Example], trainer: Trainer, pro
         assert encoded.depths is not None
         return Branches(encoded.depths, encoded.depths, encoded.depths[..., 0])
 
-    plan, size, parts = replace(model.method.plan(), read=as_they_are), rows_at_once(trainer), []
+    plan, parts = replace(model.method.plan(), read=as_they_are), []
     model.eval()
     with trainer.precision_plugin.forward_context():
-        for batch in (examples[at : at + size] for at in range(0, len(examples), size)):
+        for batch in in_batches(examples, trainer, progress):
             [branches] = run_jobs(model.backbone, [Job(plan, sequences_of(batch))], model.cache)
             parts.append(branches.summary.float())
-            progress.advance(len(batch))
     return torch.cat(parts)

@@ -14,7 +14,8 @@ from mvp_lightning.data.splits import VALIDATION, unseen_rows
 from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.exits import AddedHeads, Exits
 from mvp_lightning.tasks.task_model import TaskModel
-from mvp_lightning.training.head_fit import MAX_ROWS, longest_first, most_probable_head, rows_at_once, training_sample
+from mvp_lightning.training.head_fit import MAX_ROWS, longest_first, most_probable_head, training_sample
+from mvp_lightning.training.inference_batches import in_batches
 
 VARIANCE = 15.0
 """The weights' prior variance. A model's scores are less noisy than labels, so the heads may fit them closely."""
@@ -72,13 +73,12 @@ def _held_out(model: TaskModel, trainer: Trainer) -> list[Example]:
 @torch.no_grad()
 def _read(model: TaskModel, examples: list[Example], trainer: Trainer, phase: str) -> tuple[Tensor, Tensor]:
     """What the exits read of each row, and its outputs at full depth."""
-    size, progress, was_training, outputs = rows_at_once(trainer), Progress(phase, len(examples)), model.training, []
+    was_training, outputs = model.training, []
     model.eval()
     with trainer.precision_plugin.forward_context():
-        for at in range(0, len(examples), size):
-            output = model(examples[at : at + size])
+        for batch in in_batches(examples, trainer, Progress(phase, len(examples))):
+            output = model(batch)
             outputs.append((output.branches.exits.float(), output.mixed.float()))
-            progress.advance(size)
     model.train(was_training)
     features, deepest = zip(*outputs, strict=True)
     return torch.cat(features), torch.cat(deepest)

@@ -21,10 +21,10 @@ from mvp_lightning.model.method import Branches
 from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.task_model import TaskModel, sequences_of
 from mvp_lightning.tokens import Tokens
+from mvp_lightning.training.inference_batches import in_batches
 
 log = logging.getLogger(__name__)
 MAX_ROWS, MIN_ROWS_A_CLASS = 4000, 16
-MIN_ROWS_AT_ONCE = 32
 MAX_EVIDENCE = 1000.0
 """The limit on the product of the weights' prior variance and the number of rows.
 
@@ -41,13 +41,13 @@ def fit_head(
 
     If some of its rows were `carried` over from a pack, it is drawn towards its present weights.
     """
-    examples, size = training_sample(model, trainer), rows_at_once(trainer)
-    names = label_phrases(model, encoder)
+    examples = training_sample(model, trainer)
+    names = [Example([phrase]) for phrase in label_phrases(model, encoder)]
     log.info("Fitting the head on %d rows.", len(examples))
     model.eval()
     with trainer.precision_plugin.forward_context():
-        branches = _branches(model, sequences_of(examples), size, "Encoding rows for the head's fit")
-        named = _branches(model, names, size, "Encoding the labels' names") if names else None
+        branches = _branches(model, examples, trainer, "Encoding rows for the head's fit")
+        named = _branches(model, names, trainer, "Encoding the labels' names") if names else None
     model.train()
     if model.task.pools_windows and len(branches.summary) > len(examples):
         mean = model.row_mean(examples)
@@ -55,12 +55,6 @@ def fit_head(
         branches = replace(Branches.single(mean(branches.summary[:, 0]), mean(branches.answer[:, 0])), depths=depths)
     head = _fitted(model, examples, branches, named, carried, options)
     model.task.head.load_state_dict(trainer.strategy.broadcast(head))  # Ranks must agree to the bit, and GPUs need not.
-
-
-def rows_at_once(trainer: Trainer) -> int:
-    """In a pass with no gradients, which has the memory for more than a small training batch."""
-    options = trainer.datamodule.options  # type: ignore[attr-defined]
-    return options.micro_batch_size or max(options.batch_size, MIN_ROWS_AT_ONCE)
 
 
 def training_sample(model: TaskModel, trainer: Trainer) -> list[Example]:
@@ -81,12 +75,10 @@ def label_phrases(model: TaskModel, encoder: Encoder) -> list[Tokens]:
 
 
 @torch.no_grad()
-def _branches(model: TaskModel, sequences: Sequence[Tokens], size: int, phase: str) -> Branches:
-    """As one branch, the mean of the model's."""
-    parts, progress = [], Progress(phase, len(sequences))
-    for at in range(0, len(sequences), size):
-        parts.append(model.own_branches(sequences[at : at + size]))
-        progress.advance(size)
+def _branches(model: TaskModel, examples: Sequence[Example], trainer: Trainer, phase: str) -> Branches:
+    """Return one branch for each sequence: the mean of the model's branches."""
+    batches = in_batches(examples, trainer, Progress(phase, len(examples)))
+    parts = [model.own_branches(sequences_of(batch)) for batch in batches]
     means = ([getattr(part, name).float().mean(1) for part in parts] for name in ("summary", "answer"))
     depths = [part.depths for part in parts if part.depths is not None]
     return replace(Branches.single(*map(torch.cat, means)), depths=torch.cat(depths) if depths else None)
@@ -106,8 +98,10 @@ def _fitted(
         names = task.features(backbone, named).float().view(len(names), len(PHRASES), -1).mean(1)
         names = name_prior(names, features, options.name_norm)
 
+    # A head reads `depths` as they are, so the optimiser's steps do not compute the features again.
+    arguments = (backbone, replace(branches, depths=features[:, None]), features.new_zeros(len(examples), 1), examples)
+
     def loss(weight: Tensor, bias: Tensor) -> Tensor:
-        arguments = (backbone, branches, features.new_zeros(len(examples), 1), examples)
         return task.loss(functional_call(task, {"head.weight": weight, "head.bias": bias}, arguments), examples)
 
     start = None

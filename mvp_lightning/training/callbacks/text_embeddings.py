@@ -8,7 +8,8 @@ from torch import Tensor
 
 from mvp_lightning.progress import Progress
 from mvp_lightning.tasks.task_model import TaskModel
-from mvp_lightning.training.head_fit import rows_at_once, training_sample
+from mvp_lightning.training.head_fit import training_sample
+from mvp_lightning.training.inference_batches import in_batches
 
 
 class TextEmbeddings(Callback):
@@ -27,11 +28,10 @@ class TextEmbeddings(Callback):
         if self._found or not (model.task.single_label and model.has_embedding):
             return self._found
         rows = {tuple(tokens.key for tokens in row.sequences): row for row in training_sample(model, trainer)}
-        examples, size, parts = list(rows.values()), rows_at_once(trainer), []
+        examples, parts = list(rows.values()), []
         progress = Progress("Reading the training rows' embeddings", len(examples))
-        for batch in (examples[at : at + size] for at in range(0, len(examples), size)):
+        for batch in in_batches(examples, trainer, progress):
             with trainer.precision_plugin.forward_context():
                 parts.append(model.embeddings(batch).cpu())
-            progress.advance(len(batch))
         self._found = torch.cat(parts), torch.tensor([row.target for row in examples])
         return self._found
