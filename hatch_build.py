@@ -23,12 +23,12 @@ class KernelsHook(BuildHookInterface):
             return
         compiler = shlex.split(os.environ.get("CC", "cc"))
         folder, scratch = Path(self.root, FOLDER), Path(self._scratch.name)
-        checksum = zlib.crc32(b"".join(source.read_bytes() for source in sorted(folder.glob("*.[ch]"))))
+        checksum = zlib.crc32(b"".join(source.read_bytes() for source in sorted(folder.glob("[a-z]*.[ch]"))))
         linked = (folder if version == "editable" else scratch) / f"libkernels-{checksum:08x}.so"
         for earlier in linked.parent.glob("libkernels-*.so"):
             earlier.unlink()  # A running process keeps the file that it has opened.
         try:
-            subprocess.run([*compiler, *FLAGS, "-c", *folder.glob("*.c")], check=True, cwd=scratch)
+            subprocess.run([*compiler, *FLAGS, "-c", *folder.glob("[a-z]*.c")], check=True, cwd=scratch)
             # Without -fopenmp, since a second OpenMP runtime beside torch's would compete with it for the cores.
             subprocess.run([*compiler, "-shared", *scratch.glob("*.o"), "-o", linked, "-lm"], check=True)
         except (OSError, subprocess.CalledProcessError) as error:

@@ -73,7 +73,7 @@ class Context(NamedTuple):
 
 
 class Text(NamedTuple):
-    """The keys and values of texts that lie end to end, and need no gradient."""
+    """The keys and values of texts that lie end to end."""
 
     keys: Tensor  # (tokens, width)
     values: Tensor  # (tokens, width)
@@ -134,21 +134,21 @@ class Attention:
     def in_kernel(
         self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring, text: Text | None = None
     ) -> Tensor | None:
-        """Attends with the CPU's kernel, also to a `text`. Returns `None` where that cannot serve, as with dropout."""
+        """Attends with the CPU's kernel, also to a `text` that needs no gradient. Returns `None` if it cannot."""
         if scoring.dropout or not is_cpu(query.device):
             return None
         rows, read = self.rows, [tensor for context in self.contexts for tensor in (context.keys, context.values)]
-        most_keys = longest = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
+        max_keys = padded_keys = rows.longest + sum(context.keys.shape[1] for context in self.contexts)
         if text:
-            read, most_keys = [*read, text.keys, text.values], longest + text.rows.longest
-        if not kernels.can_attend(query, [keys, values, *read], most_keys):
+            read, max_keys = [*read, text.keys, text.values], padded_keys + text.rows.longest
+        if not kernels.can_attend(query, [keys, values, *read], max_keys):
             return None
         mask: Tensor | None
-        if read or self.within is not None:
+        if self.contexts or text or self.within is not None:
             parts = [Context.of(keys, values, rows), *self.contexts]
             keys = _cat([part.keys for part in parts], 1).flatten(0, 1)
             values = _cat([part.values for part in parts], 1).flatten(0, 1)
-            bounds = torch.arange(0, keys.shape[0] + 1, longest)
+            bounds = torch.arange(0, keys.shape[0] + 1, padded_keys)
             if text:  # A mask needs no keys, so the text's are not padded.
                 parts.append(parts[0]._replace(mask=text.rows.mask, positions=text.rows.padded_positions))
             mask = self.mask(torch.float32, parts, scoring.bias)

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
+from mvp_lightning.backbone.as_loaded import AsLoaded
 from mvp_lightning.backbone.attention import Attends, Attention, Call, Projected
 from mvp_lightning.backbone.families import StockFamily, family_of
 from mvp_lightning.backbone.fingerprint import fingerprint
@@ -68,6 +69,8 @@ class Backbone(nn.Module):
         self.checkpoints_activations = False
         self.fused_layers: dict[int, Any] = {}
         """Faster forms of some layers, by their index. Each says which states it `accepts`."""
+        self.as_loaded = [] if self.stock else [AsLoaded(layer) for layer in self.layers]
+        """Tells a fused layer whether it still computes what the stock one would."""
         self.depth = self._encoder_depth = len(self.layers)
         self.head_transform, self.dialect = nn.Sequential(), None
         self.word_bias = nn.Parameter(torch.zeros(self.family.config.vocab_size, device=model.device))

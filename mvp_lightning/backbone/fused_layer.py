@@ -1,19 +1,19 @@
 """BERT's layer as four products and the kernels between them, forward and backward, on a CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from mvp_lightning.backbone import kernels
+from mvp_lightning.backbone.as_loaded import AsLoaded
 from mvp_lightning.backbone.attention import Call
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.kernels import Scaled
-from mvp_lightning.backbone.products import Product, product_of
+from mvp_lightning.backbone.products import Product, has_product, product_of
 
 _BERT = (
     *("attention.self.query", "attention.self.key", "attention.self.value"),
@@ -38,43 +38,38 @@ def fuse_layers(backbone: Backbone) -> Callable[[], None]:
             query, key, value, output, first_norm, up, down, second_norm = map(layer.get_submodule, paths)
             products = list(filter(None, starmap(product_of, [(query, key, value), (output,), (up,), (down,)])))
             if len(products) == 4 and kernels.fits(products[2].layers[0].weight.shape):
-                norms = first_norm, second_norm
-                backbone.fused_layers[index] = FusedLayer(layer, products, norms, config.num_attention_heads)
+                norms, heads = (first_norm, second_norm), config.num_attention_heads
+                backbone.fused_layers[index] = FusedLayer(layer, backbone.as_loaded[index], products, norms, heads)
     return backbone.fused_layers.clear
 
 
 class _Saved(NamedTuple):
-    """What the backward pass needs: the outputs of the last three products, and the two residuals."""
+    """What the backward pass needs: the two residuals, and the results of the three products after attention."""
 
-    output: Scaled
-    up: Scaled
-    down: Scaled
     states: Tensor
     middle: Tensor
+    results: Sequence[Scaled]
 
 
 class FusedLayer:
     """Computes what a frozen `layer` does, from its four products and its two norms."""
 
-    def __init__(self, layer: nn.Module, products: list[Product], norms: tuple[Any, Any], heads: int) -> None:
-        self._products, self._norms, self._heads = products, norms, heads
+    def __init__(
+        self, layer: nn.Module, as_loaded: AsLoaded, products: list[Product], norms: tuple[Any, Any], heads: int
+    ) -> None:
+        self._as_loaded, self._products, self._norms, self._heads = as_loaded, products, norms, heads
         self._weights = list(layer.parameters())
         self._dropouts = [module for module in layer.modules() if isinstance(module, nn.Dropout)]
-        self._hooks = [
-            hooks
-            for part in layer.modules()
-            for hooks in (part._forward_hooks, part._forward_pre_hooks, part._backward_hooks, part._backward_pre_hooks)
-        ]
 
     def accepts(self, states: Tensor) -> bool:
-        """The stock layer is needed for the weights' gradients, for dropout, and for hooks such as adapters'."""
+        """The stock layer is needed for the weights' gradients, for dropout, and for changes such as adapters."""
         if states.dtype != torch.float32 or not kernels.can_take(states):
             return False
         if torch.is_grad_enabled() and any(weight.requires_grad for weight in self._weights):
             return False
-        if any(self._hooks) or any(dropout.training and dropout.p for dropout in self._dropouts):
+        if any(dropout.training and dropout.p for dropout in self._dropouts):
             return False
-        return all(product.accepts(states) for product in self._products)
+        return self._as_loaded.is_unchanged(has_product) and all(product.accepts(states) for product in self._products)
 
     def __call__(self, states: Tensor, call: Call) -> Tensor:
         states, size = states.contiguous(), states.shape[1] // self._heads
@@ -85,51 +80,56 @@ class FusedLayer:
         return self.after_attention(attended, states)[0]
 
     def _project(self, states: Tensor) -> Tensor:
-        projection, between = self._products[0], self._between(tokens := len(states))
+        projection, tokens = self._products[0], len(states)
         if states.requires_grad:
             return projection(states)
+        between = partial(kernels.between_products, rows=projection.padded_count(tokens))
         projected = projection.multiply(between(Scaled(states, tokens), projection.format))
         return (projected if projected.scales is None else between(projected, torch.bfloat16)).values[:tokens]
 
     def after_attention(self, attended: Tensor, states: Tensor) -> tuple[Tensor, _Saved]:
         """Returns the layer's output, from that of its attention and from its input."""
-        (_, output, up, down), between = self._products, self._between(tokens := len(states))
-        first, middle = output.multiply(between(Scaled(attended, tokens), output.format)), torch.empty_like(states)
-        inner = up.multiply(between(first, up.format, residual=states, norm=self._norms[0], states=middle))
-        change = down.multiply(between(inner, down.format, gelu=True))
-        final = between(change, torch.float32, rows=tokens, residual=middle, norm=self._norms[1])
-        return final.values, _Saved(first, inner, change, states, middle)
+        (_, output, up, down), tokens = self._products, len(states)
+        between, middle = partial(kernels.between_products, rows=self._rows(tokens)), torch.empty_like(states)
+        from_output = output.multiply(between(Scaled(attended, tokens), output.format))
+        from_up = up.multiply(between(from_output, up.format, residual=states, norm=self._norms[0], states=middle))
+        from_down = down.multiply(between(from_up, down.format, gelu=True))
+        final = between(from_down, torch.float32, rows=tokens, residual=middle, norm=self._norms[1])
+        return final.values, _Saved(states, middle, (from_output, from_up, from_down))
 
     def back_to_attention(self, gradient: Tensor, saved: _Saved) -> tuple[Tensor, Tensor]:
         """Returns the gradients of the arguments of `after_attention`, from that of the layer's output."""
-        (_, output, up, down), between = self._products, self._between(tokens := len(gradient))
+        (_, output, up, down), (states, middle, (from_output, from_up, from_down)) = self._products, saved
+        rows, (first_norm, second_norm) = self._rows(len(states)), self._norms
 
         def back(product: Product, result: Scaled, *gradients: Tensor, **steps: Any) -> Tensor:
-            return product.times_transposed(between(result, product.dtype, gradients=gradients, **steps).values)
+            """Returns the gradient of a product's input, through the steps that follow its `result`."""
+            return product.times_transposed(
+                kernels.back_between_products(gradients, result, product.dtype, rows, **steps)
+            )
 
-        of_middle, of_states = torch.empty_like(gradient), torch.empty_like(gradient)
-        of_gelu = back(down, saved.down, gradient, residual=saved.middle, norm=self._norms[1], states=of_middle)
-        of_up = back(up, saved.up, of_gelu, gelu=True)
-        first_norm = {"residual": saved.states, "norm": self._norms[0], "states": of_states}
-        return back(output, saved.output, of_up, of_middle, **first_norm)[:tokens], of_states
+        grad_middle, grad_states = torch.empty_like(gradient), torch.empty_like(gradient)
+        grad = back(down, from_down, gradient, residual=middle, norm=second_norm, grad_residual=grad_middle)
+        grad = back(up, from_up, grad, gelu=True)
+        grad = back(output, from_output, grad, grad_middle, residual=states, norm=first_norm, grad_residual=grad_states)
+        return grad[: len(states)], grad_states
 
-    def _between(self, tokens: int) -> Callable[..., Scaled]:
-        return partial(kernels.between_products, rows=max(product.padded_count(tokens) for product in self._products))
+    def _rows(self, tokens: int) -> int:
+        return max(product.padded_count(tokens) for product in self._products)
 
 
 class _AfterAttention(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, layer: FusedLayer, attended: Tensor, states: Tensor) -> Tensor:
         final, saved = layer.after_attention(attended, states)
-        products = saved.output, saved.up, saved.down
         # The large tensors go through `save_for_backward`, so that activation checkpointing can drop them.
-        context.save_for_backward(saved.states, saved.middle, *(product.values for product in products))
-        context.layer, context.scales = layer, [(own.tokens, own.scales, own.bias) for own in products]
+        context.save_for_backward(saved.states, saved.middle, *(result.values for result in saved.results))
+        context.layer, context.other_fields = layer, [result[1:] for result in saved.results]
         return final
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        kernels.require_first_derivative()
         states, middle, *values = context.saved_tensors
-        output, up, down = (Scaled(own, *scales) for own, scales in zip(values, context.scales, strict=True))
-        return None, *context.layer.back_to_attention(gradient.contiguous(), _Saved(output, up, down, states, middle))
+        results = [Scaled(own, *fields) for own, fields in zip(values, context.other_fields, strict=True)]
+        return None, *context.layer.back_to_attention(gradient.contiguous(), _Saved(states, middle, results))

@@ -61,7 +61,8 @@ class Product(ABC):
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.layers, self._widths = tuple(layers), [layer.out_features for layer in layers]
         self._weights = [layer.weight for layer in layers]
-        self._were_trained = [weight.requires_grad for weight in self._weights]
+        self._parameters = [own for layer in layers for own in layer.parameters()]
+        self._were_trained = [own.requires_grad for own in self._parameters]
         self._pending: tuple[Tensor, Sequence[Tensor]] | None = None
 
     @abstractmethod
@@ -77,9 +78,9 @@ class Product(ABC):
         """Returns the gradient of the tokens, from that of `times`."""
 
     def accepts(self, states: Tensor) -> bool:
-        """Whether it can serve these states: not on another device, under a compiler, or once a weight is unfrozen."""
-        is_unchanged = [weight.requires_grad for weight in self._weights] == self._were_trained
-        return is_unchanged and states.is_cpu and states.numel() > 0 and not torch.compiler.is_compiling()
+        """Whether the states are on a CPU, kernels are allowed, and no weight has been unfrozen since."""
+        is_unchanged = [own.requires_grad for own in self._parameters] == self._were_trained
+        return is_unchanged and states.is_cpu and states.numel() > 0 and kernels.are_allowed()
 
     def padded_count(self, tokens: int) -> int:
         """oneDNN keeps a megabyte for each shape that it meets, so tokens are rounded up to five binary digits."""
@@ -139,6 +140,7 @@ class _WithGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        kernels.require_first_derivative()
         return context.product.on_rows(context.product.times_transposed, gradient), None
 
 

@@ -46,8 +46,8 @@ def test_the_steps_between_products_and_their_gradients_are_torchs(tokens, width
 
     parts = torch.randn(tokens, width), torch.randn(tokens + 1, width).to(dtype)
     of_product, of_residual = torch.autograd.grad(expected, inputs, parts[0] + parts[1][:tokens], allow_unused=True)
-    found = kernels.between_products(product, torch.float32, tokens + 3, states=states, gradients=parts, **steps)
-    torch.testing.assert_close(found.values, F.pad(of_product, (0, 0, 0, 3)), rtol=1e-5, atol=1e-5)
+    found = kernels.back_between_products(parts, product, torch.float32, tokens + 3, grad_residual=states, **steps)
+    torch.testing.assert_close(found, F.pad(of_product, (0, 0, 0, 3)), rtol=1e-5, atol=1e-5)
     if normalises:
         torch.testing.assert_close(states, of_residual, rtol=1e-5, atol=1e-5)
 

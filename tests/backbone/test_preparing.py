@@ -7,13 +7,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mvp_lightning.backbone import kernels
+from mvp_lightning.backbone.attention import Attention
 from mvp_lightning.backbone.families import FAMILIES
 from mvp_lightning.backbone.fused_layer import FusedLayer
 from mvp_lightning.backbone.int8 import linear_layers
 from mvp_lightning.backbone.preparing import prepare
 from mvp_lightning.backbone.products import PackedLinear, has_onednn, has_product, install, packed
+from mvp_lightning.errors import MVPError
 from mvp_lightning.model.scheduler import Job, run_jobs
 from mvp_lightning.packs.backbones import BackboneSource
 from tests.backbone.test_families import methods_on, numbers, rows_for
@@ -173,12 +176,67 @@ def test_rounded_products_give_nearly_the_same_gradients(products, only_onednn, 
     assert bool(fused_calls) == kernels.are_loaded()
 
 
-def test_a_norm_that_is_unfrozen_later_gets_its_gradient(wide):
+@pytest.mark.parametrize("path", ["output.LayerNorm.weight", "output.dense.bias"])
+def test_a_weight_that_is_unfrozen_later_gets_its_gradient(path, wide):
     backbone = BackboneSource(str(wide)).load()[0]
     prepare(backbone, torch.float32, CPU, trains=True)
-    weight = backbone.layers[0].output.LayerNorm.weight.requires_grad_()
+    weight = backbone.layers[0].get_parameter(path).requires_grad_()
     backbone.mean_states(rows_for(backbone)).sin().sum().backward()
     assert weight.grad.any()
+
+
+def patch_forward(layer):
+    forward = layer.intermediate.forward
+    layer.intermediate.forward = lambda states: 3 * forward(states)
+
+
+def replace_activation(layer):
+    layer.intermediate.intermediate_act_fn = nn.Tanh()
+
+
+def wrap_linear(layer):
+    layer.output.dense = nn.Sequential(layer.output.dense, nn.ReLU())
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+@pytest.mark.parametrize("change", [patch_forward, replace_activation, wrap_linear])
+@torch.no_grad()
+def test_a_change_to_a_layer_counts_whenever_it_is_made(change, is_later, wide):
+    plain, prepared = (BackboneSource(str(wide)).load()[0] for _ in range(2))
+    steps = [lambda: change(prepared.layers[0]), lambda: prepare(prepared, torch.float32, CPU)]
+    for step in reversed(steps) if is_later else steps:
+        step()
+    unchanged = plain.mean_states(rows := rows_for(plain))
+    change(plain.layers[0])
+    assert error(prepared.mean_states(rows), exact := plain.mean_states(rows)) < 1e-5 < error(unchanged, exact) / 10
+
+
+def test_a_hook_on_all_modules_sees_the_layers(wide):
+    backbone, seen = BackboneSource(str(wide)).load()[0], set()
+    prepare(backbone, torch.float32, CPU)
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.add(module)):
+        backbone.mean_states(rows_for(backbone))
+    assert backbone.layers[0].output.dense in seen
+
+
+def test_a_second_derivative_is_refused_or_right_and_torch_func_works(wide):
+    backbone = BackboneSource(str(wide)).load()[0]
+    states, rows = backbone.embed(rows_for(backbone))
+
+    def loss(states):
+        return backbone.layer(0, states, Attention(rows)).sin().sum()
+
+    def hessian_times_states():
+        return torch.autograd.functional.vhp(loss, states, states)[1]
+
+    with sdpa_kernel(SDPBackend.MATH):
+        first, second = torch.func.grad(loss)(states), hessian_times_states()
+    prepare(backbone, torch.float32, CPU, trains=True)
+    with pytest.raises(MVPError, match="no second derivative"):
+        hessian_times_states()
+    with sdpa_kernel(SDPBackend.MATH):
+        assert error(hessian_times_states(), second) < 1e-5
+    assert error(torch.func.grad(loss)(states), first) < 1e-4
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")

@@ -5,7 +5,7 @@
 #define TILE_ROWS 4
 #define TILE_COLUMNS 32
 
-/* Row r has those from starts[r] to starts[r + 1]. With no `starts`, there are none. */
+/* The keys and values of row r are the tokens from starts[r] to starts[r + 1]. With no `starts`, there are none. */
 typedef struct {
     const int64_t *starts;
     Matrix keys, values;
@@ -24,12 +24,12 @@ typedef struct {
 /* One head of one row's keys. `width` is their count, rounded up to whole tiles. */
 typedef struct {
     int64_t row, first_own, first_frozen;
-    int column, size, own, count, width;
+    int column, size, own_count, count, width;
 } Head;
 
 static inline Head head_of(const Attention *at, int64_t row, int key_head) {
     Head head = {row, at->own.starts[row], 0, key_head * at->size, at->size};
-    head.count = head.own = at->own.starts[row + 1] - head.first_own;
+    head.count = head.own_count = at->own.starts[row + 1] - head.first_own;
     if (at->frozen.starts) {
         head.first_frozen = at->frozen.starts[row];
         head.count += at->frozen.starts[row + 1] - head.first_frozen;
@@ -59,9 +59,9 @@ static inline void write_tokens(Matrix into, int64_t first, int count, int colum
 
 /* Copies a head's keys or its values, as (width, size). */
 static inline void read_head(float *into, Matrix own, Matrix frozen, Head head) {
-    read_tokens(into, head.own, own, head.first_own, head.own, head.column, head.size, 1);
-    into += head.own * head.size;
-    read_tokens(into, head.width - head.own, frozen, head.first_frozen, head.count - head.own, head.column, head.size, 1);
+    read_tokens(into, head.own_count, own, head.first_own, head.own_count, head.column, head.size, 1);
+    into += head.own_count * head.size;
+    read_tokens(into, head.width - head.own_count, frozen, head.first_frozen, head.count - head.own_count, head.column, head.size, 1);
 }
 
 /* From (width, size) to (size, width). Interleaving the two halves of a square four times over transposes it. */
@@ -138,7 +138,7 @@ static void attend_one_head(const Attention at, Matrix output, int64_t row, int 
     Head head = head_of(&at, row, key_head);
     int size = head.size, width = head.width, sharing = at.heads / at.key_heads;
     _Alignas(64) float keys[size * width], values[width * size], tile[TILE_ROWS * size], weights[TILE_ROWS * width];
-    read_head(values, at.own.keys, at.frozen.keys, head);
+    read_head(values, at.own.keys, at.frozen.keys, head); /* `values` is scratch space until it gets its own. */
     transpose(keys, values, head);
     read_head(values, at.own.values, at.frozen.values, head);
 
@@ -158,40 +158,40 @@ void attend(const Attention *attention, const Matrix *output) {
 }
 
 typedef struct {
-    Matrix output; /* This one is given. */
+    Matrix output; /* The caller gives this gradient, and gets the others. */
     Matrix queries, keys, values;
 } Gradients;
 
-static void back_through_one_head(const Attention at, const Gradients of, int64_t row, int key_head) {
+static void back_through_one_head(const Attention at, const Gradients grad, int64_t row, int key_head) {
     Head head = head_of(&at, row, key_head);
     int size = head.size, width = head.width, sharing = at.heads / at.key_heads;
-    int own = (head.own + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+    int tiled = (head.own_count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
     _Alignas(64) float keys[width * size], key_columns[size * width], value_columns[size * width];
-    _Alignas(64) float of_keys[own * size], of_values[own * size], of_tile[TILE_ROWS * size], of_scores[TILE_ROWS * width];
+    _Alignas(64) float grad_keys[tiled * size], grad_values[tiled * size], grad_tile[TILE_ROWS * size], grad_scores[TILE_ROWS * width];
     _Alignas(64) float queries[TILE_ROWS * size], weights[TILE_ROWS * width];
-    read_head(keys, at.own.values, at.frozen.values, head);
+    read_head(keys, at.own.values, at.frozen.values, head); /* `keys` is scratch space until it gets its own. */
     transpose(value_columns, keys, head);
     read_head(keys, at.own.keys, at.frozen.keys, head);
     transpose(key_columns, keys, head);
-    memset(of_keys, 0, sizeof of_keys), memset(of_values, 0, sizeof of_values);
+    memset(grad_keys, 0, sizeof grad_keys), memset(grad_values, 0, sizeof grad_values);
 
     for (int query_head = key_head * sharing; query_head < (key_head + 1) * sharing; query_head++)
         for (int64_t first = at.query_starts[row]; first < at.query_starts[row + 1]; first += TILE_ROWS) {
             int count = MIN(TILE_ROWS, at.query_starts[row + 1] - first);
             weigh(weights, queries, key_columns, &at, head, query_head, first, count);
-            read_tokens(of_tile, TILE_ROWS, of.output, first, count, query_head * size, size, 1);
-            multiply_tile(of_scores, 0, of_tile, size, 1, value_columns, size, width);
+            read_tokens(grad_tile, TILE_ROWS, grad.output, first, count, query_head * size, size, 1);
+            multiply_tile(grad_scores, 0, grad_tile, size, 1, value_columns, size, width);
             for (int i = 0; i < count; i++)
-                back_through_softmax((Unaligned *)(of_scores + i * width), (Unaligned *)(weights + i * width), head.count);
-            for (int key = 0; key < own; key += TILE_ROWS) {
-                multiply_tile(of_values + key * size, 1, weights + key, 1, width, of_tile, count, size);
-                multiply_tile(of_keys + key * size, 1, of_scores + key, 1, width, queries, count, size);
+                back_through_softmax((Unaligned *)(grad_scores + i * width), (Unaligned *)(weights + i * width), head.count);
+            for (int key = 0; key < tiled; key += TILE_ROWS) {
+                multiply_tile(grad_values + key * size, 1, weights + key, 1, width, grad_tile, count, size);
+                multiply_tile(grad_keys + key * size, 1, grad_scores + key, 1, width, queries, count, size);
             }
-            multiply_tile(of_tile, 0, of_scores, width, 1, keys, head.count, size);
-            write_tokens(of.queries, first, count, query_head * size, of_tile, size, at.scale);
+            multiply_tile(grad_tile, 0, grad_scores, width, 1, keys, head.count, size);
+            write_tokens(grad.queries, first, count, query_head * size, grad_tile, size, at.scale);
         }
-    write_tokens(of.keys, head.first_own, head.own, head.column, of_keys, size, 1);
-    write_tokens(of.values, head.first_own, head.own, head.column, of_values, size, 1);
+    write_tokens(grad.keys, head.first_own, head.own_count, head.column, grad_keys, size, 1);
+    write_tokens(grad.values, head.first_own, head.own_count, head.column, grad_values, size, 1);
 }
 
 void back_through_attention(const Attention *attention, const Gradients *gradients) {

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from mvp_lightning.backbone.kernels import library
 from mvp_lightning.backbone.kernels.library import Matrix, matrix, with_whole_rows
 
 MAX_HEAD_NUMBERS = 65536
-"""The most numbers in one head of a row's keys. A thread's stack, which may be 2 MiB, must hold five such in fp32."""
+"""The most numbers in one head of a row's keys. The backward pass keeps five fp32 copies on a stack of 2 MiB."""
 
 
 class _Keys(ctypes.Structure):
@@ -36,10 +35,10 @@ class Keys(NamedTuple):
     bounds: Tensor  # (rows + 1,): where each row starts, and where the last one ends
 
 
-def can_attend(query: Tensor, keys: Sequence[Tensor], most_keys: int) -> bool:
+def can_attend(query: Tensor, keys: Sequence[Tensor], max_keys: int) -> bool:
     """Whether `attend` can serve. `keys` are all the keys and values that a row may attend to."""
     size = query.shape[2]
-    return library.fits([size]) and most_keys * size <= MAX_HEAD_NUMBERS and library.can_take(query, *keys)
+    return library.fits([size]) and max_keys * size <= MAX_HEAD_NUMBERS and library.can_take(query, *keys)
 
 
 def attend(
@@ -49,11 +48,11 @@ def attend(
 
     Args:
         query: `(tokens, heads, head dim)`, as the result is.
-        bounds: Those of the queries' rows, as in `Keys`.
+        bounds: Where each row's queries start, and where the last row's end.
         own: The keys and values.
-        scale: Multiplies the scores.
-        mask: Is added to them, `(rows or 1, heads or 1, longest queries or 1, longest keys)`. It gets no gradient.
-        frozen: Further keys and values, which follow each row's own. They get no gradient, and are not copied.
+        scale: The factor on the scores.
+        mask: What is added to the scores, `(rows or 1, heads or 1, longest queries or 1, longest keys)`.
+        frozen: Further keys and values, which follow each row's own. Neither these nor the mask get a gradient.
     """
     tensors = [with_whole_rows(tensor) for tensor in (query.flatten(1), own.keys, own.values)]
     if frozen:
@@ -101,8 +100,8 @@ class _WithGradient(torch.autograd.Function):
         return _attend(layout, *tensors)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        library.require_first_derivative()
         tensors, gradient = context.saved_tensors, with_whole_rows(gradient)
         gradients = [tensor.new_empty(tensor.shape) for tensor in tensors]
         matrices = (Matrix * 4)(*map(matrix, (gradient, *gradients)))

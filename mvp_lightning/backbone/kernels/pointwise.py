@@ -47,15 +47,46 @@ def between_products(
     residual: Tensor | None = None,
     norm: nn.LayerNorm | None = None,
     states: Tensor | None = None,
-    gradients: Sequence[Tensor] = (),
 ) -> Scaled:
     """Returns `norm(gelu(given) + residual)`, converted `into` a format and padded with zeros to so many `rows`.
 
     `states`, `(tokens, width)`, gets a copy.
-
-    With `gradients`, whose sum is the gradient of that result, this is the backward pass. It then returns the gradient
-    of `given`, in fp32 or bf16, and `states` gets that of the residual.
     """
+    steps, result = _steps(given, into, rows, gelu, residual, norm, states)
+    library.LIBRARY.between_products(ctypes.byref(steps))
+    return result
+
+
+def back_between_products(
+    gradients: Sequence[Tensor],
+    given: Scaled,
+    into: torch.dtype,
+    rows: int,
+    gelu: bool = False,
+    residual: Tensor | None = None,
+    norm: nn.LayerNorm | None = None,
+    grad_residual: Tensor | None = None,
+) -> Tensor:
+    """The backward pass of `between_products`. The gradient of its result is the sum of `gradients`.
+
+    Returns the gradient of `given`, converted and padded, and writes that of the residual to `grad_residual`.
+    """
+    steps, result = _steps(given, into, rows, gelu, residual, norm, grad_residual)
+    parts = (Matrix * len(gradients))(*map(matrix, gradients))
+    library.LIBRARY.back_between_products(ctypes.byref(steps), parts, len(parts))
+    return result.values
+
+
+def _steps(
+    given: Scaled,
+    into: torch.dtype | Rounding,
+    rows: int,
+    gelu: bool,
+    residual: Tensor | None,
+    norm: nn.LayerNorm | None,
+    states: Tensor | None,
+) -> tuple[_Steps, Scaled]:
+    """Returns the kernel's arguments, and the result that it is to fill."""
     tokens, width, empty = given.tokens, given.values.shape[1], given.values.new_empty
     steps = _Steps(tokens, width, matrix(given.values), has_gelu=gelu)
     if given.scales is not None and given.bias is not None:
@@ -75,9 +106,4 @@ def between_products(
         steps.operand = matrix(values)
     row_bytes = width * values.itemsize
     ctypes.memset(values.data_ptr() + tokens * row_bytes, 0, (rows - tokens) * row_bytes)
-    if gradients:
-        parts = (Matrix * len(gradients))(*map(matrix, gradients))
-        library.LIBRARY.back_between_products(ctypes.byref(steps), parts, len(parts))
-    else:
-        library.LIBRARY.between_products(ctypes.byref(steps))
-    return Scaled(values, tokens, scales)
+    return steps, Scaled(values, tokens, scales)
