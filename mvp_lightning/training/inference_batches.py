@@ -10,26 +10,26 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.progress import Progress
 from mvp_lightning.training.text_cache import CPU_TOKENS
 
-MIN_GPU_ROWS = 32
-"""A pass with no gradients has the memory for more rows than a small training batch."""
+MIN_SEQUENCES = 32
+"""A pass with no gradients has the memory for more sequences than a small training batch."""
 
 
 def in_batches(examples: Sequence[Example], trainer: Trainer, progress: Progress) -> Iterator[list[Example]]:
     """Yields the examples in order, and counts each batch as done once the next is asked for.
 
-    A CPU's batches are sized by tokens, since larger ones only take more memory. None exceeds `micro_batch_size`.
+    A CPU's batches also have a limit in tokens, since larger ones only take more memory. An example is never divided.
     """
-    options, on_cpu = trainer.datamodule.options, is_cpu(trainer.strategy.root_device)  # type: ignore[attr-defined]
-    max_rows = options.micro_batch_size or (math.inf if on_cpu else max(options.batch_size, MIN_GPU_ROWS))
-    max_tokens = CPU_TOKENS if on_cpu else math.inf
+    options = trainer.datamodule.options  # type: ignore[attr-defined]
+    max_sequences = options.micro_batch_size or max(options.batch_size, MIN_SEQUENCES)
+    max_tokens = CPU_TOKENS if is_cpu(trainer.strategy.root_device) else math.inf
     batches: list[list[Example]] = []
-    tokens = 0
+    sequences = tokens = 0
     for example in examples:
-        if not batches or len(batches[-1]) == max_rows or tokens + example.length > max_tokens:
+        sequences, tokens = sequences + len(example.sequences), tokens + example.length
+        if not batches or sequences > max_sequences or tokens > max_tokens:
             batches.append([])
-            tokens = 0
+            sequences, tokens = len(example.sequences), example.length
         batches[-1].append(example)
-        tokens += example.length
     for batch in batches:
         yield batch
         progress.advance(len(batch))

@@ -8,16 +8,16 @@ from mvp_lightning.data.examples import Example
 from mvp_lightning.data.options import DataOptions
 from mvp_lightning.progress import Progress
 from mvp_lightning.tokens import Tokens
-from mvp_lightning.training.inference_batches import MIN_GPU_ROWS, in_batches
+from mvp_lightning.training.inference_batches import MIN_SEQUENCES, in_batches
 from mvp_lightning.training.text_cache import CPU_TOKENS
 
 
-def batches_on(device, lengths, **options):
+def batches_on(device, lengths, windows=1, **options):
     trainer = SimpleNamespace(
         datamodule=SimpleNamespace(options=DataOptions(batch_size=8, **options)),
         strategy=SimpleNamespace(root_device=torch.device(device)),
     )
-    examples = [Example([Tokens([0] * length)]) for length in lengths]
+    examples = [Example([Tokens([0] * length)] * windows) for length in lengths]
     return [[row.length for row in batch] for batch in in_batches(examples, trainer, Progress("", len(lengths)))]
 
 
@@ -29,7 +29,12 @@ def test_a_cpus_batches_keep_the_order_and_both_limits(lengths, micro_batch_size
     assert not micro_batch_size or all(len(batch) <= micro_batch_size for batch in batches)
 
 
-def test_a_cpu_counts_tokens_and_a_gpu_rows():
-    lengths = [CPU_TOKENS // 64] * 70
-    assert list(map(len, batches_on("cpu", lengths))) == [64, 6]
-    assert list(map(len, batches_on("cuda", lengths))) == [MIN_GPU_ROWS, MIN_GPU_ROWS, 6]
+def test_only_a_cpu_counts_tokens():
+    lengths = [CPU_TOKENS // 16] * (MIN_SEQUENCES + 6)
+    assert list(map(len, batches_on("cpu", lengths))) == [16, 16, 6]
+    assert list(map(len, batches_on("cuda", lengths))) == [MIN_SEQUENCES, 6]
+
+
+def test_every_window_of_a_long_text_counts():
+    assert list(map(len, batches_on("cuda", [10] * 5, windows=MIN_SEQUENCES // 2))) == [2, 2, 1]
+    assert list(map(len, batches_on("cuda", [10] * 2, windows=MIN_SEQUENCES * 2))) == [1, 1]
