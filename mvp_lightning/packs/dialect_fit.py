@@ -17,7 +17,8 @@ from mvp_lightning.atomic import require_writable
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower, lower_pass
 from mvp_lightning.backbone.passes import run
-from mvp_lightning.backbone.precision import best_precision, lower_frozen_weights
+from mvp_lightning.backbone.precision import best_precision
+from mvp_lightning.backbone.preparing import prepare
 from mvp_lightning.data.template import Encoder
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files.inputs import Inputs
@@ -85,7 +86,7 @@ def _train(backbone: Backbone, edits: DialectEdits, pairs: Sequence[tuple[Texts,
     family, device, depth = backbone.family, backbone.device.type, len(edits.layers)
     encoder = Encoder(backbone.tokenizer, _INPUTS, TEMPLATE, min(MAX_LENGTH, family.positions), family.causal)
     in_bf16 = best_precision(device) == "bf16-mixed"
-    lower_frozen_weights(backbone.encoder, torch.bfloat16 if in_bf16 else torch.float32)
+    prepare(backbone, torch.bfloat16 if in_bf16 else torch.float32, backbone.device, trains=True)
     steps, rows = max(MIN_STEPS, math.ceil(len(pairs) / BATCH_SIZE)), cycle(pairs)
     optimiser, progress = torch.optim.Adam(edits.parameters(), RATE), Progress("Learning the dialect", steps, "steps")
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
