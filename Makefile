@@ -81,8 +81,8 @@ lint: $(READY)
 
 # Without their dependencies, OpenVINO and NNCF lack the package that sends telemetry.
 bench: $(READY)
-	$(BIN)/pip install --quiet --no-deps openvino==2026.5.1 nncf==3.4.0
 	$(BIN)/pip install --quiet jsonschema natsort ninja psutil pydot rich
+	$(BIN)/pip install --quiet --no-deps openvino==2026.5.1 nncf==3.4.0
 	NNCF_CI=1 HF_HUB_DISABLE_PROGRESS_BARS=1 HF_DATASETS_DISABLE_PROGRESS_BARS=1 $(BIN)/python -m benchmarks $(FLAGS)
 
 bench-accuracy: $(READY)

@@ -9,8 +9,8 @@
 - goal: Train quickly
   measure: MNLI examples a second, in a first epoch
   source: docs/performance.md#training
-  ours: {"`fast`": 64.5}
-  others: {LoRA in peft: 27.2, Full fine-tuning: 17.3}
+  ours: {"`fast`": 64.3}
+  others: {LoRA in peft: 27.9, Full fine-tuning: 18.8}
 - goal: Predict quickly
   measure: AG News examples a second, in bf16
   source: docs/performance.md#prediction
