@@ -1,6 +1,5 @@
 """Draws the README's table and picture from `results/headline.yaml`: `python -m benchmarks.headline`."""
 
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,12 +44,13 @@ def table(comparisons: list[Comparison]) -> str:
 
 
 def picture(comparisons: list[Comparison]) -> Figure:
-    rows = math.ceil(len(comparisons) / COLUMNS)
-    figure = Figure(figsize=(11, 1.9 * rows))
+    rows = [comparisons[at : at + COLUMNS] for at in range(0, len(comparisons), COLUMNS)]
+    bars = [max(len(comparison.ours) + len(comparison.others) for comparison in row) for row in rows]
+    figure = Figure(figsize=(11, 0.7 * len(rows) + 0.3 * sum(bars)))
     figure.set_layout_engine("constrained", h_pad=0.12, w_pad=0.12)
-    most_bars = max(len(comparison.ours) + len(comparison.others) for comparison in comparisons)
-    for position, comparison in enumerate(comparisons, start=1):
-        _draw_bars(figure.add_subplot(rows, COLUMNS, position), comparison, most_bars)
+    grid = figure.add_gridspec(len(rows), COLUMNS, height_ratios=bars)
+    for at, comparison in enumerate(comparisons):
+        _draw_bars(figure.add_subplot(grid[at]), comparison, bars[at // COLUMNS])
     return figure
 
 

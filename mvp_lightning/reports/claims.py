@@ -13,9 +13,10 @@ from mvp_lightning.evaluation.intervals import DEVIATIONS
 from mvp_lightning.reports import bootstrap, paper
 from mvp_lightning.reports.paper_tables import average
 from mvp_lightning.reports.scored_rows import ACCURACY
-from mvp_lightning.reports.studies import FIGURE_2, TABLE_3, TABLE_5, TABLE_6, TABLE_7, Study, in_words
+from mvp_lightning.reports.studies import FIGURE_2, TABLE_3, TABLE_5, TABLE_6, TABLE_7, Study, in_words, is_at_chance
 
 HELD, NOT_HELD, UNDECIDED = "Held", "Not held", "Too small to tell"
+RIVAL_FAILED = "None: the rival did not learn"
 
 
 class Finding(NamedTuple):
@@ -54,7 +55,9 @@ class AccuracyClaim(NamedTuple):
         samples = [self._samples(ours[ours.column == name], theirs[theirs.column == name], name) for name in names]
         difference = average(ours).mean - self.share * average(theirs).mean
         on = "All five" if names == paper.FIVE else in_words([paper.BENCHMARKS[name] for name in names])
-        return Finding.of(self.text, on, difference, *bootstrap.percentiles(np.mean(samples, axis=0)), self.margin)
+        found = Finding.of(self.text, on, difference, *bootstrap.percentiles(np.mean(samples, axis=0)), self.margin)
+        is_walkover = found.verdict == HELD and any(map(is_at_chance, theirs.record))
+        return found._replace(verdict=RIVAL_FAILED) if is_walkover else found
 
     def _samples(self, ours: pd.DataFrame, theirs: pd.DataFrame, benchmark: str) -> np.ndarray:
         """Bootstrap samples of the difference on one benchmark, whose splits count as one."""

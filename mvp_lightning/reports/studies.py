@@ -1,5 +1,6 @@
 """The tables of docs/results.md: which runs count for each, and how the part that has been run is laid out."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from mvp_lightning.reports.tables import Table
 from mvp_lightning.runs.records import Record
 
 BUDGET = "small"
+CHANCE_SHARE = 0.97
+"""A run has not learned if its loss on the selection rows is at least this share of a uniform guess's."""
 
 
 class Study(NamedTuple):
@@ -64,6 +67,12 @@ def _counts(run: pd.Series, row: Row, study: Study) -> bool:
         and (run.tuned or not run.weights)
         and (study is not TABLE_7 or bool(run.record.analysis))
     )
+
+
+def is_at_chance(record: Record) -> bool:
+    """Whether training left a classifier no better than a guess, as too high a learning rate can."""
+    loss = (record.results.get("selection") or {}).get("loss", 0.0)
+    return not loss < CHANCE_SHARE * math.log(len(record.settings["data"]["labels"]))  # NaN counts too.
 
 
 def _on_one_copy(records: Sequence[Record]) -> list[Record]:
@@ -120,7 +129,8 @@ def _accuracy_table(study: Study, runs: pd.DataFrame, benchmarks: list[str]) -> 
         own, papers = runs[runs.row == row.label], dict(zip(layout.benchmarks, row.figures, strict=False))
         cells = [row.label, "yes" if own.settings.iloc[0]["data.template"] else "no"][: len(labels)]
         for benchmark, split, _ in columns:
-            cells.append(str(scores[row.label, benchmark, split]) + (f" ({papers[benchmark]})" if papers else ""))
+            mark = "†" if any(map(is_at_chance, own[own.column == benchmark].record)) else ""
+            cells.append(f"{scores[row.label, benchmark, split]}{mark}" + (f" ({papers[benchmark]})" if papers else ""))
         if has_average:
             average = f" ({sum(row.figures) / len(row.figures):.1f})" if papers else ""
             cells.append(f"{paper_tables.average(own)}{average}")
@@ -128,6 +138,8 @@ def _accuracy_table(study: Study, runs: pd.DataFrame, benchmarks: list[str]) -> 
         rates = " / ".join(f"{rate:g}" for rate in each.rate) if each.share.any() else "none"
         table.rows.append([*cells, f"{100 * each.share.mean():.3g}%", rates])
     table.notes = [_conditions(study, runs)]
+    if any(map(is_at_chance, runs.record)):
+        table.notes.append("† A run did not learn: its loss on the selection rows is that of a guess.")
     if any(row.figures for row in rows):
         mnli = " It gives one for MNLI, and does not name the split." if "mnli" in benchmarks else ""
         table.notes.append(f"In brackets is the paper's figure, for RoBERTa-base on the whole data set.{mnli}")
@@ -158,7 +170,8 @@ def _title(study: Study, runs: pd.DataFrame) -> str:
     names = [BENCHMARKS[name] for name in study.benchmarks if name in set(runs.column)]
     if rows == total and len(names) == len(study.benchmarks):
         return study.layout.title
-    return f"Part of {study.name}: {rows} of its {total} rows, on {in_words(names)}"
+    which = "all its rows" if rows == total else f"{rows} of its {total} rows"
+    return f"Part of {study.name}: {which}, on {in_words(names)}"
 
 
 def _conditions(study: Study, runs: pd.DataFrame) -> str:

@@ -136,6 +136,19 @@ def test_a_claims_interval_is_paired(table3):
     assert figures == pytest.approx([5, 5 - margin, 5 + margin], abs=0.2)
 
 
+@pytest.mark.parametrize(("loss", "has_learned"), [(0.6, True), (0.68, False), (float("nan"), False)])
+def test_a_run_that_did_not_learn_is_marked_and_proves_no_claim(loss, has_learned, table3):
+    def with_loss(run):
+        is_prefix = run.identity.method == "prefix" and not run.settings["tuning"]
+        return replace(run, results=run.results | {"selection": {"accuracy": 0.5, "loss": loss}}) if is_prefix else run
+
+    parts = pages.Results([with_loss(run) for run in table3 if run.identity.benchmark == "sst2"]).parts
+    assert "### Part of Table 3: all its rows, on SST-2" in parts["tables"]
+    assert ("| Prefix | no | 70.0† (93.4) |" in plain(parts["tables"])) != has_learned
+    [verdict] = re.findall(r"MVP beats the larger prefix .*\| (.*) \|", plain(parts["claims"]))
+    assert verdict == (claims.HELD if has_learned else claims.RIVAL_FAILED)
+
+
 def test_a_part_of_a_table_says_so_and_has_no_empty_cell(table3):
     done = {"sst2": ("fast", "steered", "fitted_head"), "qnli": ("fast",), "ag_news": ("fast",)}
     parts = pages.Results([run for run in table3 if run.identity.method in done.get(run.identity.benchmark, ())]).parts
