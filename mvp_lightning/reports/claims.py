@@ -13,7 +13,8 @@ from mvp_lightning.evaluation.intervals import DEVIATIONS
 from mvp_lightning.reports import bootstrap, paper
 from mvp_lightning.reports.paper_tables import average
 from mvp_lightning.reports.scored_rows import ACCURACY
-from mvp_lightning.reports.studies import FIGURE_2, TABLE_3, TABLE_5, TABLE_6, TABLE_7, Study, in_words, is_at_chance
+from mvp_lightning.reports.studies import FIGURE_2, TABLE_3, TABLE_5, TABLE_6, TABLE_7, Study, in_words
+from mvp_lightning.runs.tuning import is_at_chance
 
 HELD, NOT_HELD, UNDECIDED = "Held", "Not held", "Too small to tell"
 RIVAL_FAILED = "None: the rival did not learn"

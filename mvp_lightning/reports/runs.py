@@ -12,6 +12,7 @@ from mvp_lightning import configs
 from mvp_lightning.kinds import METRICS
 from mvp_lightning.runs.records import Record
 from mvp_lightning.runs.references import across_seeds
+from mvp_lightning.runs.tuning import Winners
 
 RATE, EPOCHS, BACKBONE = "model.lr", "trainer.max_epochs", "model.backbone"
 METHOD_OPTIONS = "model.method."
@@ -184,23 +185,9 @@ def _across_benchmarks(settings: Mapping[str, Any], whole: Mapping[str, Any]) ->
 
 
 def _has_winning_rate(runs: pd.DataFrame) -> list[bool]:
-    """Whether each run has the rate and the epochs that did best among the `tuning` runs.
-
-    Those with the run's own method options count, and if there are none, those with the method's defaults.
-    """
-
-    def contest(run: Any, with_options: bool = True) -> str:
-        options = {key: value for key, value in run.overrides.items() if key.startswith(METHOD_OPTIONS)}
-        keys = ("data.name", "budget", BACKBONE, "data.train_rows", "data.template")
-        conditions = [run.settings.get(key) for key in keys]
-        return as_key([run.method, conditions, options if with_options else {}])
-
-    def choice(run: Any) -> tuple[Any, Any]:
-        return run.rate, run.settings[EPOCHS]
-
-    tried = sorted(runs[runs.tuning].itertuples(), key=lambda run: run.record.selection_rank)
-    winners = {contest(run): choice(run) for run in tried}
+    """Whether each run has the rate and the epochs that a sweep would give it, after these `tuning` runs."""
+    winners = Winners(runs.record)
     return [
-        not run.tuning and choice(run) == winners.get(contest(run), winners.get(contest(run, with_options=False)))
+        winners.of(run.record.request, run.record.identity.auto) == {RATE: run.rate, EPOCHS: run.settings[EPOCHS]}
         for run in runs.itertuples()
     ]

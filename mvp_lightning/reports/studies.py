@@ -1,6 +1,5 @@
 """The tables of docs/results.md: which runs count for each, and how the part that has been run is laid out."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +11,9 @@ from mvp_lightning.reports.paper import BENCHMARKS, Layout, Row
 from mvp_lightning.reports.runs import BACKBONE, hardware_of, pivot, run_table, span
 from mvp_lightning.reports.tables import Table
 from mvp_lightning.runs.records import Record
+from mvp_lightning.runs.tuning import is_at_chance
 
 BUDGET = "small"
-CHANCE_SHARE = 0.97
-"""A run has not learned if its loss on the selection rows is at least this share of a uniform guess's."""
 
 
 class Study(NamedTuple):
@@ -67,12 +65,6 @@ def _counts(run: pd.Series, row: Row, study: Study) -> bool:
         and (run.tuned or not run.weights)
         and (study is not TABLE_7 or bool(run.record.analysis))
     )
-
-
-def is_at_chance(record: Record) -> bool:
-    """Whether training left a classifier no better than a guess, as too high a learning rate can."""
-    loss = (record.results.get("selection") or {}).get("loss", 0.0)
-    return not loss < CHANCE_SHARE * math.log(len(record.settings["data"]["labels"]))  # NaN counts too.
 
 
 def _on_one_copy(records: Sequence[Record]) -> list[Record]:
@@ -139,7 +131,7 @@ def _accuracy_table(study: Study, runs: pd.DataFrame, benchmarks: list[str]) -> 
         table.rows.append([*cells, f"{100 * each.share.mean():.3g}%", rates])
     table.notes = [_conditions(study, runs)]
     if any(map(is_at_chance, runs.record)):
-        table.notes.append("† A run did not learn: its loss on the selection rows is that of a guess.")
+        table.notes.append("† A run did not learn: on the selection rows, it did no better than a guess.")
     if any(row.figures for row in rows):
         mnli = " It gives one for MNLI, and does not name the split." if "mnli" in benchmarks else ""
         table.notes.append(f"In brackets is the paper's figure, for RoBERTa-base on the whole data set.{mnli}")

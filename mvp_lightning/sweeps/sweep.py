@@ -15,6 +15,7 @@ from mvp_lightning.reports.report import lacks_analysis, report_folder, write_re
 from mvp_lightning.reports.sources import keep_records, open_kept
 from mvp_lightning.runs.provenance import data_digest
 from mvp_lightning.runs.records import Record, finished_runs
+from mvp_lightning.runs.tuning import is_at_chance
 from mvp_lightning.sweeps import remote
 from mvp_lightning.sweeps.dry_run import describe
 from mvp_lightning.sweeps.fitting import MVP
@@ -73,7 +74,8 @@ class Sweep:
     def _kept_for_report(self, trials: Sequence[Trial]) -> list[Record]:
         """The kept runs of these trials, and those that chose the rates on their backbones."""
         backbones = {trial.request.model.backbone for trial in trials if trial.tuned}
-        tried = [run for run in self._kept if run.request.run.tuning and run.request.model.backbone in backbones]
+        on_backbones = [run for run in self._kept if run.request.model.backbone in backbones]
+        tried = [run for run in on_backbones if run.request.run.tuning or is_at_chance(run)]
         return [*tried, *(trial.kept for trial in trials if trial.kept)]
 
     def _require_whole(self, search: SweepFile) -> None:
@@ -119,6 +121,10 @@ class Sweep:
         finally:
             if self.keep and (finished := finished_runs(self.out)):
                 keep_records(self.keep, [task for record in finished for task in record.parts])
+        if not failures and any(trial.tuned for trial in pending) and self._has_new_rates(schedule):
+            print("A run did not learn at its tuned rate, so the next best is tried.")
+            self.run()
+            return
         for line in schedule.conclusion():
             print(line)
         if self.report and any(trial.finished for trial in schedule.trials):
@@ -129,6 +135,11 @@ class Sweep:
             raise MVPError(f"{len(failures)} of {len(schedule.trials)} runs failed. The first: {failures[0]}")
         if not self.report and not self.worker:
             print(f"Next: mvp report {self.keep or self.out}")
+
+    def _has_new_rates(self, schedule: Schedule) -> bool:
+        """Whether the runs that have finished since a schedule was made change any of its tuned rates."""
+        planned = {trial.run_dir.path for trial in schedule.trials}
+        return any(trial.tuned and trial.run_dir.path not in planned for trial in self.trials())
 
     def _launch(self, schedule: Schedule, pending: list[Trial]) -> list[str]:
         """Runs the trials, and returns a line for each that failed."""

@@ -26,8 +26,8 @@ from mvp_lightning.runs import provenance, references
 from mvp_lightning.runs.records import Record, finished_runs, read_run
 from mvp_lightning.runs.references import Candidate
 from mvp_lightning.runs.run_dir import RunDir
+from mvp_lightning.runs.tuning import Winners
 from mvp_lightning.sweeps.grid import Grid
-from mvp_lightning.sweeps.tuning import Winners
 
 
 @dataclass

@@ -139,8 +139,8 @@ def test_a_claims_interval_is_paired(table3):
 @pytest.mark.parametrize(("loss", "has_learned"), [(0.6, True), (0.68, False), (float("nan"), False)])
 def test_a_run_that_did_not_learn_is_marked_and_proves_no_claim(loss, has_learned, table3):
     def with_loss(run):
-        is_prefix = run.identity.method == "prefix" and not run.settings["tuning"]
-        return replace(run, results=run.results | {"selection": {"accuracy": 0.5, "loss": loss}}) if is_prefix else run
+        selection = run.results["selection"] | {"loss": loss}
+        return replace(run, results=run.results | {"selection": selection}) if run.identity.method == "prefix" else run
 
     parts = pages.Results([with_loss(run) for run in table3 if run.identity.benchmark == "sst2"]).parts
     assert "### Part of Table 3: all its rows, on SST-2" in parts["tables"]

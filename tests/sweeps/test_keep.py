@@ -9,6 +9,7 @@ import pytest
 from mvp_lightning import MVPError
 from mvp_lightning.reports import report
 from mvp_lightning.reports.sources import read_kept
+from mvp_lightning.sweeps.sweep import Sweep
 from tests.sweeps.probes import finished, setting
 
 
@@ -40,6 +41,29 @@ def test_kept_trials_are_skipped_and_give_their_rates_unless_the_data_differs(sw
     shutil.copy(moved / "sst2_aave/train.parquet", moved / "sst2")
     planned = sweep({}, "--keep", kept, "--dry_run")
     assert "0 finished" in planned and "not tuned" in planned
+
+
+def test_a_trial_that_collapses_runs_at_the_next_best_rate_which_the_tables_show(sweep, kept, tmp_path, monkeypatch):
+    out, launch = tmp_path / "out", Sweep._launch
+
+    def launch_with_a_rate_that_is_best_only_in_short_runs(*arguments):
+        failures = launch(*arguments)
+        for run in finished(out):
+            results = json.loads((run / "metrics.json").read_text())
+            accuracy = 0.8 if setting(run, "model.lr") == 0.1 else 0.9 if setting(run, "tuning") else 0.5
+            results["selection"] |= {"accuracy": accuracy, "loss": 0.7}
+            (run / "metrics.json").write_text(json.dumps(results))
+        return failures
+
+    monkeypatch.setattr(Sweep, "_launch", launch_with_a_rate_that_is_best_only_in_short_runs)
+    sweep({"tuning": [True], "model.lr": [0.1, 0.2]}, "--keep", kept)
+    assert "the next best is tried" in sweep({}, "--keep", kept)
+    assert sorted(setting(run, "model.lr") for run in finished(out) if not setting(run, "tuning")) == [0.1, 0.2]
+    shutil.rmtree(out)
+
+    assert sweep({}, "--keep", kept, "--report").startswith("1 runs: 1 finished, 0 to run")
+    assert "tuned on selection rows in 1 of 1 cells" in (out / "report.md").read_text()
+    assert "lr 0.1 (tuned)" in sweep({}, "--keep", kept, "--dry_run", "--seeds", 1)
 
 
 def test_a_kept_trial_runs_again_where_its_pack_is_needed(sweep, kept, tmp_path):
