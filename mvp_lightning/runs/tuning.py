@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from mvp_lightning.config.identity import differences, result_settings
 from mvp_lightning.config.options import Settings
@@ -22,18 +22,16 @@ _CONDITIONS = (
 class Winners:
     """For each benchmark, method and budget, the rate and epochs that did best on the selection rows.
 
-    A short run can favour a rate at which a long one collapses. Where a run has ended at chance, its settings take
-    the next best rate at which the tuning run learned, with every seed.
+    A short run can favour a rate at which a long one collapses. Settings that have ended at chance with every
+    seed take the next best rate at which the tuning run learned.
     """
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._ranked: dict[str, list[Record]] = defaultdict(list)
-        self._collapsed: list[Record] = []
+        self._runs: dict[str, list[Record]] = defaultdict(list)
         for record in reversed(list(records)):  # The newest wins a tie.
-            if record.settings["tuning"]:
-                self._ranked[_contest(record.request, record.asked)].append(record)
-            elif is_at_chance(record):
-                self._collapsed.append(record)
+            contests = self._ranked if record.settings["tuning"] else self._runs
+            contests[_contest(record.request, record.asked)].append(record)
         for trials in self._ranked.values():
             trials.sort(key=lambda trial: trial.selection_rank, reverse=True)
 
@@ -44,19 +42,21 @@ class Winners:
             request: The settings of a run.
             auto: For a stored run, the keys of those that were `auto`.
         """
-        trials = None if request.run.tuning else self._ranked.get(_contest(request, result_settings(request, auto)))
-        if not trials:
+        contest = _contest(request, result_settings(request, auto))
+        if request.run.tuning or contest not in self._ranked:
             return {}
-        best, *others = trials
+        best, *others = self._ranked[contest]
         choices = [_tuned_values(trial) for trial in (best, *(one for one in others if not is_at_chance(one)))]
-        return next((values for values in choices if not self._has_collapsed(request.with_values(values))), choices[0])
+        usable = (values for values in choices if not _has_collapsed(request.with_values(values), self._runs[contest]))
+        return next(usable, choices[0])
 
-    def _has_collapsed(self, request: Request) -> bool:
-        return any(
-            differences(run.request, run.identity.auto, request).keys() <= {"seed_everything"}
-            for run in self._collapsed
-            if run.request.model.lr == request.model.lr
-        )
+
+def _has_collapsed(request: Request, runs: Sequence[Record]) -> bool:
+    """Whether some of the runs are this request with any seed, and all of those ended at chance."""
+    if not any(map(is_at_chance, runs)):
+        return False
+    seeds = [run for run in runs if differences(run.request, run.identity.auto, request).keys() <= {"seed_everything"}]
+    return bool(seeds) and all(map(is_at_chance, seeds))
 
 
 def is_at_chance(record: Record) -> bool:
