@@ -186,7 +186,7 @@ def _across_benchmarks(settings: Mapping[str, Any], whole: Mapping[str, Any]) ->
 
 def _has_winning_rate(runs: pd.DataFrame) -> list[bool]:
     """Whether each run has the rate and the epochs that a sweep would give it, after these `tuning` runs."""
-    winners = Winners(runs.record)
+    winners = Winners(list(runs.record))
     return [
         winners.of(run.record.request, run.record.identity.auto) == {RATE: run.rate, EPOCHS: run.settings[EPOCHS]}
         for run in runs.itertuples()

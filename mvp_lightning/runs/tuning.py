@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from mvp_lightning.config.identity import differences, result_settings
 from mvp_lightning.config.options import Settings
@@ -13,6 +13,7 @@ from mvp_lightning.runs.records import Record
 TUNED = ("model.lr", "trainer.max_epochs")
 CHANCE_LOSS_SHARE = 0.97
 CHANCE_ACCURACY_MARGIN = 0.1
+_SEED = "seed_everything"
 _CONDITIONS = (
     *("data.name", "protocol", "model.backbone", "model.prompt_scale"),
     *("data.train_rows", "data.batch_size", "data.template"),
@@ -26,14 +27,12 @@ class Winners:
     seed take the next best rate at which the tuning run learned.
     """
 
-    def __init__(self, records: Iterable[Record]) -> None:
-        self._ranked: dict[str, list[Record]] = defaultdict(list)
-        self._runs: dict[str, list[Record]] = defaultdict(list)
-        for record in reversed(list(records)):  # The newest wins a tie.
-            contests = self._ranked if record.settings["tuning"] else self._runs
-            contests[_contest(record.request, record.asked)].append(record)
-        for trials in self._ranked.values():
-            trials.sort(key=lambda trial: trial.selection_rank, reverse=True)
+    def __init__(self, records: Sequence[Record]) -> None:
+        trials = sorted((record for record in records if record.settings["tuning"]), key=lambda r: r.selection_rank)
+        self._best_first: dict[str, list[Record]] = defaultdict(list)
+        for trial in reversed(trials):
+            self._best_first[_contest(trial.request, trial.asked)].append(trial)
+        self._collapsed = collapsed_runs(records) if trials else []
 
     def of(self, request: Request, auto: Collection[str] = ()) -> Settings:
         """Return the tuned values for a request by dotted key, or none if it is itself part of a search.
@@ -43,20 +42,27 @@ class Winners:
             auto: For a stored run, the keys of those that were `auto`.
         """
         contest = _contest(request, result_settings(request, auto))
-        if request.run.tuning or contest not in self._ranked:
+        if request.run.tuning or contest not in self._best_first:
             return {}
-        best, *others = self._ranked[contest]
+        best, *others = self._best_first[contest]
         choices = [_tuned_values(trial) for trial in (best, *(one for one in others if not is_at_chance(one)))]
-        usable = (values for values in choices if not _has_collapsed(request.with_values(values), self._runs[contest]))
-        return next(usable, choices[0])
+        return next((values for values in choices if not self._has_collapsed(request.with_values(values))), choices[0])
+
+    def _has_collapsed(self, request: Request) -> bool:
+        return any(
+            differences(run.request, run.identity.auto, request).keys() <= {_SEED}
+            for run in self._collapsed
+            if (run.request.data.name, run.request.model.lr) == (request.data.name, request.model.lr)
+        )
 
 
-def _has_collapsed(request: Request, runs: Sequence[Record]) -> bool:
-    """Whether some of the runs are this request with any seed, and all of those ended at chance."""
-    if not any(map(is_at_chance, runs)):
-        return False
-    seeds = [run for run in runs if differences(run.request, run.identity.auto, request).keys() <= {"seed_everything"}]
-    return bool(seeds) and all(map(is_at_chance, seeds))
+def collapsed_runs(records: Sequence[Record]) -> list[Record]:
+    """Return the runs whose settings ended at chance with every seed. Tuning runs do not count."""
+    by_settings: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        if not record.settings["tuning"]:
+            by_settings[json.dumps(result_settings(record.request) | {_SEED: None}, sort_keys=True)].append(record)
+    return [run for seeds in by_settings.values() if all(map(is_at_chance, seeds)) for run in seeds]
 
 
 def is_at_chance(record: Record) -> bool:

@@ -15,7 +15,7 @@ from mvp_lightning.reports.report import lacks_analysis, report_folder, write_re
 from mvp_lightning.reports.sources import keep_records, open_kept
 from mvp_lightning.runs.provenance import data_digest
 from mvp_lightning.runs.records import Record, finished_runs
-from mvp_lightning.runs.tuning import is_at_chance
+from mvp_lightning.runs.tuning import collapsed_runs
 from mvp_lightning.sweeps import remote
 from mvp_lightning.sweeps.dry_run import describe
 from mvp_lightning.sweeps.fitting import MVP
@@ -75,8 +75,8 @@ class Sweep:
         """The kept runs of these trials, and those that chose the rates on their backbones."""
         backbones = {trial.request.model.backbone for trial in trials if trial.tuned}
         on_backbones = [run for run in self._kept if run.request.model.backbone in backbones]
-        tried = [run for run in on_backbones if run.request.run.tuning or is_at_chance(run)]
-        return [*tried, *(trial.kept for trial in trials if trial.kept)]
+        tried = [run for run in on_backbones if run.request.run.tuning]
+        return [*tried, *collapsed_runs(on_backbones), *(trial.kept for trial in trials if trial.kept)]
 
     def _require_whole(self, search: SweepFile) -> None:
         """A search compares its trials with each other, so it cannot be mixed with others, narrowed or divided."""

@@ -4,7 +4,7 @@ from mvp_lightning.config.identity import identify
 from mvp_lightning.config.reading import read_requests
 from mvp_lightning.config.stacking import Stack
 from mvp_lightning.runs.records import Record
-from mvp_lightning.runs.tuning import Winners, is_at_chance
+from mvp_lightning.runs.tuning import Winners, collapsed_runs, is_at_chance
 
 SPREAD = {"model.method": "tests.probes.Spread"}
 
@@ -62,3 +62,8 @@ def test_settings_that_collapse_take_the_next_best_rate_that_learned_unless_one_
     assert rate(longer) == 0.4
     runs.append(trained(0.1, 0.8, longer))
     assert rate(longer) == rate(longer, other_seed) == 0.1
+
+
+def test_one_failed_seed_among_others_is_no_collapse():
+    failed, unlucky = trained(0.4, 0.5), trained(0.2, 0.5)
+    assert collapsed_runs([tried(0.1, 0.5), failed, unlucky, trained(0.2, 0.9, {"seed_everything": 1})]) == [failed]
