@@ -57,8 +57,8 @@ class AccuracyClaim(NamedTuple):
         difference = average(ours).mean - self.share * average(theirs).mean
         on = "All five" if names == paper.FIVE else in_words([paper.BENCHMARKS[name] for name in names])
         found = Finding.of(self.text, on, difference, *bootstrap.percentiles(np.mean(samples, axis=0)), self.margin)
-        is_walkover = found.verdict == HELD and any(map(is_at_chance, theirs.record))
-        return found._replace(verdict=RIVAL_FAILED) if is_walkover else found
+        beats_a_guess = found.verdict == HELD and any(map(is_at_chance, theirs.record))
+        return found._replace(verdict=RIVAL_FAILED) if beats_a_guess else found
 
     def _samples(self, ours: pd.DataFrame, theirs: pd.DataFrame, benchmark: str) -> np.ndarray:
         """Bootstrap samples of the difference on one benchmark, whose splits count as one."""

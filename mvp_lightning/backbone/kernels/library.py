@@ -20,6 +20,7 @@ def _load() -> Any:
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return None
     folder = Path(__file__).parent
+    # As in hatch_build.py, the pattern leaves out editors' hidden files.
     checksum = zlib.crc32(b"".join(source.read_bytes() for source in sorted(folder.glob("[a-z]*.[ch]"))))
     try:  # The name has the sources' checksum, so that a library from before a `git pull` is never called.
         return ctypes.CDLL(str(folder / f"libkernels-{checksum:08x}.so"))
