@@ -3,14 +3,10 @@
 import logging
 import os
 import re
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import xxhash
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from mvp_lightning.atomic import make_private, mark, marked, require_writable
@@ -18,9 +14,6 @@ from mvp_lightning.errors import MVPError
 
 log = logging.getLogger(__name__)
 GB = 10**9
-_CHECKSUM_BYTES = 8
-_WRITERS = 4
-"""Threads that write at once. Training waits for them, so its cores are free."""
 _OTHER_FOLDER = "Set MVP_CACHE_DIR to another folder."
 
 
@@ -102,69 +95,3 @@ READINGS = CacheFolder("readings", r"bytes(\.new)?|([0-9a-f]{2})(/\2[0-9a-f]{14,
 """The text cache: the backbone's states for each text."""
 ARTIFACTS = CacheFolder("artifacts", r"[0-9a-f]{32}(\.lock|/.*)?|\.[0-9a-f]{32}\.\w+\.partial(/.*)?")
 """The packs that were fetched from W&B."""
-
-
-class DiskCache:
-    """The text cache's store: one file a row, within one budget.
-
-    It fills once and never evicts, since shuffling defeats eviction by age. Space is booked in a ledger before it is
-    written, so a kill can waste a little of the budget but never exceed it.
-    """
-
-    def __init__(self, budget: int = 0) -> None:
-        self.folder, self.budget = READINGS.path, budget
-        self._ledger, self._lock = self.folder / "bytes", FileLock(cache_root() / "readings.lock")
-        self.filling, self._is_open = budget > 0, False
-
-    def used(self) -> int:
-        return int.from_bytes(self._ledger.read_bytes()) if self._ledger.is_file() else 0
-
-    def get(self, key: str) -> bytearray | None:
-        """A file that a kill or a crash left incomplete counts as absent."""
-        if not self.budget:
-            return None
-        try:
-            content = bytearray(self._path(key).read_bytes())
-        except OSError:
-            return None
-        checksum = content[-_CHECKSUM_BYTES:]
-        del content[-_CHECKSUM_BYTES:]
-        return content if xxhash.xxh3_64_digest(content) == checksum else None
-
-    def put(self, entries: Mapping[str, memoryview]) -> None:
-        if not self.filling:
-            return
-        try:
-            if not self._book(entries):
-                log.info("The text cache's disk budget is used up. `mvp cache --clear` empties it.")
-                self.filling = False
-                return
-            with ThreadPoolExecutor(_WRITERS) as writers:
-                list(writers.map(self._write, entries, entries.values()))
-        except (OSError, MVPError) as error:
-            log.warning("Cannot write the text cache in %s (%s). Training goes on.", self.folder, cause_of(error))
-            self.filling = False
-
-    def _write(self, key: str, content: memoryview) -> None:
-        path = self._path(key)
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        path.touch(0o600)
-        with path.open("wb") as file:
-            file.writelines([content, xxhash.xxh3_64_digest(content)])
-
-    def _book(self, entries: Mapping[str, memoryview]) -> bool:
-        if not (self._is_open and self.folder.is_dir()):
-            READINGS.make()
-            self._is_open = True
-        sizes = [content.nbytes + _CHECKSUM_BYTES for key, content in entries.items() if not self._path(key).exists()]
-        with self._lock:
-            if (total := self.used() + sum(sizes)) > self.budget:
-                return False
-            draft = self._ledger.with_suffix(".new")
-            draft.touch(0o600)
-            draft.write_bytes(total.to_bytes(8))
-            draft.replace(self._ledger)
-        return True
-
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / key

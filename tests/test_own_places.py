@@ -8,7 +8,7 @@ import pytest
 
 from mvp_lightning.atomic import mark, marked, require_writable
 from mvp_lightning.data.store import batches_of, stored
-from mvp_lightning.disk_cache import DiskCache
+from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import open_table, write_rows
 from mvp_lightning.files.inputs import Inputs
@@ -31,7 +31,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def fill_cache():
-    DiskCache(1000).put({"ab" * 16: memoryview(b"states")})
+    DiskStore(1000).put({"ab" * 16: memoryview(b"states")})
     return stored("key", lambda: batches_of([{"text": "a secret"}]))
 
 

@@ -150,13 +150,15 @@ class Backbone(nn.Module):
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Turns off gradients and dropout, for states that are used many times."""
-        training = self.training
+        training = [module for module in self.modules() if module.training]
         try:
+            for module in training:
+                module.training = False
             with torch.no_grad():
-                self.eval()
                 yield
         finally:
-            self.train(training)
+            for module in training:
+                module.training = True
 
     @property
     def is_trained(self) -> bool:

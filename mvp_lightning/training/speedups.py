@@ -43,6 +43,7 @@ class Speedups:
             for member in model.members:
                 member.cache = self.cache
                 self._undo.callback(setattr, member, "cache", None)
+            self._undo.callback(self.cache.disk.flush)
             if not self.keeps_cache:
                 self._undo.callback(self.cache.memory.clear)
 

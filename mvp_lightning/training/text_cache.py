@@ -12,9 +12,10 @@ from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower
 from mvp_lightning.backbone.ragged import send
 from mvp_lightning.config.options import CacheOptions
-from mvp_lightning.disk_cache import GB, DiskCache
+from mvp_lightning.disk_cache import GB
 from mvp_lightning.model.text_pass import TextEncoding, TextView, encode_text
 from mvp_lightning.tokens import Tokens
+from mvp_lightning.training.disk_store import DiskStore
 
 DEFAULT_DISK_GB = 10.0
 CPU_TOKENS, GPU_TOKENS = 1024, 16384
@@ -28,7 +29,7 @@ class TextCache:
 
     def __init__(self, options: CacheOptions, fingerprint: str, device: torch.device, dtype: torch.dtype) -> None:
         disk_gb = options.disk_gb if options.disk_gb is not None else DEFAULT_DISK_GB * (device.type == "cpu")
-        self.disk = DiskCache(int(disk_gb * GB))
+        self.disk = DiskStore(int(disk_gb * GB))
         self.memory: dict[str, Tensor] = {}
         self.memory_left = int(options.memory_gb * GB)
         self.hits = self.misses = 0
@@ -146,9 +147,8 @@ class TextCache:
         for key, stored in entries.items():
             self._remember(key, stored)
         if self.disk.filling:
-            self.disk.put(
-                {key: stored.cpu().view(torch.uint8).flatten().numpy().data for key, stored in entries.items()}
-            )
+            contents = {key: stored.cpu().view(torch.uint8).numpy().data for key, stored in entries.items()}
+            (self.disk.put_for_other_runs if entries.keys() <= self.memory.keys() else self.disk.put)(contents)
 
     def _remember(self, key: str, stored: Tensor) -> None:
         if stored.nbytes <= self.memory_left:

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mvp_lightning import configs, from_config
-from mvp_lightning.disk_cache import DiskCache
+from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.kinds import DEFAULT_KIND
 from mvp_lightning.model.catalog import METHODS
 from mvp_lightning.tasks.catalog import TASKS
@@ -130,7 +130,7 @@ def test_targets_that_are_not_sent_are_caught(started, monkeypatch, kind):
 def test_entries_from_the_disk_cache_reach_the_device(started, tmp_path, monkeypatch):
     monkeypatch.setenv("MVP_CACHE_DIR", str(tmp_path))
     (writer, batch), (reader, _) = started("sst2", "fast", "cpu"), started("sst2", "fast")
-    writer.speedups.cache.disk = reader.speedups.cache.disk = DiskCache(10**7)
+    writer.speedups.cache.disk = reader.speedups.cache.disk = DiskStore(10**7)
     step(writer, batch)
     step(reader, batch)
     assert (reader.speedups.cache.hits, reader.speedups.cache.misses) == (4, 0)

@@ -5,7 +5,7 @@ import torch
 
 from mvp_lightning import Predictor
 from mvp_lightning.config.options import CacheOptions
-from mvp_lightning.disk_cache import DiskCache
+from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.model.text_pass import TextView, encode_text
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
@@ -31,7 +31,7 @@ def cache(memory_gb=1, disk_gb=1, fingerprint="a", dtype=torch.float32):
 
 
 def files():
-    return list(DiskCache().folder.glob("*/*"))
+    return list(DiskStore().folder.glob("*/*"))
 
 
 @pytest.mark.parametrize("budgets", [(1, 0), (0, 1)])

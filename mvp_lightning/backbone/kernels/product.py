@@ -41,7 +41,7 @@ class Panels:
     def __init__(self, weight: Tensor, bias: Tensor, scales: Tensor | None = None, zero: int = 0) -> None:
         self._outputs, self._inputs = weight.shape
         self._takes = torch.bfloat16 if scales is None else torch.uint8
-        self._panels = weight.contiguous().view(torch.int32).unflatten(0, (-1, _PANEL)).mT.contiguous()
+        self._panels = _in_groups(weight).unflatten(0, (-1, _PANEL)).mT.contiguous()
         self._bias = bias.float().contiguous()
         self._in_int8 = [] if scales is None else [scales.contiguous(), -zero * weight.sum(1, dtype=torch.int32)]
 
@@ -55,3 +55,11 @@ class Panels:
         product = _Product(tokens, self._panels.shape[1], self._outputs, *map(Tensor.data_ptr, tensors))
         library.LIBRARY.multiply(ctypes.byref(product))
         return result
+
+
+def _in_groups(weight: Tensor) -> Tensor:
+    """Returns `(outputs, groups)`, where a group is as many neighbouring inputs as fill 32 bits."""
+    if weight.is_contiguous():
+        return weight.view(torch.int32)
+    # For a transposed weight, interleaving its rows is several times as fast as transposing it.
+    return torch.stack(weight.T.unflatten(0, (-1, 4 // weight.itemsize)).unbind(1), -1).view(torch.int32)[..., 0].T
