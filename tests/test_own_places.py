@@ -8,11 +8,11 @@ import pytest
 
 from mvp_lightning.atomic import mark, marked, require_writable
 from mvp_lightning.data.store import batches_of, stored
-from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.errors import MVPError
 from mvp_lightning.files import open_table, write_rows
 from mvp_lightning.files.inputs import Inputs
 from mvp_lightning.files.labelled import TargetRows
+from mvp_lightning.training.disk_store import DiskStore
 
 ROWS = "text,label\na fine film,up\na dull film,down\n"
 

@@ -78,6 +78,8 @@ class Text(NamedTuple):
     keys: Tensor  # (tokens, width)
     values: Tensor  # (tokens, width)
     rows: Ragged
+    places: kernels.Places | None = None
+    """As in `kernels.Keys`."""
 
 
 @dataclass
@@ -156,7 +158,7 @@ class Attention:
             bounds, mask = rows.bounds, self._bias_in_row(torch.float32, scoring.bias)
         if mask is not None and mask.requires_grad:
             return None
-        frozen = kernels.Keys(text.keys, text.values, text.rows.bounds) if text else None
+        frozen = kernels.Keys(text.keys, text.values, text.rows.bounds, text.places) if text else None
         return kernels.attend(query, rows.bounds, kernels.Keys(keys, values, bounds), scoring.scale, mask, frozen)
 
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:

@@ -154,7 +154,7 @@ def prompt_pass(
     batch: Sequence[Tokens],
     groups: Sequence[PromptGroup],
     mask_states: Tensor,
-    projections: list[Tensor],
+    projections: Sequence[Tensor],
     first: int = 0,
 ) -> Pass[list[Tensor]]:
     """Compute Eq. 4 for read-only prompts, which attend to encoded texts. All must enter at the same layer.
@@ -181,9 +181,14 @@ def prompt_pass(
 
     states = gathered([bank.enter(mask_states[send(rows, device)]) for bank, rows in groups])
     layers, attention = groups[0].bank.layers, Attention(prompts, within=own_prompt)
+    offsets: dict[int, Tensor] = {}
+    if shifted := [layer for layer in layers if any(bank.shifts(layer) for bank, _ in groups)]:
+        stacked = [(torch.stack([bank.offset(layer) for layer in shifted], 1), len(rows)) for bank, rows in groups]
+        of_tokens = gathered([own.expand(count, -1, -1, -1) for own, count in stacked])
+        offsets.update(zip(shifted, of_tokens.unbind(1), strict=True))
     for at, layer in enumerate(layers):
-        if any(bank.shifts(layer) for bank, _ in groups):
-            states = states + gathered([bank.offset(layer).expand(len(rows), -1, -1) for bank, rows in groups])
+        if layer in offsets:
+            states = states + offsets[layer]
         states = yield Step(layer, states, Reading(attention, text, projections, first + 2 * at))
     shares = states.index_select(0, send(order.argsort(), device)).split([len(r) * sum(b.lengths) for b, r in groups])
     return [share.unflatten(0, (len(rows), -1)) for share, (_, rows) in zip(shares, groups, strict=True)]

@@ -47,7 +47,7 @@ class TextEncoding(NamedTuple):
 
     mask_states: Tensor  # (batch, dim), on entering the prompts' first layer
     text_states: Tensor  # (batch, dim), pooled after the last layer
-    projections: list[Tensor]  # keys, values, keys, ... of the prompts' layers, each (tokens, width)
+    projections: Sequence[Tensor]  # keys, values, keys, ... of the prompts' layers, each (tokens, width)
     exits: Tensor | None = None  # (batch, exits, 2 * dim), what each exit reads
     depths: Tensor | None = None  # (batch, depths, dim), as `Encoded.depths`
 

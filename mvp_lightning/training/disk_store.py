@@ -4,7 +4,7 @@ import logging
 import mmap
 import os
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -66,9 +66,9 @@ class DiskStore:
 
     def flush(self) -> None:
         """Finish the writes in the background. If the disk has fallen behind, the page cache takes the rest."""
-        queued, self._queued = self._queued, []
-        waiting = [entries for future, entries in queued if future.cancel()]
-        wait([future for future, _ in queued if not future.cancelled()])
+        self._background.shutdown(cancel_futures=True)
+        waiting = [entries for future, entries in self._queued if future.cancelled()]
+        self._background, self._queued = ThreadPoolExecutor(1), []
         for entries in waiting:
             self.put(entries)
 
@@ -121,6 +121,6 @@ def _write_blocks(path: Path, content: memoryview, aligned: memoryview) -> int:
     """Write a file's whole blocks with direct I/O. Returns how many bytes that was: none where the system lacks it."""
     if (size := len(content) - len(content) % _BLOCK) and hasattr(os, "O_DIRECT"):
         aligned[:size] = content[:size]
-        with suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_DIRECT), "wb", buffering=0) as file:
+        with suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_DIRECT), "wb", buffering=0) as file:
             return file.write(aligned[:size])
     return 0

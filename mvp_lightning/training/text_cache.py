@@ -11,6 +11,7 @@ from mvp_lightning.backbone.attention import is_cpu
 from mvp_lightning.backbone.backbone import Backbone
 from mvp_lightning.backbone.lower_layers import encode_lower
 from mvp_lightning.backbone.ragged import send
+from mvp_lightning.backbone.reading import ScatteredProjections
 from mvp_lightning.config.options import CacheOptions
 from mvp_lightning.disk_cache import GB
 from mvp_lightning.model.text_pass import TextEncoding, TextView, encode_text
@@ -61,10 +62,10 @@ class TextCache:
         head = 2 * backbone.dim * sum(sizes)
         states = torch.stack([stored[:head] for stored in entries]).view(torch.float32).to(backbone.dtype)
         masks, texts, exits, depths = states.view(len(batch), -1, backbone.dim).split(sizes, 1)
-        projections: list[Tensor] = []
+        projections: Sequence[Tensor] = []
         if view.has_prompts:
-            shape = (-1, 2 * (backbone.depth - view.entry), backbone.family.key_width)
-            projections += torch.cat([stored[head:] for stored in entries]).view(shape).unbind(1)
+            count, width = 2 * (backbone.depth - view.entry), backbone.family.key_width
+            projections = ScatteredProjections([stored[head:] for stored in entries], count, width)
         return TextEncoding(
             masks[:, 0],
             texts[:, 0],

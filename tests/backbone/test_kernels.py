@@ -1,6 +1,7 @@
 import platform
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,8 +12,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from mvp_lightning.backbone import kernels
+from mvp_lightning.backbone.attention import Attention, Scoring
 from mvp_lightning.backbone.kernels import Keys, Rounding, Scaled
 from mvp_lightning.backbone.kernels.attention import MAX_HEAD_NUMBERS
+from mvp_lightning.backbone.ragged import Ragged
+from mvp_lightning.backbone.reading import Reading, ScatteredProjections
 
 CAN_HAVE_KERNELS = (
     platform.system() == "Linux" and torch.backends.cpu.get_cpu_capability() == "AVX512" and shutil.which("cc")
@@ -67,7 +71,11 @@ def bounds_of(lengths):
 
 
 @given(
-    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 70), st.integers(0, 40)), min_size=1, max_size=4),
+    st.lists(
+        st.tuples(st.integers(1, 4) | st.integers(5, 20), st.integers(1, 70), st.integers(0, 40)),
+        min_size=1,
+        max_size=4,
+    ),
     WIDTHS,
     st.sampled_from([(1, 1), (4, 4), (4, 2)]),
     DTYPES,
@@ -99,16 +107,39 @@ def test_attention_and_its_gradients_are_torchs_in_each_row(lengths, size, count
     torch.testing.assert_close(*results, atol=2e-4, rtol=4 * torch.finfo(dtype).eps)
 
 
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.sampled_from([2, 6]), DTYPES, st.sampled_from([0, 2]))
+def test_scattered_texts_are_read_in_place_as_if_they_lay_end_to_end(lengths, prompts, dtype, at):
+    torch.manual_seed(0)
+    cpu, texts = torch.device("cpu"), [torch.randn(length * 4 * 64).to(dtype) for length in lengths]
+    states = torch.randn(len(lengths) * prompts, 3, 64).to(dtype).requires_grad_()
+    joined, scattered = torch.cat(texts).view(-1, 4, 64).unbind(1), ScatteredProjections(texts, 4, 64)
+
+    def attended(projections):
+        reading = Reading(Attention(Ragged([prompts] * len(lengths), cpu)), Ragged(lengths, cpu), projections, at)
+        return reading(states[:, 0].unflatten(1, (2, 32)), states[:, 1], states[:, 2], Scoring(0.2, 0.0, None))
+
+    found, expected = attended(scattered), attended(joined)
+    assert "_joined" not in vars(scattered)
+    torch.testing.assert_close(list(scattered), joined, atol=0, rtol=0)
+    alive = weakref.ref(texts[-1])
+    del texts, scattered
+    assert alive() is not None  # The backward pass reads it.
+    results = ((output, *torch.autograd.grad(output.square().sum(), states)) for output in (found, expected))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("queries", [3, 5])
 @pytest.mark.parametrize("size", [32, 96, 256])
-def test_the_largest_head_fits_a_stack_of_2_mib_and_a_nan_stays_one(size):
+def test_the_largest_head_fits_a_stack_of_2_mib_and_a_nan_stays_one(size, queries):
     most = MAX_HEAD_NUMBERS // size
-    query, keys = torch.randn(3, 2, size), torch.randn(most, 2 * size)
+    query, keys = torch.randn(queries, 2, size), torch.randn(most, 2 * size)
     query[0, 0, 0] = torch.nan
     assert kernels.can_attend(query, [keys], most)
     assert not kernels.can_attend(query, [keys], most + 1)
 
     def output_and_gradient():
-        found = kernels.attend(query.requires_grad_(), bounds_of([3]), Keys(keys, keys, bounds_of([most])), 0.1, None)
+        own = Keys(keys, keys, bounds_of([most]))
+        found = kernels.attend(query.requires_grad_(), bounds_of([queries]), own, 0.1, None)
         return found, *torch.autograd.grad(found.sum(), query)
 
     usual = threading.stack_size(2 * 2**20)
@@ -117,7 +148,7 @@ def test_the_largest_head_fits_a_stack_of_2_mib_and_a_nan_stays_one(size):
     finally:
         threading.stack_size(usual)
     for found in results:
-        assert found.isnan().all(2).tolist() == [[True, False], [False, False], [False, False]]
+        assert found.isnan().all(2).tolist() == [[True, False]] + [[False, False]] * (queries - 1)
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="This CPU has no bf16.")
@@ -132,6 +163,7 @@ def test_the_product_in_bf16_is_torchs_and_a_token_does_not_depend_on_the_others
     found = (panels := kernels.Panels(weight, bias)).multiply(Scaled(states, tokens))
     torch.testing.assert_close(found, F.linear(states.float(), weight.float(), bias).bfloat16())
     assert torch.equal(panels.multiply(Scaled(states[-1:], 1)), found[-1:])
+    assert torch.equal(kernels.Panels(weight.T.contiguous().T, bias).multiply(Scaled(states, tokens)), found)
     with pytest.raises(ValueError, match=f"A layer of {inputs} inputs"):
         panels.multiply(Scaled(states.repeat(1, 2), tokens))
 

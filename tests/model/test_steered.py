@@ -103,7 +103,9 @@ def test_a_shared_pass_gives_each_request_what_its_own_would(backbone, requests)
 @pytest.mark.parametrize(("dtype", "size", "tolerance"), [(torch.float32, 4, 0), (torch.bfloat16, 2, 0.02)])
 def test_the_lower_layers_are_cached_as_one_state_a_token(backbone, dtype, size, tolerance):
     first, second = (TextCache(CacheOptions(1, 1), "steered", torch.device("cpu"), dtype) for _ in range(2))
-    missed, from_disk = first.lower(backbone, BATCH, 2), second.lower(backbone, BATCH, 2)
+    missed = first.lower(backbone, BATCH, 2)
+    first.disk.flush()
+    from_disk = second.lower(backbone, BATCH, 2)
     assert (first.hits, second.misses) == (0, 0)
     assert torch.equal(missed, from_disk)
     assert sum(entry.nbytes for entry in first.memory.values()) == missed.numel() * size

@@ -18,11 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mvp_lightning import configs, from_config
-from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.kinds import DEFAULT_KIND
 from mvp_lightning.model.catalog import METHODS
 from mvp_lightning.tasks.catalog import TASKS
 from mvp_lightning.training.callbacks.last_checkpoint import AGREE_STEPS, Interrupted, LastCheckpoint
+from mvp_lightning.training.disk_store import DiskStore
 
 aten = torch.ops.aten
 # The sparse method reads its router's choice back, since that decides the rows' lengths.
@@ -132,6 +132,7 @@ def test_entries_from_the_disk_cache_reach_the_device(started, tmp_path, monkeyp
     (writer, batch), (reader, _) = started("sst2", "fast", "cpu"), started("sst2", "fast")
     writer.speedups.cache.disk = reader.speedups.cache.disk = DiskStore(10**7)
     step(writer, batch)
+    writer.speedups.cache.disk.flush()
     step(reader, batch)
     assert (reader.speedups.cache.hits, reader.speedups.cache.misses) == (4, 0)
 

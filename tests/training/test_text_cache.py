@@ -5,11 +5,11 @@ import torch
 
 from mvp_lightning import Predictor
 from mvp_lightning.config.options import CacheOptions
-from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.model.text_pass import TextView, encode_text
 from mvp_lightning.packs.backbones import BackboneSource
 from mvp_lightning.tokens import Tokens
 from mvp_lightning.training import text_cache
+from mvp_lightning.training.disk_store import DiskStore
 from mvp_lightning.training.text_cache import TextCache
 from tests.tiny import TEXTS, largest_gap
 
@@ -76,7 +76,7 @@ def test_hits_misses_and_repeats_share_a_batch(backbone):
 
 
 def test_the_key_covers_backbone_layers_tokens_and_precision(backbone):
-    cache()(backbone, ROWS[:1], TextView(2))
+    cache(memory_gb=0)(backbone, ROWS[:1], TextView(2))
     for store, row, entry, hits in [
         (cache(), ROWS[0], [2], 1),
         (cache(fingerprint="b"), ROWS[0], [2], 0),
@@ -87,6 +87,7 @@ def test_the_key_covers_backbone_layers_tokens_and_precision(backbone):
         (cache(), ROWS[1], [2], 0),
     ]:
         store(backbone, [row], TextView(*entry))
+        store.disk.flush()
         assert store.hits == hits
 
 
@@ -112,6 +113,7 @@ def test_budgets_hold_across_runs(backbone):
         store = cache(5e-6, 9e-6)
         for row in ROWS:
             store(backbone, [row], TextView(2))
+            store.disk.flush()
     assert 0 < sum(entry.nbytes for entry in store.memory.values()) <= 5000
     assert 5000 < sum(path.stat().st_size for path in files()) == store.disk.used() <= 9000
     assert store.hits == len(files())
@@ -119,10 +121,10 @@ def test_budgets_hold_across_runs(backbone):
 
 @pytest.mark.parametrize("damage", [lambda content: content[:50], lambda content: bytes(len(content)), lambda _: b""])
 def test_a_file_cut_short_by_a_kill_is_computed_again(backbone, damage):
-    good = cache()(backbone, ROWS[:1], TextView(2))
+    good = cache(memory_gb=0)(backbone, ROWS[:1], TextView(2))
     (file,) = files()
     file.write_bytes(damage(content := file.read_bytes()))
-    torch.testing.assert_close(cache()(backbone, ROWS[:1], TextView(2)), good, atol=0, rtol=0)
+    torch.testing.assert_close(cache(memory_gb=0)(backbone, ROWS[:1], TextView(2)), good, atol=0, rtol=0)
     assert file.read_bytes() == content
 
 

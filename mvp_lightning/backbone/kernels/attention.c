@@ -9,6 +9,7 @@
 typedef struct {
     const int64_t *starts;
     Matrix keys, values;
+    const int64_t *distances; /* If frozen rows do not lie end to end: how many bytes from the first row each one is. */
 } Keys;
 
 typedef struct {
@@ -23,19 +24,35 @@ typedef struct {
 
 /* One head of one row's keys. `width` is their count, rounded up to whole tiles. */
 typedef struct {
-    int64_t row, first_own, first_frozen;
+    int64_t row, first_own, first_frozen, frozen_distance;
     int column, size, own_count, count, width;
 } Head;
 
 static inline Head head_of(const Attention *at, int64_t row, int key_head) {
-    Head head = {row, at->own.starts[row], 0, key_head * at->size, at->size};
+    Head head = {row, at->own.starts[row], 0, 0, key_head * at->size, at->size};
     head.count = head.own_count = at->own.starts[row + 1] - head.first_own;
     if (at->frozen.starts) {
-        head.first_frozen = at->frozen.starts[row];
-        head.count += at->frozen.starts[row + 1] - head.first_frozen;
+        if (at->frozen.distances) head.frozen_distance = at->frozen.distances[row];
+        else head.first_frozen = at->frozen.starts[row];
+        head.count += at->frozen.starts[row + 1] - at->frozen.starts[row];
     }
     head.width = (head.count + TILE_COLUMNS - 1) / TILE_COLUMNS * TILE_COLUMNS;
     return head;
+}
+
+/* Tokens that follow each other in a matrix. */
+typedef struct {
+    Matrix matrix;
+    int64_t first, count;
+} Span;
+
+static inline Span own_span(Matrix own, Head head) {
+    return (Span){own, head.first_own, head.own_count};
+}
+
+static inline Span frozen_span(Matrix frozen, Head head) {
+    frozen.data = (void *)((intptr_t)frozen.data + head.frozen_distance);
+    return (Span){frozen, head.first_frozen, head.count - head.own_count};
 }
 
 static inline void prefetch(Matrix matrix, int64_t row, int64_t column) {
@@ -61,7 +78,8 @@ static inline void write_tokens(Matrix into, int64_t first, int count, int colum
 static inline void read_head(float *into, Matrix own, Matrix frozen, Head head) {
     read_tokens(into, head.own_count, own, head.first_own, head.own_count, head.column, head.size, 1);
     into += head.own_count * head.size;
-    read_tokens(into, head.width - head.own_count, frozen, head.first_frozen, head.count - head.own_count, head.column, head.size, 1);
+    Span span = frozen_span(frozen, head);
+    read_tokens(into, head.width - head.own_count, span.matrix, span.first, span.count, head.column, head.size, 1);
 }
 
 /* From (width, size) to (size, width). Interleaving the two halves of a square four times over transposes it. */
@@ -122,16 +140,73 @@ static inline void back_through_softmax(Unaligned *gradient, const Unaligned *we
     for (int i = 0; i * LANES < count; i++) gradient[i] = weights[i] * (gradient[i] - mean);
 }
 
+static inline const float *mask_of(const Attention *at, Head head, int query_head, int64_t token) {
+    const int64_t *strides = at->mask_strides, query = token - at->query_starts[head.row];
+    return at->mask ? at->mask + head.row * strides[0] + query_head * strides[1] + query * strides[2] : NULL;
+}
+
 /* Reads `count` queries from `first` on, scaled, and gives their weights for the transposed keys, (TILE_ROWS, width). */
 static inline void weigh(float *weights, float *queries, const float *keys, const Attention *at, Head head, int query_head,
                          int64_t first, int count) {
     read_tokens(queries, TILE_ROWS, at->queries, first, count, query_head * head.size, head.size, at->scale);
     multiply_tile(weights, 0, queries, head.size, 1, keys, head.size, head.width);
-    for (int i = 0; i < count; i++) {
-        int64_t query = first + i - at->query_starts[head.row];
-        int64_t place = head.row * at->mask_strides[0] + query_head * at->mask_strides[1] + query * at->mask_strides[2];
-        softmax((Unaligned *)(weights + i * head.width), at->mask ? at->mask + place : NULL, head.count);
+    for (int i = 0; i < count; i++)
+        softmax((Unaligned *)(weights + i * head.width), mask_of(at, head, query_head, first + i), head.count);
+}
+
+/* A row with few queries does not repay copying its keys. The next functions read them in place, for one query. */
+static inline int has_few_queries(const Attention *at, int64_t row) {
+    return (at->query_starts[row + 1] - at->query_starts[row]) * (at->heads / at->key_heads) <= TILE_ROWS;
+}
+
+/* The product of a vector with each token of a head. */
+static inline void dot_each(float *into, const float *vector, Matrix own, Matrix frozen, Head head) {
+    Span spans[2] = {own_span(own, head), frozen_span(frozen, head)};
+    memset(into + head.count, 0, (head.width - head.count) * sizeof(float));
+    for (Span *span = spans; span < spans + 2; span++)
+        for (int64_t token = span->first; token < span->first + span->count; token++) {
+            Vector sum = all(0);
+            for (int d = 0; d < head.size; d += TILE_COLUMNS) {
+                prefetch(span->matrix, token, head.column + head.size + d);
+                sum += load(span->matrix, token, head.column + d) * _mm512_load_ps(vector + d) +
+                       load(span->matrix, token, head.column + d + LANES) * _mm512_load_ps(vector + d + LANES);
+            }
+            *into++ = _mm512_reduce_add_ps(sum);
+        }
+}
+
+/* The sum of a head's tokens, each times its weight. */
+static inline void sum_each(float *into, const float *weights, Matrix own, Matrix frozen, Head head) {
+    Span spans[2] = {own_span(own, head), frozen_span(frozen, head)};
+    for (int d = 0; d < head.size; d += TILE_COLUMNS) {
+        Vector sums[2] = {all(0), all(0)};
+        const float *weight = weights;
+        for (Span *span = spans; span < spans + 2; span++)
+            for (int64_t token = span->first; token < span->first + span->count; token++, weight++) {
+                prefetch(span->matrix, token, head.column + head.size + d);
+                for (int j = 0; j < 2; j++) sums[j] += *weight * load(span->matrix, token, head.column + d + j * LANES);
+            }
+        for (int j = 0; j < 2; j++) _mm512_store_ps(into + d + j * LANES, sums[j]);
     }
+}
+
+/* As `weigh`, for one query. */
+static inline void weigh_one(float *weights, float *query, const Attention *at, Head head, int query_head, int64_t token) {
+    read_tokens(query, 1, at->queries, token, 1, query_head * head.size, head.size, at->scale);
+    dot_each(weights, query, at->own.keys, at->frozen.keys, head);
+    softmax((Unaligned *)weights, mask_of(at, head, query_head, token), head.count);
+}
+
+static void attend_in_place(const Attention at, Matrix output, int64_t row, int key_head) {
+    Head head = head_of(&at, row, key_head);
+    int size = head.size, sharing = at.heads / at.key_heads;
+    _Alignas(64) float vector[size], weights[head.width];
+    for (int query_head = key_head * sharing; query_head < (key_head + 1) * sharing; query_head++)
+        for (int64_t token = at.query_starts[row]; token < at.query_starts[row + 1]; token++) {
+            weigh_one(weights, vector, &at, head, query_head, token);
+            sum_each(vector, weights, at.own.values, at.frozen.values, head);
+            write_tokens(output, token, 1, query_head * size, vector, size, 1);
+        }
 }
 
 static void attend_one_head(const Attention at, Matrix output, int64_t row, int key_head) {
@@ -154,7 +229,8 @@ static void attend_one_head(const Attention at, Matrix output, int64_t row, int 
 void attend(const Attention *attention, const Matrix *output) {
 #pragma omp parallel for collapse(2) schedule(guided)
     for (int64_t row = 0; row < attention->rows; row++)
-        for (int64_t head = 0; head < attention->key_heads; head++) attend_one_head(*attention, *output, row, head);
+        for (int64_t head = 0; head < attention->key_heads; head++)
+            (has_few_queries(attention, row) ? attend_in_place : attend_one_head)(*attention, *output, row, head);
 }
 
 typedef struct {
@@ -194,8 +270,34 @@ static void back_through_one_head(const Attention at, const Gradients grad, int6
     write_tokens(grad.values, head.first_own, head.own_count, head.column, grad_values, size, 1);
 }
 
+static void back_in_place(const Attention at, const Gradients grad, int64_t row, int key_head) {
+    Head head = head_of(&at, row, key_head);
+    int size = head.size, sharing = at.heads / at.key_heads;
+    _Alignas(64) float query[size], grad_vector[size], weights[head.width], grad_scores[head.width];
+    _Alignas(64) float grad_keys[head.own_count * size], grad_values[head.own_count * size];
+    memset(grad_keys, 0, sizeof grad_keys), memset(grad_values, 0, sizeof grad_values);
+
+    for (int query_head = key_head * sharing; query_head < (key_head + 1) * sharing; query_head++)
+        for (int64_t token = at.query_starts[row]; token < at.query_starts[row + 1]; token++) {
+            weigh_one(weights, query, &at, head, query_head, token);
+            read_tokens(grad_vector, 1, grad.output, token, 1, query_head * size, size, 1);
+            dot_each(grad_scores, grad_vector, at.own.values, at.frozen.values, head);
+            back_through_softmax((Unaligned *)grad_scores, (Unaligned *)weights, head.count);
+            for (int key = 0; key < head.own_count; key++)
+                for (int d = 0; d < size; d++) {
+                    grad_values[key * size + d] += weights[key] * grad_vector[d];
+                    grad_keys[key * size + d] += grad_scores[key] * query[d];
+                }
+            sum_each(grad_vector, grad_scores, at.own.keys, at.frozen.keys, head);
+            write_tokens(grad.queries, token, 1, query_head * size, grad_vector, size, at.scale);
+        }
+    write_tokens(grad.keys, head.first_own, head.own_count, head.column, grad_keys, size, 1);
+    write_tokens(grad.values, head.first_own, head.own_count, head.column, grad_values, size, 1);
+}
+
 void back_through_attention(const Attention *attention, const Gradients *gradients) {
 #pragma omp parallel for collapse(2) schedule(guided)
     for (int64_t row = 0; row < attention->rows; row++)
-        for (int64_t head = 0; head < attention->key_heads; head++) back_through_one_head(*attention, *gradients, row, head);
+        for (int64_t head = 0; head < attention->key_heads; head++)
+            (has_few_queries(attention, row) ? back_in_place : back_through_one_head)(*attention, *gradients, row, head);
 }

@@ -16,7 +16,7 @@ MAX_HEAD_NUMBERS = 65536
 
 
 class _Keys(ctypes.Structure):
-    _fields_ = (("starts", c_void_p), ("keys", Matrix), ("values", Matrix))
+    _fields_ = (("starts", c_void_p), ("keys", Matrix), ("values", Matrix), ("distances", c_void_p))
 
 
 class _Attention(ctypes.Structure):
@@ -27,12 +27,22 @@ class _Attention(ctypes.Structure):
     )
 
 
+class Places:
+    """Where rows lie that each have a tensor of their own. It keeps them alive."""
+
+    def __init__(self, rows: Sequence[Tensor]) -> None:
+        self._rows = rows
+        self.distances = torch.tensor([row.data_ptr() for row in rows]) - rows[0].data_ptr()
+
+
 class Keys(NamedTuple):
     """The keys and values of rows that lie end to end."""
 
     keys: Tensor  # (tokens, width)
     values: Tensor  # (tokens, width)
     bounds: Tensor  # (rows + 1,): where each row starts, and where the last one ends
+    places: Places | None = None
+    """For frozen rows that lie apart, all in one layout. `keys` and `values` are then views of the first row."""
 
 
 def can_attend(query: Tensor, keys: Sequence[Tensor], max_keys: int) -> bool:
@@ -56,7 +66,7 @@ def attend(
     """
     tensors = [with_whole_rows(tensor) for tensor in (query.flatten(1), own.keys, own.values)]
     if frozen:
-        frozen = Keys(*map(with_whole_rows, frozen))
+        frozen = frozen._replace(keys=with_whole_rows(frozen.keys), values=with_whole_rows(frozen.values))
     if mask is not None:
         mask = with_whole_rows(mask.float())
     layout = _Layout(query.shape[2], scale, bounds, own.bounds, frozen, mask)
@@ -80,6 +90,7 @@ class _Layout(NamedTuple):
         attention.own = _Keys(self.key_bounds.data_ptr(), matrix(keys), matrix(values))
         if frozen := self.frozen:
             attention.frozen = _Keys(frozen.bounds.data_ptr(), matrix(frozen.keys), matrix(frozen.values))
+            attention.frozen.distances = frozen.places and frozen.places.distances.data_ptr()
         if (mask := self.mask) is not None:
             strides = (stride if count > 1 else 0 for count, stride in zip(mask.shape[:3], mask.stride(), strict=False))
             attention.mask, attention.mask_strides = mask.data_ptr(), tuple(strides)
