@@ -12,7 +12,7 @@ from mvp_lightning.backbone import kernels
 from mvp_lightning.backbone.as_loaded import AsLoaded
 from mvp_lightning.backbone.attention import Call
 from mvp_lightning.backbone.backbone import Backbone
-from mvp_lightning.backbone.kernels import Scaled
+from mvp_lightning.backbone.kernels import Rounding, Scaled
 from mvp_lightning.backbone.products import Product, has_product, product_of
 
 _BERT = (
@@ -74,24 +74,25 @@ class FusedLayer:
     def __call__(self, states: Tensor, call: Call) -> Tensor:
         states, size = states.contiguous(), states.shape[1] // self._heads
         query, keys, values = self._project(states).chunk(3, 1)
-        attended = call.attend(query.view(len(states), -1, size), keys, values, size**-0.5, 0.0).flatten(1).contiguous()
+        attended = call.attend(query.view(states.shape[0], -1, size), keys, values, size**-0.5, 0.0).flatten(1).contiguous()
         if torch.is_grad_enabled() and (attended.requires_grad or states.requires_grad):
             return _AfterAttention.apply(self, attended, states)
         return self.after_attention(attended, states)[0]
 
     def _project(self, states: Tensor) -> Tensor:
-        projection, tokens = self._products[0], len(states)
+        projection, tokens = self._products[0], states.shape[0]
         if states.requires_grad:
             return projection(states)
-        between = partial(kernels.between_products, rows=projection.padded_count(tokens))
-        projected = projection.multiply(between(Scaled(states, tokens), projection.format))
-        return (projected if projected.scales is None else between(projected, torch.bfloat16)).values[:tokens]
+        projected = projection.multiply(_operand(states, projection.format, projection.padded_count(tokens)))
+        if projected.scales is not None:
+            projected = kernels.between_products(projected, torch.bfloat16, tokens)
+        return projected.values[:tokens]
 
     def after_attention(self, attended: Tensor, states: Tensor) -> tuple[Tensor, _Saved]:
         """Returns the layer's output, from that of its attention and from its input."""
-        (_, output, up, down), tokens = self._products, len(states)
-        between, middle = partial(kernels.between_products, rows=self._rows(tokens)), torch.empty_like(states)
-        from_output = output.multiply(between(Scaled(attended, tokens), output.format))
+        (_, output, up, down), tokens = self._products, states.shape[0]
+        between, middle = partial(kernels.between_products, rows=(rows := self._rows(tokens))), torch.empty_like(states)
+        from_output = output.multiply(_operand(attended, output.format, rows))
         from_up = up.multiply(between(from_output, up.format, residual=states, norm=self._norms[0], states=middle))
         from_down = down.multiply(between(from_up, down.format, gelu=True))
         final = between(from_down, torch.float32, rows=tokens, residual=middle, norm=self._norms[1])
@@ -116,6 +117,14 @@ class FusedLayer:
 
     def _rows(self, tokens: int) -> int:
         return max(product.padded_count(tokens) for product in self._products)
+
+
+def _operand(states: Tensor, into: torch.dtype | Rounding, rows: int) -> Scaled:
+    """Returns the states in a product's format, padded to so many rows."""
+    given = Scaled(states, states.shape[0])
+    if isinstance(into, torch.dtype) and rows == given.tokens:
+        return Scaled(states.to(into), rows)
+    return kernels.between_products(given, into, rows)
 
 
 class _AfterAttention(torch.autograd.Function):

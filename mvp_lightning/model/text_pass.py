@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import torch
@@ -90,23 +91,23 @@ class TextPass:
         keeps_tokens: bool = False,
     ) -> "TextPass":
         texts = cls(backbone, batch, list(dict.fromkeys(views)), layer, states, tokens={} if keeps_tokens else None)
-        texts._note(texts._rows())
+        texts._note()
         return texts
 
     def climb(self, layer: int) -> Pass[None]:
-        attention = Attention(rows := self._rows())
+        attention = Attention(self._rows)
         while self.layer < layer:
             kept = self.projections if self.keys_at(self.layer) >= 0 else None
             self.states = yield Step(self.layer, self.states, attention, kept)
             self.layer += 1
-            self._note(rows)
+            self._note()
 
     def keys_at(self, layer: int) -> int:
         """The place of a layer's keys among `projections`. It is negative for a layer whose keys no prompt reads."""
         return 2 * (layer - min((view.entry for view in self.views if view.has_prompts), default=self.backbone.depth))
 
     def finish(self) -> Pass[dict[TextView, TextEncoding]]:
-        backbone, rows, projections = self.backbone, self._rows(), self.projections
+        backbone, rows, projections = self.backbone, self._rows, self.projections
         yield from self.climb(last := backbone.depth - 1)
         states, anchors = self.states, backbone.anchors(self.batch)[:, 0]
         first_at = send(rows.starts + anchors, backbone.device)
@@ -132,7 +133,7 @@ class TextPass:
         For a view with depths, they are `(tokens, depths, dim)`, and sum to `TextEncoding.depths`.
         """
         assert self.tokens is not None
-        rows = self._rows()
+        rows = self._rows
 
         def shares(layer: int) -> Iterator[Tensor]:
             pooling = view.pooling if layer == self.backbone.depth else "mean"
@@ -190,16 +191,21 @@ class TextPass:
             means={layer: torch.cat([part.means[layer] for part in parts]) for layer in first.means},
         )
 
+    @cached_property
     def _rows(self) -> Ragged:
         return Ragged([len(row.ids) for row in self.batch], self.backbone.device)
 
-    def _note(self, rows: Ragged) -> None:
+    @cached_property
+    def _mask_at(self) -> Tensor:
+        return send(self._rows.starts + self.backbone.anchors(self.batch)[:, 1], self.backbone.device)
+
+    def _note(self) -> None:
         layer, is_exit = self.layer, any(self.layer in view.exits for view in self.views)
         entering = [view for view in self.views if view.entry == layer]
         if is_exit or entering:
-            self.masks[layer] = self.states[send(rows.starts + self.backbone.anchors(self.batch)[:, 1], rows.device)]
+            self.masks[layer] = self.states.index_select(0, self._mask_at)
         if is_exit or any(view.embeds for view in entering) or any(layer in view.depths for view in self.views):
-            self.means[layer] = rows.mean(self.states)
+            self.means[layer] = self._rows.mean(self.states)
             if self.tokens is not None:
                 self.tokens[layer] = self.states
 

@@ -104,6 +104,7 @@ def _steps(
     else:
         values, scales = empty(rows, width, dtype=into), None
         steps.operand = matrix(values)
-    row_bytes = width * values.itemsize
-    ctypes.memset(values.data_ptr() + tokens * row_bytes, 0, (rows - tokens) * row_bytes)
+    if rows > tokens:
+        row_bytes = width * values.itemsize
+        ctypes.memset(values.data_ptr() + tokens * row_bytes, 0, (rows - tokens) * row_bytes)
     return steps, Scaled(values, tokens, scales)
