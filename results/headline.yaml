@@ -15,13 +15,13 @@
 - goal: Train quickly
   measure: MNLI examples a second, in a first epoch
   source: docs/performance.md#training
-  ours: {"`fast`": 64.3}
-  others: {LoRA in peft: 27.9, Full fine-tuning: 18.8}
+  ours: {"`fast`": 77.6}
+  others: {LoRA in peft: 27.7, Full fine-tuning: 18.2}
 - goal: Predict quickly
   measure: AG News examples a second, in bf16
   source: docs/performance.md#prediction
-  ours: {"`staged`": 254.3, "`fast`": 75.2}
-  others: {OpenVINO: 67.9, transformers: 47.5}
+  ours: {"`staged`": 257.2, "`fast`": 76.9}
+  others: {OpenVINO: 64.9, transformers: 48.2}
 - goal: Serve 20 tasks on the same texts
   measure: Relative speed on AG News
   source: docs/serving.md#what-packs-share

@@ -74,7 +74,7 @@ class FusedLayer:
     def __call__(self, states: Tensor, call: Call) -> Tensor:
         states, size = states.contiguous(), states.shape[1] // self._heads
         query, keys, values = self._project(states).chunk(3, 1)
-        attended = call.attend(query.view(states.shape[0], -1, size), keys, values, size**-0.5, 0.0).flatten(1).contiguous()
+        attended = call.attend(query.unflatten(1, (-1, size)), keys, values, size**-0.5, 0.0).flatten(1).contiguous()
         if torch.is_grad_enabled() and (attended.requires_grad or states.requires_grad):
             return _AfterAttention.apply(self, attended, states)
         return self.after_attention(attended, states)[0]
