@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 from torch import nn
-from torch.nn.modules.module import _has_any_global_hook
+from torch.nn.modules import module
+
+_GLOBAL_HOOKS = [f"_global_{direction}_{when}hooks" for direction in ("forward", "backward") for when in ("pre_", "")]
 
 
 class AsLoaded:
@@ -22,7 +24,7 @@ class AsLoaded:
             is_patched = _function(part.forward) != forward and not is_ours(part)
             if is_patched or part._modules != children:
                 return False
-        return not _has_any_global_hook()
+        return not any(getattr(module, name) for name in _GLOBAL_HOOKS)
 
 
 def _function(forward: Any) -> Any:
