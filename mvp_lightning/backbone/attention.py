@@ -163,7 +163,7 @@ class Attention:
 
     def _row_by_row(self, query: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """Attends with no padding, so not even rounding depends on other rows. Equally long neighbours go as one."""
-        lengths, added = self.rows.lengths.tolist(), self._bias_in_row(query.dtype, scoring.bias)
+        lengths, added = self.rows.counts, self._bias_in_row(query.dtype, scoring.bias)
         by_head = (tensor.unflatten(1, (-1, query.shape[2])) for tensor in (keys, values))
         attended = []
         shapes = [(len(list(same)), length) for length, same in groupby(lengths)]

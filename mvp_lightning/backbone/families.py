@@ -250,7 +250,9 @@ class Qwen(Llama, model_type="qwen2"):
 
 class Gemma3(Llama, model_type="gemma3_text"):
     def window(self, layer: Any) -> int | None:
-        return self.config.sliding_window if layer.self_attn.is_sliding else None
+        """It is read from the layer, since what a bidirectional config's means varies with transformers' release."""
+        window = layer.self_attn.sliding_window
+        return window and window - bool(self.config.use_bidirectional_attention)
 
     def run(self, encoder: Any, layer: Any, states: Tensor, positions: Tensor, call: Any) -> Tensor:
         rotation = encoder.rotary_emb(states, positions[None], layer.self_attn.layer_type)

@@ -34,7 +34,7 @@ def shared_lower_pass(backbone: Backbone, requests: Sequence[Request]) -> Pass[l
     """Each distinct text goes through each layer once, and only as far as some request needs it."""
     texts = {row.key: row for request in requests for row in request.batch}
     embedded, rows = backbone.embed(list(texts.values()))
-    states, reached = dict(zip(texts, embedded.split(rows.lengths.tolist()), strict=True)), 0
+    states, reached = dict(zip(texts, embedded.split(rows.counts), strict=True)), 0
     answers = {}
     for layer in sorted({request.layer for request in requests}):
         needed = {row.key: len(row.ids) for request in requests if request.layer >= layer for row in request.batch}

@@ -21,14 +21,14 @@ class Ragged:
     def __init__(self, lengths: Tensor | list[int], device: torch.device, positions: Tensor | None = None) -> None:
         """`positions`, `(tokens,)` on the host, are for rows that are not whole texts counted from 0."""
         self.lengths, self.device = torch.as_tensor(lengths), device
-        self._counts, self._given_positions = lengths if isinstance(lengths, list) else lengths.tolist(), positions
-        self.longest: int = max(self._counts)
-        self._even = min(self._counts) == self.longest
+        self.counts, self._given_positions = lengths if isinstance(lengths, list) else lengths.tolist(), positions
+        self.longest: int = max(self.counts)
+        self._even = min(self.counts) == self.longest
 
     @cached_property
     def bounds(self) -> Tensor:
         """`(rows + 1,)` on the host: where each row starts, and where the last one ends."""
-        return torch.tensor([0, *accumulate(self._counts)])
+        return torch.tensor([0, *accumulate(self.counts)])
 
     @cached_property
     def starts(self) -> Tensor:
@@ -68,7 +68,7 @@ class Ragged:
     def pad(self, tokens: Tensor) -> Tensor:
         """Padding repeats a real token; `mask` says which places to ignore."""
         slots = tokens if self._even else tokens.index_select(0, self._token_of_slot)
-        return slots.view(len(self._counts), self.longest, *tokens.shape[1:])
+        return slots.view(len(self.counts), self.longest, *tokens.shape[1:])
 
     def unpad(self, rows: Tensor) -> Tensor:
         tokens = rows.flatten(0, 1)
@@ -76,7 +76,7 @@ class Ragged:
 
     def mean(self, tokens: Tensor) -> Tensor:
         """From `(tokens, ...)` to `(rows, ...)`."""
-        return torch.stack([row.mean(0) for row in tokens.split(self._counts)])
+        return torch.stack([row.mean(0) for row in tokens.split(self.counts)])
 
     def pool(self, tokens: Tensor, pooling: str) -> Tensor:
         """Each row's `mean`, its first token (`cls`), or its `last`."""
@@ -86,7 +86,7 @@ class Ragged:
 
     def select(self, tokens: Tensor, chosen: Tensor) -> tuple[Tensor, "Ragged"]:
         """The tokens that are true in `chosen`, `(tokens,)` on the host, and their rows."""
-        counts = torch.stack([row.sum() for row in chosen.split(self._counts)])
+        counts = torch.stack([row.sum() for row in chosen.split(self.counts)])
         return tokens[send(chosen.nonzero()[:, 0], self.device)], Ragged(counts, self.device, self._positions[chosen])
 
 

@@ -31,7 +31,7 @@ def upper_pass(backbone: Backbone, batch: Sequence[Tokens], plan: Plan, states: 
     if plan.prompts:
         encoded = yield from _with_prompts(backbone, plan, plan.prompts, states, texts, anchors, every_token)
     elif plan.row_prompts:
-        own = states.split(texts.lengths.tolist())
+        own = states.split(texts.counts)
         encoded = yield from _with_row_prompts(backbone, plan, own, plan.row_prompts(own), anchors, every_token)
     else:
         encoded = yield from _text_alone(backbone, plan, states, texts, anchors, every_token)

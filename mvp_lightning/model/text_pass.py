@@ -137,7 +137,7 @@ class TextPass:
 
         def shares(layer: int) -> Iterator[Tensor]:
             pooling = view.pooling if layer == self.backbone.depth else "mean"
-            for states in (self.tokens or {})[layer].float().split(rows.lengths.tolist()):
+            for states in (self.tokens or {})[layer].float().split(rows.counts):
                 alone = Ragged([len(states)], states.device)
                 yield alone.pool(torch.eye(len(states), device=states.device), pooling).T * states
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModel
 
 from mvp_lightning import Family, MVPError, Predictor
 from mvp_lightning.backbone.families import FAMILIES
@@ -145,7 +145,9 @@ def test_a_model_that_reads_no_text_is_refused_by_name(tmp_path):
 )
 @torch.no_grad()
 def test_the_config_decides_whether_tokens_see_later_ones(backbone_dir, tmp_path, kind, options):
-    stock, ids = write_family(kind, backbone_dir, tmp_path, **options), list(range(5, 40))
+    write_family(kind, backbone_dir, tmp_path, **options)
+    # Loaded again, since some releases of transformers halve Gemma's window each time.
+    stock, ids = AutoModel.from_pretrained(tmp_path), list(range(5, 40))
     backbone = BackboneSource(tmp_path).load()[0]
     assert backbone.family.causal == (kind == "bert")
     theirs = stock(torch.tensor([ids])).last_hidden_state[0]

@@ -1,6 +1,7 @@
 """Types that have no family run through the stock model's own `forward`."""
 
 import functools
+from importlib.metadata import version
 
 import lightning as L
 import pandas as pd
@@ -94,6 +95,8 @@ def test_each_method_trains_saves_and_loads(written, kind, method, tmp_path):
 
 @pytest.mark.parametrize("kind", STOCK_SHAPES)
 def test_bf16_gives_nearly_the_same_outputs(written, kind):
+    if kind == "mixtral" and not hasattr(torch, "_grouped_mm") and version("transformers").startswith("5.15."):
+        pytest.skip("With this torch, this release of transformers cannot run experts under autocast.")
     model = task_model(written(kind)[0], {"name": "steered"})
     exact = model(BATCH).mixed
     lower_frozen_weights(model.backbone.network, torch.bfloat16)

@@ -72,6 +72,8 @@ class LiveServer:
         self._server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=5))
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
         self._thread.start()
+        while self._thread.is_alive() and not self._server.started:  # Stopped sooner, some releases keep the port.
+            time.sleep(0.01)
 
     def stop(self):
         self._server.should_exit = True
