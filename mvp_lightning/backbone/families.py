@@ -250,7 +250,7 @@ class Qwen(Llama, model_type="qwen2"):
 
 class Gemma3(Llama, model_type="gemma3_text"):
     def window(self, layer: Any) -> int | None:
-        """It is read from the layer, since what a bidirectional config's means varies with transformers' release."""
+        """The layer's own is read, since releases of transformers differ in how a config counts a two-way window."""
         window = layer.self_attn.sliding_window
         return window and window - bool(self.config.use_bidirectional_attention)
 
