@@ -79,7 +79,7 @@ class Text(NamedTuple):
     values: Tensor  # (tokens, width)
     rows: Ragged
     places: kernels.Places | None = None
-    """As in `kernels.Keys`."""
+    """Set if each text has a tensor of its own. `keys` and `values` are then those of the first text."""
 
 
 @dataclass

@@ -91,7 +91,8 @@ class FusedLayer:
     def after_attention(self, attended: Tensor, states: Tensor) -> tuple[Tensor, _Saved]:
         """Returns the layer's output, from that of its attention and from its input."""
         (_, output, up, down), tokens = self._products, states.shape[0]
-        between, middle = partial(kernels.between_products, rows=(rows := self._rows(tokens))), torch.empty_like(states)
+        rows = self._rows(tokens)
+        between, middle = partial(kernels.between_products, rows=rows), torch.empty_like(states)
         from_output = output.multiply(_operand(attended, output.format, rows))
         from_up = up.multiply(between(from_output, up.format, residual=states, norm=self._norms[0], states=middle))
         from_down = down.multiply(between(from_up, down.format, gelu=True))

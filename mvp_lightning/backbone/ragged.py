@@ -21,7 +21,9 @@ class Ragged:
     def __init__(self, lengths: Tensor | list[int], device: torch.device, positions: Tensor | None = None) -> None:
         """`positions`, `(tokens,)` on the host, are for rows that are not whole texts counted from 0."""
         self.lengths, self.device = torch.as_tensor(lengths), device
-        self.counts, self._given_positions = lengths if isinstance(lengths, list) else lengths.tolist(), positions
+        self.counts: list[int] = lengths if isinstance(lengths, list) else lengths.tolist()
+        """The same as `lengths`, as a list."""
+        self._given_positions = positions
         self.longest: int = max(self.counts)
         self._even = min(self.counts) == self.longest
 

@@ -164,7 +164,7 @@ class TextPass:
 
     def split(self) -> list["TextPass"]:
         """One for each text."""
-        lengths = [len(row.ids) for row in self.batch]
+        lengths = self._rows.counts
         return [
             replace(
                 self,

@@ -149,7 +149,10 @@ class TextCache:
             self._remember(key, stored)
         if self.disk.filling:
             contents = {key: stored.cpu().view(torch.uint8).numpy().data for key, stored in entries.items()}
-            (self.disk.put_for_other_runs if entries.keys() <= self.memory.keys() else self.disk.put)(contents)
+            if entries.keys() <= self.memory.keys():
+                self.disk.put_for_other_runs(contents)
+            else:
+                self.disk.put(contents)
 
     def _remember(self, key: str, stored: Tensor) -> None:
         if stored.nbytes <= self.memory_left:
