@@ -94,22 +94,23 @@ def in_words(names: Sequence[str]) -> str:
 
 
 def study_tables(study: Study, runs: pd.DataFrame) -> list[Table]:
-    """Lay the finished cells out with none empty: benchmarks share a table if they have the same rows."""
+    """Lay the finished cells out with none empty: rows share a table if they have the same benchmarks."""
     if runs.empty:
         return []
     if study is TABLE_7:
         return [_gate_table(runs)]
-    by_rows = defaultdict(list)
-    for benchmark in study.benchmarks:
-        if labels := tuple(runs[runs.column == benchmark].row.unique()):
-            by_rows[labels].append(benchmark)
-    tables = [_accuracy_table(study, runs[runs.column.isin(names)], names) for names in by_rows.values()]
+    parts = defaultdict(list)
+    for label, own in runs.groupby("row", sort=False):
+        parts[frozenset(own.column)].append(label)
+    widest_first = sorted(parts, key=len, reverse=True)
+    tables = [_accuracy_table(study, runs[runs.row.isin(parts[names])]) for names in widest_first]
     if study is FIGURE_2:
         tables[0].plots["figure2"] = plots.by_length(runs)
     return tables
 
 
-def _accuracy_table(study: Study, runs: pd.DataFrame, benchmarks: list[str]) -> Table:
+def _accuracy_table(study: Study, runs: pd.DataFrame) -> Table:
+    benchmarks = [name for name in study.benchmarks if name in set(runs.column)]
     layout, rows = study.layout, [row for row in study.layout.rows if row.label in set(runs.row)]
     columns = [(benchmark, *split) for benchmark in benchmarks for split in paper.splits_of(benchmark).items()]
     has_average = benchmarks == paper.FIVE

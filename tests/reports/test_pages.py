@@ -156,13 +156,22 @@ def test_a_part_of_a_table_says_so_and_has_no_empty_cell(table3):
         "Not measured yet: 12 of the 15 rows of Table 3 on SST-2; 14 of the 15 rows of Table 3 on QNLI and AG News; "
         "Table 3 on MNLI and Yahoo!; Figure 2; Table 5; Table 6; Table 7.\n"
     )
-    titles = ["Part of Table 3: 1 of its 15 rows, on QNLI and AG News", "Part of Table 3: 3 of its 15 rows, on SST-2"]
-    assert re.findall("### (.*)", parts["tables"]) == titles
+    assert re.findall("### (.*)", parts["tables"]) == [
+        "Part of Table 3: 1 of its 15 rows, on QNLI, SST-2 and AG News",
+        "Part of Table 3: 2 of its 15 rows, on SST-2",
+    ]
     assert "SST-2: 10,000 of 20,000 training examples, and 1,000 of 20,000 scored. One seed." in parts["tables"]
     assert not any(has_empty_cell(part) or "Average" in part for part in parts.values())
     assert parts["claims"].startswith("None of these 15")
     assert "| The fast recipe beats the fitted head | SST-2 | -5.0" in plain(parts["recipes"])
     assert parts["recipes"].endswith("The runs for 1 of these 3 claims have not been made.")
+
+
+def test_a_row_has_its_average_as_soon_as_it_has_all_five_benchmarks(table3):
+    runs = [run for run in table3 if run.identity.method == "steered" or run.identity.benchmark == "sst2"]
+    _, on_five, on_sst2 = plain(pages.Results(runs).parts["tables"]).split("### ")
+    assert "| Average |" in on_five and "| Steered recipe |" in on_five
+    assert "| Average |" not in on_sst2 and "| Steered recipe |" not in on_sst2
 
 
 def test_only_runs_of_the_protocol_count(table3, ablations, run_sweeps):
