@@ -35,6 +35,27 @@ def test_the_estimate_counts_only_the_steps_of_this_sweep(clock, tmp_path, capsy
     assert capsys.readouterr().out == f"About {left} left\n"
 
 
+@pytest.mark.parametrize("jobs", [1, 2, 16])
+@pytest.mark.parametrize("step_seconds", [1, 3, 30])
+def test_the_first_estimate_is_near_the_truth_when_steps_are_slow(clock, capsys, jobs, step_seconds):
+    steps, step, set_up = 625, 0, 4
+
+    def trial(job):
+        """Its log has its first step and every tenth, and it may be a step or two behind."""
+        return SimpleNamespace(
+            run_dir=SimpleNamespace(path=job), progress=lambda: step and max(1, (step - job % 3) // 10 * 10) / steps
+        )
+
+    shown = progress.Progress(trials := list(map(trial, range(jobs))))
+    for step in range(1, 100):
+        clock.seconds = set_up + step * step_seconds
+        shown.tick(trials)
+        if printed := capsys.readouterr().out:
+            break
+    seconds = sum(int(part) * 60**place for place, part in enumerate(printed.split()[1].split(":")[::-1]))
+    assert seconds == pytest.approx((steps - step) * step_seconds, rel=0.4)
+
+
 def test_a_resumed_trial_counts_for_what_it_had_left_and_a_failed_one_for_nothing(clock, tmp_path, capsys):
     resumed, failed, _ = trials = [at(tmp_path / name, share) for name, share in [("a", 0.75), ("b", 0), ("c", 0)]]
     shown = progress.Progress(trials)
