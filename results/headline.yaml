@@ -1,11 +1,11 @@
 # The README's headline figures. Each is copied from its `source`, which gives the command, the hardware and the
 # uncertainty, and a test checks that they agree. After a change, run `python -m benchmarks.headline`.
 - goal: Learn with few weights
-  measure: SST-2 accuracy after 10,000 examples, one seed
+  measure: Mean accuracy on five benchmarks, 10,000 examples each, one seed
   source: docs/results.md#the-papers-tables
   unit: "%"
-  ours: {"`steered`": 92.9, "`fast`": 91.7, "`mvp`": 90.6}
-  others: {LoRA with the template: 93.1, Full fine-tuning: 92.8, Fitted head: 88.5}
+  ours: {"`steered`": 84.7}
+  others: {LoRA with the template: 84.6, Fitted head: 77.2}
 - goal: Learn from 8 examples a class
   measure: Mean accuracy on four data sets
   source: docs/your-data.md#accuracy
