@@ -60,7 +60,8 @@ def _draw_bars(axes: Axes, comparison: Comparison, most_bars: int) -> None:
     bars = axes.barh(list(values), list(values.values()), color=colours, height=0.7)
     axes.bar_label(bars, [f"{value}{comparison.unit}" for value in values.values()], padding=3)
     axes.set_title(comparison.goal, loc="left", fontsize=11, fontweight="bold", pad=18)
-    axes.text(0, 1.02, comparison.measure, transform=axes.transAxes, va="bottom", fontsize=9, color="dimgray")
+    measure = axes.text(0, 1.02, comparison.measure, transform=axes.transAxes, va="bottom", fontsize=9, color="dimgray")
+    measure.set_in_layout(False)  # A long line would narrow every panel, and push a title off the picture.
     axes.set(xticks=[], xmargin=0.2, ylim=(most_bars - 0.5, -0.5))
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

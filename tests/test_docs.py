@@ -52,6 +52,12 @@ def test_the_readme_has_the_table_of_the_headline_figures():
     ]
 
 
+def test_the_headline_picture_cuts_off_no_text():
+    figure = headline.picture(headline.read_comparisons())
+    figure.draw_without_rendering()
+    assert all(figure.bbox_inches.contains(*corner) for corner in figure.get_tightbbox().corners())
+
+
 @pytest.mark.parametrize("comparison", headline.read_comparisons(), ids=lambda comparison: comparison.goal)
 def test_a_headline_figure_is_on_the_page_that_it_cites(comparison):
     numbers = re.findall(r"\d+(?:\.\d+)?", prose(ROOT / comparison.source.partition("#")[0]))
