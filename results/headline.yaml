@@ -4,7 +4,7 @@
   measure: Mean accuracy on five benchmarks, 10,000 examples each, one seed
   source: docs/results.md#the-papers-tables
   unit: "%"
-  ours: {"`steered`": 84.7, "`fast`": 82.4}
+  ours: {"`steered`": 84.7, "`fast`": 82.4, "`mvp`, with no template": 77.3}
   others: {LoRA with the template: 84.6, Fitted head: 77.2}
 - goal: Learn from 8 examples a class
   measure: Mean accuracy on four data sets
