@@ -52,7 +52,7 @@ def test_the_readme_has_the_table_of_the_headline_figures():
     ]
 
 
-def test_the_headline_picture_cuts_off_no_text():
+def test_the_headline_picture_cuts_off_no_title_or_label():
     figure = headline.picture(headline.read_comparisons())
     figure.draw_without_rendering()
     assert all(figure.bbox_inches.contains(*corner) for corner in figure.get_tightbbox().corners())
