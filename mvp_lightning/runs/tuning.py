@@ -24,7 +24,7 @@ class Winners:
     """For each benchmark, method and budget, the rate and epochs that did best on the selection rows.
 
     A short run can favour a rate at which a long one collapses. Settings that have ended at chance with every
-    seed take the next best rate at which the tuning run learned.
+    seed take the next best rate, even one whose tuning run was at chance: that run may only have been too short.
     """
 
     def __init__(self, records: Sequence[Record]) -> None:
@@ -44,8 +44,7 @@ class Winners:
         contest = _contest(request, result_settings(request, auto))
         if request.run.tuning or contest not in self._best_first:
             return {}
-        best, *others = self._best_first[contest]
-        choices = [_tuned_values(trial) for trial in (best, *(one for one in others if not is_at_chance(one)))]
+        choices = [_tuned_values(trial) for trial in self._best_first[contest]]
         return next((values for values in choices if not self._has_collapsed(request.with_values(values))), choices[0])
 
     def _has_collapsed(self, request: Request) -> bool:

@@ -142,7 +142,10 @@ def test_a_run_that_did_not_learn_is_marked_and_proves_no_claim(loss, has_learne
         selection = run.results["selection"] | {"loss": loss}
         return replace(run, results=run.results | {"selection": selection}) if run.identity.method == "prefix" else run
 
-    parts = pages.Results([with_loss(run) for run in table3 if run.identity.benchmark == "sst2"]).parts
+    runs = [with_loss(run) for run in table3 if run.identity.benchmark == "sst2"]
+    # While another rate is left to try, the failed run is not the row's score.
+    assert ("| Prefix | no |" in plain(pages.Results(runs).parts["tables"])) == has_learned
+    parts = pages.Results([run for run in runs if run.identity.method != "prefix" or run.request.model.lr == 0.1]).parts
     assert "### Part of Table 3: all its rows, on SST-2" in parts["tables"]
     assert ("| Prefix | no | 70.0† (93.4) |" in plain(parts["tables"])) != has_learned
     [verdict] = re.findall(r"MVP beats the larger prefix .*\| (.*) \|", plain(parts["claims"]))

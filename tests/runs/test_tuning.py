@@ -47,7 +47,7 @@ def test_a_run_is_at_chance_only_if_both_its_loss_and_its_accuracy_are(accuracy,
     assert is_at_chance(trained(0.1, accuracy, loss=loss)) == is_guess
 
 
-def test_settings_that_collapse_take_the_next_best_rate_that_learned_unless_one_seed_learns():
+def test_settings_that_collapse_take_the_next_best_rate_unless_one_seed_learns():
     longer, other_seed = {"model.method.lengths": [6]}, {"seed_everything": 1}
     runs = [tried(0.4, 0.9), tried(0.1, 0.8), tried(0.2, 0.7), tried(0.05, 0.5), trained(0.4, 0.9)]
 
@@ -59,6 +59,8 @@ def test_settings_that_collapse_take_the_next_best_rate_that_learned_unless_one_
     runs.append(trained(0.1, 0.5, longer, other_seed))
     assert rate(longer) == 0.2
     runs.append(trained(0.2, 0.5, longer))
+    assert rate(longer) == 0.05  # Its short run was at chance, but a long one may learn.
+    runs.append(trained(0.05, 0.5, longer))
     assert rate(longer) == 0.4
     runs.append(trained(0.1, 0.8, longer))
     assert rate(longer) == rate(longer, other_seed) == 0.1

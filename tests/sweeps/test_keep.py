@@ -19,7 +19,10 @@ def kept(tmp_path, monkeypatch):
     return tmp_path / "kept.jsonl"
 
 
-def test_kept_trials_are_skipped_and_give_their_rates_unless_the_data_differs(sweep, kept, tmp_path, data_dir):
+def test_kept_trials_are_skipped_and_give_their_rates_unless_the_data_differs(
+    sweep, kept, tmp_path, data_dir, monkeypatch
+):
+    monkeypatch.setattr("mvp_lightning.runs.tuning.is_at_chance", lambda record: False)  # Runs this tiny all are.
     out, rates = tmp_path / "out", {"tuning": [True], "model.lr": [0.1, 1e30, 0.2]}
     with pytest.raises(MVPError, match="1 of 3 runs failed"):
         sweep(rates, "--keep", kept)
