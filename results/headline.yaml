@@ -5,7 +5,7 @@
   source: docs/results.md#the-papers-tables
   unit: "%"
   ours: {"`steered`": 84.7, "`fast`": 82.4, "`mvp`, with no template": 77.3}
-  others: {LoRA with the template: 84.6, Fitted head: 77.2}
+  others: {LoRA with the template: 84.6, "Full fine-tuning, with no template": 84.6, Fitted head: 77.2}
 - goal: Learn from 8 examples a class
   measure: Mean accuracy on four data sets
   source: docs/your-data.md#accuracy
