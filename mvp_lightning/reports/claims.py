@@ -112,6 +112,8 @@ PAPERS: list[Claim] = [
     AccuracyClaim("MVP beats the small adapter", TABLE_3, "MVP", "Adapter, small"),
     AccuracyClaim("MVP beats the small prefix", TABLE_3, "MVP", "Prefix, small"),
     AccuracyClaim("MVP beats the larger prefix", TABLE_3, "MVP", "Prefix"),
+    AccuracyClaim("MVP beats one prompt of 50", TABLE_3, "MVP", "One prompt of 50"),
+    AccuracyClaim("MVP beats one prompt of 100", TABLE_3, "MVP", "One prompt of 100"),
     AccuracyClaim("A prompt of 50 beats one of 5", FIGURE_2, "50", "5"),
     AccuracyClaim("A prompt of 50 beats one of 120", FIGURE_2, "50", "120"),
     AccuracyClaim("Two prompts beat one", TABLE_5, "K = 2", "K = 1"),

@@ -21,7 +21,7 @@ from mvp_lightning.sweeps.trials import plan
 ROOT = Path(__file__).parents[2]
 ROWS, LENGTHS = 1000, "model.method.lengths"
 RIGHT = {"full": 900, "mvp": 800, "classifier": 600, "adapter_small": 800, "lora_template": 900, "steered": 899}
-RIGHT |= {"fitted_head": 850, "fast": 800, "[5]": 600, "[50,50]": 900}
+RIGHT |= {"fitted_head": 850, "fast": 800, "single_50": 850, "[5]": 600, "[50,50]": 900}
 """How many rows a trial gets right, by its method or its lengths. The others have 700."""
 PARTS = "".join(f"<!-- mvp report: {name} -->\nOld.\n<!-- end -->\n" for name in ("claims", "recipes", "tables"))
 
@@ -118,7 +118,7 @@ def test_the_shipped_sweeps_fill_every_table_and_decide_every_claim(table3, abla
     verdicts = re.findall(r"\| (Held|Not held|Too small to tell) \|", text)
     held, not_held, undecided = claims.HELD, claims.NOT_HELD, claims.UNDECIDED
     assert verdicts == [
-        *(not_held, held, undecided, held, held),  # Table 3
+        *(not_held, held, undecided, held, held, not_held, held),  # Table 3
         *(held, undecided, undecided, undecided, undecided, not_held),  # Figure 2, and Tables 5 and 6
         *(not_held, held, not_held, undecided),  # Table 7
         *(held, held, not_held),  # The recipes
@@ -165,7 +165,7 @@ def test_a_part_of_a_table_says_so_and_has_no_empty_cell(table3):
     ]
     assert "SST-2: 10,000 of 20,000 training examples, and 1,000 of 20,000 scored. One seed." in parts["tables"]
     assert not any(has_empty_cell(part) or "Average" in part for part in parts.values())
-    assert parts["claims"].startswith("None of these 15")
+    assert parts["claims"].startswith("None of these 17")
     assert "| The fast recipe beats the fitted head | SST-2 | -5.0" in plain(parts["recipes"])
     assert parts["recipes"].endswith("The runs for 1 of these 3 claims have not been made.")
 
